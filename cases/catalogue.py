@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from chaoskit import Armed, Case, Inconclusive, Target, Violation
 
@@ -30,6 +31,58 @@ SCENARIOS = {
     "load:isolation": "namespaces see nothing of each other; a full queue and a cancelled write say so",
     "load:reads-during-io": "no file operation is made under the lock that readers need",
     "load:stress": "under random faults and restarts, every acknowledged write is there once",
+}
+DEFAULT_TARGET = "refstore"
+DETERMINISTIC_TARGETS = QUICKLY_RECOVERED_TARGETS = frozenset({"refstore"})
+KINDS = {
+    "wrong-generation": "wrong checkpoint generation",
+    "broken-checkpoint": "the published checkpoint is not whole",
+    "failure-not-reported": "a failure is reported as success",
+    "not-degraded": "writes are accepted after a persistence error",
+    "stays-degraded": "the store does not get well once the disk has",
+    "fails-after-pause": "the work fails once it is released",
+    "lock-not-respected": "a held lock is not respected",
+    "replay-changes-state": "a redelivered batch changes the state",
+    "protocol-error": "the daemon does not answer as its protocol says",
+    "too-slow": "an answer comes too late",
+    "namespaces-mix": "one namespace sees another's data",
+    "stale-lock-not-replaced": "a dead holder's lock is not replaced",
+}
+INCIDENTS: dict[str, dict[str, str | float]] = {
+    "failed-opens": {"pattern": "cannot open"},
+    "stale-locks": {"pattern": "replaced the stale lock"},
+    "foreign-holders": {"pattern": "held by pid .*, another host"},
+    "repeated-starts": {"pattern": "started on", "within": 300},
+    "long-lock-holds": {"pattern": r"lock was held for ([0-9.]+) ms", "over": 150},
+}
+
+
+class LoadGate(NamedTuple):
+    question: str
+    threshold: str
+    sample: str
+    minimum_sample: int
+    failures: tuple[str, ...]
+
+
+# A sign-off holds a digest of these, so a change to one makes earlier sign-offs fail to verify.
+LOAD_GATES = {
+    "load:health": LoadGate(
+        "Did health answer in time while a checkpoint was held?", "each under 100 ms", "samples", 601, ("over_limit",)
+    ),
+    "load:isolation": LoadGate(
+        "Did each call complete, with nothing seen across namespaces?",
+        "all, in 60 s",
+        "completed",
+        10000,
+        ("seen_across",),
+    ),
+    "load:reads-during-io": LoadGate(
+        "Did a read answer while each file operation was held?", "all", "paused_operations", 1, ()
+    ),
+    "load:stress": LoadGate(
+        "Was each acknowledged write there once, after 300 s of faults?", "all", "writes", 1000, ("lost", "duplicated")
+    ),
 }
 _CAUGHT_BY = {
     "ack-before-write": "pause@write-blob",
@@ -64,6 +117,10 @@ _NEEDS = {
     "health": ["reads_while_saving", "phases"],
     "reads-during-io": ["reads_while_saving"],
 }
+
+
+def fits_in_memory(target_name: str, trial_id: str) -> bool:
+    return target_name == "refstore" and trial_id != "load:stress"
 
 
 def lacks(target: type[Target], fault_or_scenario: str) -> str | None:

@@ -31,7 +31,7 @@ def fake_disk(request: pytest.FixtureRequest) -> Iterator["FakeDisk"]:
     """A pyfakefs file system, with chaoskit's errno faults and crash states."""
     from chaoskit import FakeDisk
     from chaoskit.interpose.fake.calls import Calls
-    from chaoskit.sweep.provenance import versions
+    from chaoskit.sweep.versions import versions
 
     versions()  # it is read from the real disk
     real = request.getfixturevalue("tmp_path") if "tmp_path" in request.fixturenames else None

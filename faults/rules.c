@@ -56,6 +56,18 @@ static bool parse_step(struct step *step, const char *text) {
     return true;
 }
 
+/* Python names an action by its word, so the two sides share no numbers. Returns -1 for an unknown word. */
+static int action_named(const char *word) {
+    static const char *const words[] = {
+        [DO_ERRNO] = "fail",  [DO_DISK_FULL] = "fill-disk",  [DO_SHORT_WRITE] = "cut-write",
+        [DO_PAUSE] = "pause", [DO_FREEZE] = "pause-process", [DO_KILL] = "kill",
+        [DO_DELAY] = "delay", [DO_KILL_AFTER] = "kill-after"};
+    for (int action = 0; action <= DO_DELAY; action++)
+        if (!strcmp(word, words[action]))
+            return action;
+    return -1;
+}
+
 bool rules_arm(struct rules *rules, unsigned slot, const char *text) {
     if (slot >= MAX_RULES)
         return false;
@@ -63,9 +75,10 @@ bool rules_arm(struct rules *rules, unsigned slot, const char *text) {
     struct rule *rule = &rules->slots[slot];
     memset(rule, 0, offsetof(struct rule, steps));
     rules->reported &= ~(UINT64_C(1) << slot);
-    if (sscanf(text, "%d %d %" SCNu32 " %" SCNu64, &rule->action, &rule->amount, &rule->chance,
-               &rule->seed) != 4)
+    char word[16];
+    if (sscanf(text, "%15s %d %" SCNu32 " %" SCNu64, word, &rule->amount, &rule->chance, &rule->seed) != 4)
         return false;
+    rule->action = action_named(word);
     while ((text = strchr(text, '\t')))
         if (rule->step_count == MAX_STEPS || !parse_step(&rule->steps[rule->step_count++], ++text))
             return false;

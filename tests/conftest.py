@@ -12,8 +12,8 @@ from hypothesis import settings
 
 from chaoskit.core.request import CheckRequest
 from chaoskit.interpose.interposers import INTERPOSERS
-from chaoskit.sweep.scratch import Scratch
 from chaoskit.sweep.subject import Subject
+from chaoskit.system.scratch import Scratch
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -18,11 +18,11 @@ from chaoskit.core.result import Report, grouped_findings
 from chaoskit.interpose.forks import Function, WarmParent
 from chaoskit.report import terminal
 from chaoskit.sweep import check as sweep
-from chaoskit.sweep.copies import describe
 from chaoskit.sweep.pool import Progress
 from chaoskit.sweep.repro import OnePoint, check_rule
-from chaoskit.sweep.scratch import Scratch
 from chaoskit.sweep.subject import Subject
+from chaoskit.system.copies import describe
+from chaoskit.system.scratch import Scratch
 
 Step = Callable[[Path], object]
 

@@ -105,7 +105,7 @@ class _FakeSubject(Subject):
 
     def site_of(self, slot: Slot, faults: Sequence[Rule], point: Point) -> str:
         slot.fill(self.initial)
-        last = Rule(Fault("kill"), (point,))
+        last = Rule(Fault.parse("kill"), (point,))
         return own_site(self._slot.call(self.request.command[0], [*faults, last])[0].stacks.get(last, []))
 
     def refuse_changes_at_home(self, trace: Trace, comfort: str) -> None:

@@ -7,9 +7,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from chaoskit.core.errors import Inconclusive, UsageError
-from chaoskit.core.fault import CRASH_FAULTS, HOLDING_FAULTS
+from chaoskit.core.fault import Need
 from chaoskit.core.rule import Rule
-from chaoskit.interpose.family import Family, Launch, Method
+from chaoskit.interpose.process_tree import Launch, Method, ProcessTree
 
 _PR_SET_PTRACER = 0x59616D61
 
@@ -27,12 +27,12 @@ def inject(rule: str, directory: str | os.PathLike[str], *, seed: int = 0) -> It
     Raises Inconclusive at the end if the rule never fired.
     """
     parsed, directory = Rule.parse(rule), Path(directory).resolve()
-    if parsed.fault.name in ("kill", *HOLDING_FAULTS, *CRASH_FAULTS):
+    if parsed.fault.needs & {Need.OWN_PROCESS, Need.ATTENDANT, Need.CRASH_STATES}:
         raise UsageError(f"{parsed.fault} can't be done to the calling process. Use Check, or a case.")
     if not directory.is_dir():
         raise UsageError(f"{directory} is no directory.")
     launch = Launch([], directory, {}, reads=parsed.needs_reads)
-    with closing(Family(launch, Method.VISITED, [f"-p{os.getpid()}"])) as visit:
+    with closing(ProcessTree(launch, Method.VISITED, [f"-p{os.getpid()}"])) as visit:
         firing = visit.arm(parsed, seed)
         ctypes.CDLL(None).prctl(_PR_SET_PTRACER, ctypes.c_ulong(visit.supervisor_pid))  # or Yama lets no child in
         visit.start()

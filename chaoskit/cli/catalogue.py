@@ -14,7 +14,7 @@ def _described(topic: str, target_name: str) -> Mapping[str, str]:
 
     target = load_target(with_source(RunRequest(target=target_name)))
     return {
-        "faults": fault.DESCRIPTIONS,
+        "faults": {name: row.summary for name, row in fault.FAULTS.items()},
         "phases": {p.name: f"{p.op} {p.path}" + f", after {p.after}" * bool(p.after) for p in target.phases},
         "scenarios": catalogue().SCENARIOS,
         "mutants": target.mutants,

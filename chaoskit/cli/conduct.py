@@ -13,13 +13,13 @@ from msgspec.structs import replace
 
 from chaoskit.cli.progress import Bar
 from chaoskit.core.errors import UsageError
-from chaoskit.core.project import Project
 from chaoskit.core.request import CheckRequest, RunRequest
 from chaoskit.core.result import Report, Trial
-from chaoskit.report import records, stored
+from chaoskit.project import records, stored
+from chaoskit.project.config import Project
+from chaoskit.project.provenance import provenance
 from chaoskit.sweep.check import check, validated_faults
-from chaoskit.sweep.provenance import provenance
-from chaoskit.sweep.scratch import scratch_home
+from chaoskit.system.scratch import scratch_home
 
 Request = CheckRequest | RunRequest
 _RENDERERS = {"html": "chaoskit.report.html", "junit": "chaoskit.report.junit", "markdown": "chaoskit.report.markdown"}
@@ -66,7 +66,7 @@ def conduct(request: Request | None, project: Project, resumes: type[Request] | 
     assert request
     if isinstance(request, CheckRequest):
         validated_faults(request)
-    here = provenance(scratch_home(small=request.subject == "refstore"), _inputs(request))
+    here = provenance(scratch_home(small=request.label == "refstore"), _inputs(request))
     if begun and any(getattr(begun.provenance, name) != getattr(here, name) for name in ("commit", "build", "inputs")):
         raise UsageError("the program or chaoskit has changed since that run was interrupted. Start a new one.")
     now = datetime.datetime.now(datetime.UTC)

@@ -26,7 +26,7 @@ def report(sources: tuple[Path, ...], days: int, logs: tuple[str, ...], strict: 
     import datetime
 
     from chaoskit.cli.conduct import write_outputs
-    from chaoskit.report import incidents, merging, nights, project_file, records, stored
+    from chaoskit.project import incidents, merging, nights, project_file, records, stored
 
     project, today = project_file.load(), datetime.datetime.now(datetime.UTC).date()
     reports = list(map(stored.load, sources))
@@ -58,7 +58,7 @@ def _intact(run: "Report") -> "Report":
 @options.outputs
 def merge(sources: tuple[Path, ...], **outputs: Any) -> int:
     """Make one report of a run's shards, and record it here. A missing shard makes it inconclusive."""
-    from chaoskit.report import merging, project_file, records, stored
+    from chaoskit.project import merging, project_file, records, stored
 
     if len(runs := merging.merge(map(stored.load, sources))) > 1:
         raise UsageError(
@@ -79,9 +79,9 @@ def signoff(sources: tuple[Path, ...], out: Path, verify: bool) -> int:
     import datetime
     import tempfile
 
-    from chaoskit.report import gates, project_file, records, stored
-    from chaoskit.report import signoff as documents
-    from chaoskit.sweep.provenance import provenance
+    from chaoskit.project import gates, project_file, records, stored
+    from chaoskit.project import signoff as documents
+    from chaoskit.project.provenance import provenance
 
     project = project_file.load()
     stem = str(sources[0] if verify and sources else out).removesuffix(".json").removesuffix(".md")
@@ -97,7 +97,7 @@ def signoff(sources: tuple[Path, ...], out: Path, verify: bool) -> int:
         raise UsageError(f"{document} would be written over. Choose another --out, or add --verify.")
     here = provenance(Path(tempfile.gettempdir()), [])
     when = gates.Circumstances(project, here, datetime.datetime.now(datetime.UTC))
-    signed = documents.draw_up(sources or records.newest_of(project.subjects("nightly")), when, document.parent)
+    signed = documents.draw_up(sources or records.newest_of(project.labels("nightly")), when, document.parent)
     click.echo(documents.as_text(signed))
     document.write_text(stored.encode(signed))
     page.write_text(documents.as_markdown(signed), encoding="utf-8")
@@ -112,7 +112,7 @@ def evidence(id: str, source: Path | None) -> None:
     """Print the trace and the logs that a failing trial has kept."""
     from chaoskit.core.evidence import unpack
     from chaoskit.core.timeline import printable
-    from chaoskit.report import records, stored
+    from chaoskit.project import records, stored
 
     failed = {trial.id: trial for trial in stored.load(source or records.last()).trials if trial.verdict != "pass"}
     if not failed:
@@ -130,13 +130,13 @@ def evidence(id: str, source: Path | None) -> None:
 def judge(source: Path | None) -> int:
     """Judge again the history that a stress has saved in a report, or in the last run."""
     from chaoskit.core.evidence import unpack
-    from chaoskit.oracle import history
-    from chaoskit.report import records, stored
+    from chaoskit.oracle import ledger_file
+    from chaoskit.project import records, stored
 
     kept = [t.evidence["history"] for t in stored.load(source or records.last()).trials if "history" in t.evidence]
     if not kept or kept[0].cut:
         raise Inconclusive("the report holds no whole history. `chaoskit run --scenarios stress` makes one.")
-    ledger, found = history.decode(unpack(kept[0]))
+    ledger, found = ledger_file.decode(unpack(kept[0]))
     groups = ledger.compare(found)
     failed = any(groups[name] for name in ("lost", "unexpected", "duplicated"))
     counts = ", ".join(f"{name} {len(keys)}" for name, keys in groups.items())

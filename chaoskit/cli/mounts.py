@@ -37,7 +37,7 @@ def mount(directory: Path, mountpoint: Path, nfs: bool, lease_s: float, allow_ot
     It stays in the foreground, and unmounts when it ends. Use `arm`, `armed` and `clear` from another shell.
     """
     from chaoskit.interpose.fuse.mounts import MountOptions
-    from chaoskit.sweep import mounting
+    from chaoskit.system import mounting
 
     def announce(point: Path) -> None:
         click.echo(f"mounted on {point}. Ctrl-C unmounts. Try: chaoskit arm MOUNTPOINT 'enospc@write:**'")
@@ -61,7 +61,7 @@ def arm(mountpoint: Path, rules: tuple[str, ...], seed: int) -> None:
       'eio@write:**#10%'         one in ten, by --seed
       'delay=200ms@fsync:**'     a slow disk
     """
-    from chaoskit.sweep import mounting
+    from chaoskit.system import mounting
 
     _show(mounting.tell(mountpoint, "arm", rules, seed))
 
@@ -70,7 +70,7 @@ def arm(mountpoint: Path, rules: tuple[str, ...], seed: int) -> None:
 @_mountpoint
 def armed(mountpoint: Path) -> None:
     """List a mount's rules, and how often each has fired."""
-    from chaoskit.sweep import mounting
+    from chaoskit.system import mounting
 
     _show(mounting.tell(mountpoint, "list"))
 
@@ -80,6 +80,6 @@ def armed(mountpoint: Path) -> None:
 @click.argument("rules", nargs=-1, metavar="[RULE]...")
 def clear(mountpoint: Path, rules: tuple[str, ...]) -> None:
     """Clear these rules of a mount, or all. Clearing a pause lets the held calls go on."""
-    from chaoskit.sweep import mounting
+    from chaoskit.system import mounting
 
     _show(mounting.tell(mountpoint, "clear", rules))

@@ -23,7 +23,7 @@ def _place_to_keep(name: str) -> Path:
     import re
     import tempfile
 
-    from chaoskit.report import records
+    from chaoskit.project import records
 
     try:
         home: Path | None = records.make_home().resolve()
@@ -62,7 +62,7 @@ def _confirm(request: "CheckRequest | RunRequest", yes: bool) -> None:
 
 def _earlier_run(source: Path | None, name: str | None, id: str, mutant: str | None) -> "Report | None":
     from chaoskit.core.request import RunRequest
-    from chaoskit.report import records, stored
+    from chaoskit.project import records, stored
 
     if name and not source:
         runs = (run for run in map(stored.load, reversed(records.finished())) if run.request.name == name)
@@ -145,10 +145,10 @@ def trace(target: str | None, phases: bool, **request: Any) -> None:
         ops, naming, span = single.trace(options.check_request(**request))
     points = {at: point for at, point in naming.points(ops).items() if request["reads"] or not point.only_looks}
     steps = {at: step for at, step in steps_of(ops, dict.fromkeys(points, "")).items() if at in span}
-    width = min(50, max((len(step.subject) for step in steps.values()), default=0))
+    width = min(50, max((len(step.operand) for step in steps.values()), default=0))
     for at, step in steps.items():
         note = f"  ({step.note})" if step.note else ""
-        click.echo(f"{step.number:4}  {step.op:10} {step.subject:{width}}  {points.get(at, '')}{note}".rstrip())
+        click.echo(f"{step.number:4}  {step.op:10} {step.operand:{width}}  {points.get(at, '')}{note}".rstrip())
     if target or phases:
         click.echo(f"\n{declaration(suggest_phases(ops[span.start : span.stop], naming))}")
 

@@ -147,7 +147,7 @@ program = click.argument("command", nargs=-1, metavar="-- CMD...")
 
 def check_request(command: tuple[str, ...], copies: tuple[str, ...], **others: Any) -> "CheckRequest":
     from chaoskit.core.request import CheckRequest
-    from chaoskit.sweep.copies import describe
+    from chaoskit.system.copies import describe
 
     origin = Path.cwd()
     described = [describe(path, origin) for path in copies]

@@ -10,8 +10,8 @@ from chaoskit.cli.sweeps import EXIT_STATUS
 from chaoskit.core.errors import UsageError, unknown_name
 
 if TYPE_CHECKING:
-    from chaoskit.core.project import Project
     from chaoskit.core.request import CheckRequest, RunRequest
+    from chaoskit.project.config import Project
 
 
 @click.command()
@@ -19,7 +19,7 @@ def init() -> None:
     """Write a starter chaoskit.toml."""
     from importlib import resources
 
-    from chaoskit.report.project_file import PROJECT_FILE
+    from chaoskit.project.project_file import PROJECT_FILE
 
     try:
         with PROJECT_FILE.open("x") as file:
@@ -65,17 +65,18 @@ def suite(profile: str, out: Path | None, **given: Any) -> int:
     from chaoskit.cli.conduct import conduct, write_outputs
     from chaoskit.core.result import overall
     from chaoskit.core.timeline import printable
-    from chaoskit.report import nights, project_file, terminal
+    from chaoskit.project import nights, project_file
+    from chaoskit.report import terminal
 
     project, verdicts = project_file.load(), {}
     if profile not in (known := {"quick", "nightly", *project.profiles}):
         raise unknown_name("profile", profile, sorted(known))
-    if not (requests := [_request(project, profile, name, given) for name in project.subjects(profile)]):
+    if not (requests := [_request(project, profile, name, given) for name in project.labels(profile)]):
         raise UsageError(f"no chaoskit.toml here names a check or a target for {profile}. `chaoskit init` writes one.")
     if out:
         out.mkdir(parents=True, exist_ok=True)
     for request in requests:
-        report, name, today = conduct(request, project), request.subject, datetime.datetime.now(datetime.UTC).date()
+        report, name, today = conduct(request, project), request.label, datetime.datetime.now(datetime.UTC).date()
         click.echo(f"== {printable(name)}\n{terminal.render(report)}")
         failing = [trial for trial in report.trials if trial.verdict == "violation"]
         for id, note in ((t.id, nights.waiver_note(project, name, t.id, today)) for t in failing):

@@ -62,7 +62,7 @@ def run(resume: bool, **given: Any) -> int:
     """Run the bundled cases: each fault at each phase, the recovery scenarios and the load gates."""
     from chaoskit.cli.conduct import conduct
     from chaoskit.core.request import RunRequest
-    from chaoskit.report import project_file
+    from chaoskit.project import project_file
     from chaoskit.sweep.target import with_source
 
     outputs, given["tx"] = options.take_outputs(given), list(given["tx"])
@@ -110,7 +110,7 @@ def check(resume: bool, **given: Any) -> int:
     """
     from chaoskit.cli.conduct import conduct
     from chaoskit.core.request import CheckRequest
-    from chaoskit.report import project_file
+    from chaoskit.project import project_file
     from chaoskit.sweep.check import DEFAULT_FAULTS
 
     outputs, request = options.take_outputs(given), None

@@ -34,7 +34,7 @@ def unpack(evidence: Evidence, limit_bytes: int = MAX_BYTES) -> bytes:
 def of_run(trace: Trace, log: bytes) -> dict[str, Evidence]:
     """What a failing trial keeps: its operations as text, with what was printed among them, and its stderr."""
     steps = steps_of(trace.ops[-MAX_KEPT_OPS:], {}).values()
-    lines = "".join(f"{step.number}\t{step.op}\t{step.subject}\t{step.note}\n" for step in steps)
+    lines = "".join(f"{step.number}\t{step.op}\t{step.operand}\t{step.note}\n" for step in steps)
     kept = {"trace": pack(f"chaoskit-trace 1\n{lines}".encode(errors="backslashreplace"))}
     kept["trace"] = Evidence(kept["trace"].gzip, cut=len(trace.ops) > MAX_KEPT_OPS)
     logs = {"stdout": trace.told().output, "stderr": log}

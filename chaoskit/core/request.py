@@ -57,7 +57,7 @@ class CheckRequest(Options, tag="check", frozen=True, kw_only=True):
     real_kills: bool = False
 
     @property
-    def subject(self) -> str:
+    def label(self) -> str:
         return self.name or shlex.join(self.command)
 
     @property
@@ -78,5 +78,5 @@ class RunRequest(Options, tag="run", frozen=True, kw_only=True):
     profile: Literal["quick", "nightly"] = "quick"
 
     @property
-    def subject(self) -> str:
+    def label(self) -> str:
         return (self.name or self.target.rpartition("/")[2]) + f" --mutant {self.mutant}" * bool(self.mutant)

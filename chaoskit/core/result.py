@@ -4,11 +4,12 @@ import datetime
 from collections.abc import Iterable
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from chaoskit.core.request import CheckRequest, RunRequest
 
 SCHEMA = 1
+DEFAULT_MODEL = "linux"
 Verdict = Literal["pass", "violation", "inconclusive"]
 
 TITLES = {
@@ -55,14 +56,15 @@ class Step(Struct, frozen=True, omit_defaults=True):
 
     number: int | None
     op: str
-    subject: str = ""
+    operand: str = field(default="", name="subject")
     note: str = ""
+    lost: bool = False  # The operation did not reach the disk, or only a part of it did.
 
 
 class Model(Struct, frozen=True, omit_defaults=True):
     """What a power loss may leave: see chaoskit/crash/model.py."""
 
-    name: Literal["linux", "posix"] = "linux"
+    name: str = DEFAULT_MODEL
     block_bytes: int = 4096
     failed_syncs_lose_data: bool = False
 
@@ -89,7 +91,7 @@ class Crash(Struct, frozen=True, kw_only=True):
 class Finding(Struct, kw_only=True, omit_defaults=True):
     kind: str  # what went wrong
     cause: str = ""  # why, where that is known
-    subject: str = ""  # findings with the same kind of cause and the same subject are one finding
+    group_key: str = field(default="", name="subject")
     detail: str
     timeline: list[Step] = []
     fix: str = ""
@@ -102,7 +104,7 @@ class Finding(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def group(self) -> tuple[str, str]:
-        return self.cause or self.kind, self.subject
+        return self.cause or self.kind, self.group_key
 
 
 class Coverage(Struct, frozen=True):
@@ -186,7 +188,7 @@ class Report(Struct, kw_only=True):
     planned: list[str] = []  # in all shards
     shard_count: int = 1  # that it was merged from
     missing_shards: list[int] = []
-    seal: str = ""  # see chaoskit/report/stored.py
+    seal: str = ""  # see chaoskit/project/stored.py
 
 
 def grouped_findings(trials: Iterable[Trial]) -> list[list[tuple[Trial, Finding]]]:
@@ -195,7 +197,7 @@ def grouped_findings(trials: Iterable[Trial]) -> list[list[tuple[Trial, Finding]
     for trial in (trial for trial in trials if trial.verdict == "violation"):
         for finding in trial.findings:
             lacks_file_sync = finding.crashes and finding.fix and finding.cause != "directory-not-synced"
-            key = ("", finding.subject) if lacks_file_sync else finding.group  # one sync may cure several symptoms
+            key = ("", finding.group_key) if lacks_file_sync else finding.group  # one sync may cure several symptoms
             groups.setdefault((*key, trial.id if trial.invariant else ""), []).append((trial, finding))
 
     def rank(member: tuple[Trial, Finding]) -> tuple[bool, ...]:

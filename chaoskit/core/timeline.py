@@ -29,7 +29,7 @@ def excerpt(output: bytes) -> str:
     return "\n".join(printable(line)[:200] for line in lines[-_MAX_EXCERPT_LINES:])
 
 
-def subject_of(op: Op) -> str:
+def operand_of(op: Op) -> str:
     path = escape(op.path)
     if op.kind in TWO_NAMES:
         return f"{escape(op.source)} -> {path}"
@@ -65,7 +65,7 @@ def steps_of(ops: Sequence[Op], notes: Mapping[int, str], wanted: Container[int]
         number += numbered
         if numbered or index in notes or op.flags & Flag.FAULTED:
             if wanted is None or index in wanted:
-                subject = quoted(unfinished + op.data) if continues else subject_of(op)
+                subject = quoted(unfinished + op.data) if continues else operand_of(op)
                 steps[index] = Step(max(number, 1), str(op.kind), subject, notes.get(index) or outcome_of(op))
             last, is_cut = index, op.kind is Kind.PRINT and not op.data.endswith(b"\n")
             unfinished = (unfinished + op.data)[:1000] if is_cut else b""

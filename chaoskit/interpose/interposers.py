@@ -1,4 +1,4 @@
-"""The ways to see a program's file operations. Each gives a Family, and declares what it can't do."""
+"""The ways to see a program's file operations. Each gives a ProcessTree, and declares what it can't do."""
 
 import itertools
 from collections.abc import Callable, Mapping
@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from chaoskit.core.errors import UsageError, unknown_name
-from chaoskit.interpose.family import Family, Launch, Method
 from chaoskit.interpose.fuse.mounts import Daemon, MountOptions, require_fuse
+from chaoskit.interpose.process_tree import Launch, Method, ProcessTree
 
 ABILITIES = {
     "raw-calls": "static and Go programs, and raw system calls",
@@ -25,11 +25,11 @@ ABILITIES = {
 @dataclass(frozen=True)
 class Interposer:
     name: str
-    start: Callable[[Launch], Family]
+    start: Callable[[Launch], ProcessTree]
     limits: Mapping[str, str]  # what happens instead, for each ability that it lacks
 
 
-class MountedFamily(Family):
+class MountedTree(ProcessTree):
     """The program is given a mount of its directory, in place of the directory itself."""
 
     def __init__(
@@ -63,7 +63,7 @@ class MountedFamily(Family):
         self._unmount()
 
 
-class _TrialMount(MountedFamily):
+class _TrialMount(MountedTree):
     """A symlink takes the mount's place afterwards, since the program may have stored that path."""
 
     def __init__(self, launch: Launch) -> None:
@@ -85,10 +85,10 @@ class _TrialMount(MountedFamily):
 
 
 _INTERPOSERS = (
-    Interposer("syscall", lambda launch: Family(launch, Method.TRACED), {"debugger": "cannot attach"}),
+    Interposer("syscall", lambda launch: ProcessTree(launch, Method.TRACED), {"debugger": "cannot attach"}),
     Interposer(
         "preload",
-        lambda launch: Family(launch, Method.PRELOADED),
+        lambda launch: ProcessTree(launch, Method.PRELOADED),
         {"raw-calls": "inconclusive", "functions": "refused"},
     ),
     Interposer(
@@ -107,9 +107,9 @@ def fit_for(ability: str, preferred: str) -> str:
     return next(name for name in (preferred, *INTERPOSERS) if ability not in INTERPOSERS[name].limits)
 
 
-def start_family(launch: Launch) -> Family:
+def start_process_tree(launch: Launch) -> ProcessTree:
     if launch.interposer is None:
-        return Family(launch, Method.UNSEEN)
+        return ProcessTree(launch, Method.UNSEEN)
     if launch.interposer not in INTERPOSERS:
         raise unknown_name("interposer", launch.interposer, INTERPOSERS)
     if launch.parent and "functions" in INTERPOSERS[launch.interposer].limits:

@@ -17,8 +17,8 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from chaoskit.interpose.family import Family, Firing, native_file
 from chaoskit.interpose.kernel import Process
+from chaoskit.interpose.process_tree import Firing, ProcessTree, native_file
 from chaoskit.interpose.symbols import Elf
 
 _ANSWER_S = 5.0
@@ -39,7 +39,7 @@ def with_stacks(env: Mapping[str, str], stack_file: Path) -> dict[str, str]:
     return {**env, "LD_PRELOAD": preload, "CHAOSKIT_STACK": str(stack_file)}
 
 
-def call_site(family: Family, firing: Firing, stack_file: Path, errors: Callable[[], bytes]) -> str:
+def call_site(family: ProcessTree, firing: Firing, stack_file: Path, errors: Callable[[], bytes]) -> str:
     """Empty if it can't be told, as for a stripped or a static C program."""
     try:
         maps = Path(f"/proc/{firing.pid}/maps").read_text(errors="surrogateescape")

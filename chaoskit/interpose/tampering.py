@@ -11,7 +11,7 @@ from pathlib import Path
 
 from chaoskit.core.errors import NotApplicable
 from chaoskit.core.pattern import matches
-from chaoskit.interpose.family import Family
+from chaoskit.interpose.process_tree import ProcessTree
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class _OpenFile:
     fd: int
 
 
-def _open_files(family: Family, directory: Path) -> Iterator[_OpenFile]:
+def _open_files(family: ProcessTree, directory: Path) -> Iterator[_OpenFile]:
     """By inode: the name that a file was opened under may be gone, as with a lock taken by link."""
     statuses = {path: path.lstat() for path in directory.rglob("*")}
     names = {(s.st_dev, s.st_ino): path for path, s in statuses.items() if stat.S_ISREG(s.st_mode)}
@@ -33,7 +33,7 @@ def _open_files(family: Family, directory: Path) -> Iterator[_OpenFile]:
                     yield _OpenFile(str(path.relative_to(directory)), pid, int(handle.name))
 
 
-def unlink_open(family: Family, directory: Path, pattern: str, *, nfs: bool) -> list[str]:
+def unlink_open(family: ProcessTree, directory: Path, pattern: str, *, nfs: bool) -> list[str]:
     """Takes the name from each open file that matches. An NFS client renames it, so its link count stays 1."""
     names = sorted({file.name for file in _open_files(family, directory) if matches(pattern, file.name)})
     if not names:
@@ -59,7 +59,7 @@ def _take(fd: int, lock: list[str]) -> None:
     fcntl.fcntl(fd, fcntl.F_OFD_SETLK, request)
 
 
-def kill_keeping_locks(family: Family, directory: Path, pattern: str, holder: ExitStack) -> list[str]:
+def kill_keeping_locks(family: ProcessTree, directory: Path, pattern: str, holder: ExitStack) -> list[str]:
     """Kills the family and takes over its locks, until `holder` closes. Returns the locked files."""
     descriptors: dict[str, int] = {}
     locks: list[tuple[str, list[str]]] = []

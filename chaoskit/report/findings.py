@@ -20,14 +20,14 @@ def title_of(finding: Finding) -> str:
 
 
 def timeline_lines(steps: Sequence[Step]) -> list[str]:
-    width = min(44, max((len(step.subject) for step in steps if step.note), default=0))
+    width = min(44, max((len(step.operand) for step in steps if step.note), default=0))
     lines = []
     for step in steps:
         if step.number is None:
             lines.append("  ..." if step.op == "..." else f"  -- {step.op} --")
         else:
             note = f"  <- {step.note}" if step.note else ""
-            lines.append(f"{step.number:4}  {step.op:10} {step.subject:{width}}{note}".rstrip())
+            lines.append(f"{step.number:4}  {step.op:10} {step.operand:{width}}{note}".rstrip())
     return lines
 
 

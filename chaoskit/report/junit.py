@@ -9,7 +9,7 @@ from chaoskit.report.findings import finding_lines, repro_line, title_of
 
 
 def render(report: Report) -> str:
-    subject = printable(report.request.subject)
+    subject = printable(report.request.label)
     suite = Xml.SubElement(root := Xml.Element("testsuites"), "testsuite", name=subject, time=str(report.wall_s))
     suite.set("timestamp", f"{report.started:%Y-%m-%dT%H:%M:%S}")
 

@@ -31,7 +31,7 @@ def _fenced(lines: Sequence[str]) -> str:
 
 
 def render(report: Report) -> str:
-    blocks = [f"## chaoskit: {text(report.request.subject)}", f"**{text(verdict_line(report))}**"]
+    blocks = [f"## chaoskit: {text(report.request.label)}", f"**{text(verdict_line(report))}**"]
     if rows := grid.rows(report):
         blocks.append(table([[phase, *cells] for phase, cells in rows.items()], ["phase", *grid.by_fault(report)]))
     if others := [[t.id, grid.WORDS[t.verdict], t.invariant] for t in report.trials if not t.fault]:

@@ -19,16 +19,16 @@ from chaoskit.core.rule import Rule
 from chaoskit.core.timeline import printable
 from chaoskit.core.trace import Trace
 from chaoskit.core.tree import Tree
-from chaoskit.oracle import history
+from chaoskit.oracle import ledger_file
 from chaoskit.oracle.ledger import Ledger
-from chaoskit.sweep import disk
 from chaoskit.sweep.case_crashes import CaseCrashes, Recover
 from chaoskit.sweep.case_trials import Proceedings
 from chaoskit.sweep.crashes import Result
 from chaoskit.sweep.program import Program, Recording
-from chaoskit.sweep.scratch import Scratch
 from chaoskit.sweep.target import catalogue, load_target
 from chaoskit.sweep.trial import require_memory
+from chaoskit.system import disk
+from chaoskit.system.scratch import Scratch
 
 _RESTART_S = 60.0
 _PORTS_AT_ONCE = 32
@@ -120,7 +120,7 @@ class Case:
 
     def keep_history(self, ledger: Ledger, found: Iterable[tuple[str, str]]) -> None:
         """Saves it in the report, from where `chaoskit judge` judges it again."""
-        self._figures.evidence["history"] = evidence.pack(history.encode(ledger, found))
+        self._figures.evidence["history"] = evidence.pack(ledger_file.encode(ledger, found))
 
     def _recording(self, command: Sequence[str], directory: Path, reads: bool) -> Recording:
         initial, stacks = disk.load(directory), self._orders.stacks

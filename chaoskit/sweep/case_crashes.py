@@ -15,10 +15,10 @@ from chaoskit.core.trace import Trace
 from chaoskit.core.tree import Tree
 from chaoskit.crash import stored
 from chaoskit.crash.moments import moments_of
-from chaoskit.sweep import disk
 from chaoskit.sweep.crashes import CrashSweep, Limit, Result, judge_recorded, points_from
 from chaoskit.sweep.examiner import Examiner, FailedInRecovery, Outcomes
 from chaoskit.sweep.target import is_reference
+from chaoskit.system import disk
 
 Recover = Callable[[Path, Sequence[Hashable]], None]
 # How many states to check beyond the likeliest at each point: for power-loss, and after another fault.

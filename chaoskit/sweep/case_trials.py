@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from chaoskit.core.errors import Inconclusive, NotApplicable, Violation
-from chaoskit.core.fault import HOLDING_FAULTS
 from chaoskit.core.op import Flag
 from chaoskit.core.result import Finding, Step, Trial
 from chaoskit.core.rule import Rule, locate
@@ -41,9 +40,9 @@ class Proceedings:
             return []
         recording, index = struck
         ops = recording.trace().ops
-        note = "held here" if rule.fault.name in HOLDING_FAULTS else outcome_of(ops[index]) or "killed after this call"
+        note = "held here" if rule.fault.pauses else outcome_of(ops[index]) or "killed after this call"
         events = self.events.get(recording, [])
-        if rule.fault.name in HOLDING_FAULTS:  # the call is recorded when it goes on, after what was done meanwhile
+        if rule.fault.pauses:  # the call is recorded when it goes on, after what was done meanwhile
             events = [(max(count, index + 1), event) for count, event in events]
         return timeline(ops, {index: note}, events, whole=whole)
 
@@ -59,7 +58,7 @@ class Proceedings:
             fired = not isinstance(outcome, Inconclusive)
         else:
             fired = crashed is not None if rule.fault.name == "power-loss" else self._struck(rule) is not None
-            fired |= rule.fault.name in HOLDING_FAULTS and isinstance(outcome, Violation) and outcome.kind != "hang"
+            fired |= rule.fault.pauses and isinstance(outcome, Violation) and outcome.kind != "hang"
         fault, phase = (rule.fault.name, rule.phase) if rule else (None, None)
         trial = Trial(id=str(subject), fault=fault, phase=phase, fired=fired, verdict="pass")
         trial.timeline = self._timeline(rule, whole=True) if self.whole_timeline else None
@@ -69,7 +68,11 @@ class Proceedings:
         if isinstance(outcome, Violation):
             trial.verdict, family = "violation", "error" if rule and rule.fault.error else fault or ""
             trial.finding = Finding(
-                kind=outcome.kind, subject=family, detail=outcome.detail, fix=outcome.fix, timeline=self._timeline(rule)
+                kind=outcome.kind,
+                group_key=family,
+                detail=outcome.detail,
+                fix=outcome.fix,
+                timeline=self._timeline(rule),
             )
         elif outcome or not fired:
             trial.verdict, trial.reason = (

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from chaoskit.core.errors import Inconclusive, UsageError, unknown_name
-from chaoskit.core.fault import CRASH_FAULTS, HOLDING_FAULTS, Fault
+from chaoskit.core.fault import Fault
 from chaoskit.core.naming import Naming
 from chaoskit.core.op import LOOKS, Op
 from chaoskit.core.request import CheckRequest
@@ -22,11 +22,11 @@ from chaoskit.sweep.judges import calibrated_judge
 from chaoskit.sweep.kills import Attempt, attempts, can_derive
 from chaoskit.sweep.plan import Plan
 from chaoskit.sweep.pool import Pool, Progress
-from chaoskit.sweep.provenance import versions
-from chaoskit.sweep.scratch import Scratch
 from chaoskit.sweep.slot import Slot
 from chaoskit.sweep.subject import Subject
 from chaoskit.sweep.trial import FaultTrials, apply_allowances, require_memory
+from chaoskit.sweep.versions import versions
+from chaoskit.system.scratch import Scratch
 
 DEFAULT_FAULTS = ("kill", "enospc", "disk-full", "eio", "power-loss")
 _REPLANS = 2
@@ -45,7 +45,7 @@ def validated_faults(request: CheckRequest) -> list[Fault]:
     for fault in faults:
         if fault.delay_ms:
             raise UsageError("a delay damages nothing by itself. Use it with `inject` or `arm`.")
-        if fault.name in HOLDING_FAULTS:
+        if fault.pauses:
             raise UsageError(f"{fault} needs a case that acts while it lasts. Use it with `run` or `inject`.")
     if not faults:
         raise UsageError("the list of faults is empty.")
@@ -60,7 +60,7 @@ def validated_faults(request: CheckRequest) -> list[Fault]:
         raise UsageError("the checker is an empty command, which would accept anything.")
     if request.depth > 1 and request.verify is None and request.observe is None:
         raise UsageError("--depth 2 crashes the recovery, which --verify or --observe must run by opening the store.")
-    if request.depth > 1 and not any(fault.name in CRASH_FAULTS for fault in faults):
+    if request.depth > 1 and not any(fault.on_disk for fault in faults):
         raise UsageError("--depth 2 is for power-loss and fsync-loss. Add one of them to --faults.")
     if bool(request.ready) != bool(request.client) or (request.offline and not request.client):
         raise UsageError("a server needs both --ready, which says when it is up, and --client, which drives it.")

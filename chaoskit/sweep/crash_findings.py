@@ -156,7 +156,7 @@ class Investigation:
         # Numbered files, like the segments of a log, are written by the same code.
         subject = re.sub("[0-9]+", "*", self._naming.pattern(why.cause.path))
         group = (
-            (nested.cause or nested.kind, f"recovery of {nested.subject}")
+            (nested.cause or nested.kind, f"recovery of {nested.group_key}")
             if nested
             else (why.cause.name or why.kind, subject)
         )
@@ -166,7 +166,7 @@ class Investigation:
             if nested:
                 steps = [*finding.timeline, Step(None, "recovery starts"), *nested.timeline]
                 crashes = [*finding.crashes, *nested.crashes]
-                finding = msgspec.structs.replace(nested, subject=group[1], timeline=steps, crashes=crashes)
+                finding = msgspec.structs.replace(nested, group_key=group[1], timeline=steps, crashes=crashes)
             finding.shrunk, finding.states = shrunk, found[group].states if group in found else 0
             found[group] = finding
         return found[group]
@@ -179,7 +179,7 @@ class Investigation:
         return Finding(
             kind=violation.kind,
             cause=why.cause.name,
-            subject=why.cause.path,
+            group_key=why.cause.path,
             detail=violation.detail,
             timeline=timeline(ops, why.cause.notes, ending),
             fix=why.cause.fix if why.is_verified else "",

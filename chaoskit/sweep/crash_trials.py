@@ -51,7 +51,7 @@ class CrashTrials:
     def power_loss_rules(self) -> dict[int, Rule]:
         points = self.naming.points(self.clean.ops)
         chosen = (at for at in by_novelty(self.clean.ops, points) if not points[at].only_looks)
-        return {at: Rule(Fault("power-loss"), (points[at],)) for at in chosen}
+        return {at: Rule(Fault.parse("power-loss"), (points[at],)) for at in chosen}
 
     def examiner(self, slot: Slot) -> Examiner:
         """Of the clean trace's states. It shares its verdicts with power-loss."""

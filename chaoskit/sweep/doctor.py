@@ -15,8 +15,8 @@ from chaoskit.core.request import CheckRequest, Options
 from chaoskit.core.rule import Rule
 from chaoskit.interpose.fuse.mounts import clear_dead_mounts, mounts
 from chaoskit.interpose.interposers import INTERPOSERS
-from chaoskit.sweep.scratch import Scratch
 from chaoskit.sweep.subject import Subject
+from chaoskit.system.scratch import Scratch
 
 
 @dataclass(frozen=True)

@@ -10,29 +10,29 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from chaoskit.core.errors import Inconclusive, UsageError, Violation, unknown_name
-from chaoskit.core.fault import DESCRIPTIONS, HOLDING_FAULTS, Fault
+from chaoskit.core.fault import FAULTS, Fault
 from chaoskit.core.naming import Naming
 from chaoskit.core.op import LOOKS, Op
 from chaoskit.core.request import RunRequest
 from chaoskit.core.result import Report, Trial, grouped_findings, overall
 from chaoskit.core.rule import Point, Rule, locate, phase_steps
 from chaoskit.core.trace import require_replay
-from chaoskit.sweep import disk
 from chaoskit.sweep.case import Case, Orders
 from chaoskit.sweep.mutants import try_mutant
 from chaoskit.sweep.plan import faults_at
 from chaoskit.sweep.pool import Progress
-from chaoskit.sweep.provenance import versions
-from chaoskit.sweep.scratch import Scratch
 from chaoskit.sweep.scripts import run_scripts
 from chaoskit.sweep.target import catalogue, is_reference, load_target
 from chaoskit.sweep.trial import NEVER_FIRED, settle_hang
+from chaoskit.sweep.versions import versions
+from chaoskit.system import disk
+from chaoskit.system.scratch import Scratch
 
 
 def require_case_for(rule: Rule) -> None:
     if str(rule.fault) == "pause:process" or rule.fault.delay_ms:
         raise UsageError(f"no case uses {rule.fault}. Use it with `inject`.")
-    if rule.fault.name in HOLDING_FAULTS and not rule.phase:
+    if rule.fault.pauses and not rule.phase:
         raise UsageError(f"{rule.fault} is tried at phases only. `chaoskit list phases` names them.")
 
 
@@ -91,7 +91,7 @@ def _rules(request: RunRequest, faults: Sequence[Fault], found: Survey) -> list[
         for fault in faults
         if fault.can_strike(steps[name][-1].kind) and (fault.error or index is None or fault.is_planned_at(ops[index]))
     ]
-    anywhere = [fault for fault in faults if fault.name not in HOLDING_FAULTS and not request.phases]
+    anywhere = [fault for fault in faults if not fault.pauses and not request.phases]
     for index, point in found.naming.points(ops).items():
         if index not in places.values() and point.kind not in LOOKS:
             rules += [Rule(fault, (point,)) for fault in faults_at(ops, index, anywhere)]
@@ -102,7 +102,7 @@ def _rules(request: RunRequest, faults: Sequence[Fault], found: Survey) -> list[
 
 def _plan(request: RunRequest) -> _Plan:
     target, plan = load_target(request), _Plan()
-    faults = list(dict.fromkeys(map(Fault.parse, request.faults or DESCRIPTIONS)))
+    faults = list(dict.fromkeys(map(Fault.parse, request.faults or FAULTS)))
     scenarios = list(dict.fromkeys(scenario_named(name) for name in request.scenarios if name != "mutants"))
     is_whole = not (request.faults or request.phases or request.scenarios or request.mutant)
     if "mutants" in request.scenarios or (is_whole and request.profile == "nightly"):
@@ -124,7 +124,7 @@ def _plan(request: RunRequest) -> _Plan:
 
 def _call_site(request: RunRequest, point: Point) -> str:
     with Scratch() as scratch, contextlib.suppress(Inconclusive, Violation):  # the point may come only after a fault
-        case = Case(scratch, [Rule(Fault("pause"), (point,))], Orders(request, stacks=True))
+        case = Case(scratch, [Rule(Fault.parse("pause"), (point,))], Orders(request, stacks=True))
         with case._resources, catalogue().held(case) as armed:
             return case._recordings[-1].call_site(armed._firing)
     return ""

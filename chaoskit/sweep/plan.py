@@ -11,7 +11,7 @@ from chaoskit.core.op import FILE_KINDS, Kind, Op
 from chaoskit.core.rule import Rule
 from chaoskit.core.trace import LONG_OPS
 
-_KILL_AFTER = Fault("kill", "after")
+_KILL_AFTER = Fault.parse("kill:after")
 
 
 def faults_at(ops: Sequence[Op], index: int, faults: Sequence[Fault]) -> Iterator[Fault]:
@@ -23,7 +23,7 @@ def faults_at(ops: Sequence[Op], index: int, faults: Sequence[Fault]) -> Iterato
                 yield fault
         elif fault.is_planned_at(op):
             yield fault
-            if fault == Fault("kill") and not any(ops[at].is_point for at in range(index + 1, len(ops))):
+            if fault == Fault.parse("kill") and not any(ops[at].is_point for at in range(index + 1, len(ops))):
                 yield _KILL_AFTER
 
 

@@ -21,10 +21,10 @@ from chaoskit.core.rule import Phase, Rule
 from chaoskit.core.trace import Trace, abridged
 from chaoskit.core.tree import Tree
 from chaoskit.interpose import sites, tampering
-from chaoskit.interpose.family import Family, Firing, Launch
+from chaoskit.interpose.process_tree import Firing, Launch, ProcessTree
 from chaoskit.interpose.records import RecordReader
-from chaoskit.sweep.disk import Nodes
-from chaoskit.sweep.scratch import Scratch
+from chaoskit.system.disk import Nodes
+from chaoskit.system.scratch import Scratch
 
 # "terminal" is a raw pty, so that runtimes don't buffer; "shared" is chaoskit's own stdin, stdout and stderr.
 Streams = Literal["pipe", "terminal", "shared"]
@@ -40,7 +40,7 @@ class Hold(Protocol):
     def __call__(self, pid: int, tid: int, directory: Path, release: Callable[[], None]) -> None: ...
 
 
-def _wait(family: Family, condition: Callable[[], object], timeout_s: float, unless: Future[Any] | None) -> None:
+def _wait(family: ProcessTree, condition: Callable[[], object], timeout_s: float, unless: Future[Any] | None) -> None:
     if unless:
         unless.add_done_callback(lambda _: family.wake())
     family.wait(lambda: condition() or (unless and unless.done()), timeout_s)
@@ -49,7 +49,7 @@ def _wait(family: Family, condition: Callable[[], object], timeout_s: float, unl
 class Armed:
     """A rule that is in force."""
 
-    def __init__(self, family: Family, firing: Firing) -> None:
+    def __init__(self, family: ProcessTree, firing: Firing) -> None:
         self._family = family
         self._firing = firing
 
@@ -91,7 +91,7 @@ class Recording:
         records: bool = True,
     ) -> None:
         """With a `client` script the command is a server, and it is the client's stdout that is recorded."""
-        self.client: Family | None = None
+        self.client: ProcessTree | None = None
         self._client_env = {**env, "CHAOSKIT_ENDED": str(scratch.root / f"ended-{uuid.uuid4()}")}
         self._stack_file = scratch.root / f"stack-{uuid.uuid4()}"
         env = sites.with_stacks(env, self._stack_file) if stacks else env
@@ -150,7 +150,7 @@ class Recording:
     def arm(self, rule: Rule, seed: int = 0) -> Firing:
         """A fault that is done from outside is armed as a pause, and `strike_held` completes it."""
         held = rule.fault.name in _HELD_FAULTS
-        return self.family.arm(Rule(Fault("pause"), rule.steps) if held else rule, seed)
+        return self.family.arm(Rule(Fault.parse("pause"), rule.steps) if held else rule, seed)
 
     def strike_held(self, fault: Fault, pattern: str) -> list[str]:
         """Returns the files that were unlinked, or whose locks are kept."""
@@ -260,11 +260,11 @@ class Program:
 
     def unlink_open(self, pattern: str, *, nfs: bool = False) -> list[str]:
         """The `unlink-wal` fault, on the open files that match. Returns their names."""
-        return self._recording.strike_held(Fault("unlink-wal", "nfs" * nfs), pattern)
+        return self._recording.strike_held(Fault.parse("unlink-wal:nfs" if nfs else "unlink-wal"), pattern)
 
     def kill_keeping_locks(self, pattern: str = "**") -> list[str]:
         """The `stale-lock` fault, on the files that match. Returns those whose locks stay held."""
-        return self._recording.strike_held(Fault("stale-lock"), pattern)
+        return self._recording.strike_held(Fault.parse("stale-lock"), pattern)
 
     def release_locks(self) -> None:
         """Ends the `stale-lock` fault."""

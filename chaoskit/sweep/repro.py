@@ -8,27 +8,27 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from chaoskit.core.errors import Inconclusive, UsageError
-from chaoskit.core.fault import CRASH_FAULTS, HOLDING_FAULTS, Fault
+from chaoskit.core.fault import Fault
 from chaoskit.core.request import CheckRequest, RunRequest
 from chaoskit.core.result import Crash, Finding, Report, Step, Trial
 from chaoskit.core.rule import Rule
 from chaoskit.core.timeline import timeline
 from chaoskit.interpose.interposers import fit_for
-from chaoskit.sweep import disk
 from chaoskit.sweep.case import Case, Orders
 from chaoskit.sweep.check import finish_findings, prepare_trials, validated_faults
-from chaoskit.sweep.command import Resolver
 from chaoskit.sweep.crash_trials import CrashTrials
 from chaoskit.sweep.matrix import require_case_for, run_ids, scenario_named, survey
 from chaoskit.sweep.plan import Plan
 from chaoskit.sweep.pool import Progress
 from chaoskit.sweep.program import Hold, Recording
-from chaoskit.sweep.provenance import versions
-from chaoskit.sweep.scratch import Scratch
 from chaoskit.sweep.slot import Run, Start
 from chaoskit.sweep.subject import Subject
 from chaoskit.sweep.target import catalogue, load_target
 from chaoskit.sweep.trial import FaultTrials, ending_of
+from chaoskit.sweep.versions import versions
+from chaoskit.system import disk
+from chaoskit.system.resolver import Resolver
+from chaoskit.system.scratch import Scratch
 
 
 def parse_id(request: CheckRequest | RunRequest, text: str) -> Rule | str:
@@ -42,7 +42,7 @@ def parse_id(request: CheckRequest | RunRequest, text: str) -> Rule | str:
 
 
 def check_rule(text: str) -> Rule:
-    if (rule := Rule.parse(text)).fault.name in HOLDING_FAULTS:
+    if (rule := Rule.parse(text)).fault.pauses:
         raise UsageError(f"`check` makes no {rule.fault} trials. Try it with `chaoskit inject`.")
     return rule
 
@@ -104,7 +104,7 @@ class OnePoint:
         self, rule: Rule, crashes: Sequence[Crash] = (), hold: Hold | None = None, keep: Path | None = None
     ) -> Report:
         started = time.monotonic()
-        if rule.fault.name in CRASH_FAULTS:
+        if rule.fault.on_disk:
             trial = _one_crash(self._runner, rule, crashes, hold, keep)
         else:
             trial = _one_trial(self._runner.faults, rule, hold, keep)
@@ -137,7 +137,7 @@ def _one_trial(runner: FaultTrials, rule: Rule, hold: Hold | None, keep: Path | 
 
 def _holding(rule: Rule, hold: Hold, timeout_s: float) -> Start:
     def start(recording: Recording) -> None:
-        firing = recording.arm(Rule(Fault("pause", "" if hold.debugs else "process"), rule.steps))
+        firing = recording.arm(Rule(Fault.parse("pause" if hold.debugs else "pause:process"), rule.steps))
         recording.start()
         if recording.family.wait(lambda: firing.count, timeout_s):
             recording.attend(firing, hold, once=True)

@@ -5,22 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from chaoskit.core.errors import UsageError
-from chaoskit.core.fault import CRASH_FAULTS
 from chaoskit.core.naming import Naming
 from chaoskit.core.op import Op
 from chaoskit.core.request import CheckRequest, RunRequest
 from chaoskit.core.result import Step
 from chaoskit.core.rule import Rule
 from chaoskit.core.timeline import timeline
-from chaoskit.interpose.family import Firing
-from chaoskit.sweep import disk
+from chaoskit.interpose.process_tree import Firing
 from chaoskit.sweep.check import record_clean_runs
 from chaoskit.sweep.matrix import survey
 from chaoskit.sweep.program import Hold, Recording
-from chaoskit.sweep.scratch import Scratch
 from chaoskit.sweep.subject import Subject
 from chaoskit.sweep.target import with_source
 from chaoskit.sweep.trial import ending_of
+from chaoskit.system import disk
+from chaoskit.system.scratch import Scratch
 
 _FOREVER_S = 365 * 24 * 3600.0
 
@@ -48,7 +47,7 @@ class Injection:
 def inject(
     request: CheckRequest, rules: Sequence[Rule], wal: str | None, hold: Hold, keep: Path, *, records: bool
 ) -> Injection:
-    if crashing := [rule for rule in rules if rule.fault.name in CRASH_FAULTS]:
+    if crashing := [rule for rule in rules if rule.fault.on_disk]:
         raise UsageError(f"{crashing[0].fault} leaves many states, not one. Use `check`, and then `repro` on its id.")
     with Scratch() as scratch:
         subject = Subject(request, scratch)

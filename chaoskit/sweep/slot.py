@@ -15,11 +15,11 @@ from chaoskit.core.rule import Point, Rule
 from chaoskit.core.timeline import excerpt
 from chaoskit.core.trace import Told, Trace, require_room
 from chaoskit.core.tree import Tree
-from chaoskit.interpose.family import Family, Firing, Launch
-from chaoskit.sweep import disk
+from chaoskit.interpose.process_tree import Firing, Launch, ProcessTree
 from chaoskit.sweep.program import Recording, Streams
-from chaoskit.sweep.scratch import Scratch
 from chaoskit.sweep.servers import as_the_client_saw_it
+from chaoskit.system import disk
+from chaoskit.system.scratch import Scratch
 
 Start = Callable[[Recording], None]  # starts the program in some special way
 _QUIET_S = 0.1
@@ -170,7 +170,7 @@ def run_to_end(
         return Run(trace, fired, timed_out, left_processes, recording.errors(), wall_s)
 
 
-def _serve_to_end(recording: Recording, client: Family, firings: Sequence[Firing], timeout_s: float) -> Run:
+def _serve_to_end(recording: Recording, client: ProcessTree, firings: Sequence[Firing], timeout_s: float) -> Run:
     """The server is killed when its client is done. A client that outlives the server has not hung."""
     server, started = recording.family, time.monotonic()
     timed_out = not server.wait(lambda: client.status is not None, timeout_s, client) and not server.ended
@@ -201,6 +201,6 @@ def site_in(recording: Recording, faults: Sequence[Rule], point: Point, timeout_
     with recording:
         for fault in faults:
             recording.arm(fault)
-        firing = recording.arm(Rule(Fault("pause"), (point,)))
+        firing = recording.arm(Rule(Fault.parse("pause"), (point,)))
         recording.start()
         return recording.call_site(firing) if recording.family.wait(lambda: firing.count, timeout_s) else ""

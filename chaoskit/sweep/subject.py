@@ -15,12 +15,12 @@ from chaoskit.core.rule import Point, Rule
 from chaoskit.core.timeline import excerpt
 from chaoskit.core.trace import LONG_OPS, Trace, require_replay, require_understood
 from chaoskit.core.tree import Tree
-from chaoskit.sweep import copies, disk
-from chaoskit.sweep.command import Resolver
 from chaoskit.sweep.program import Recording, Streams
-from chaoskit.sweep.scratch import Scratch
 from chaoskit.sweep.servers import after_restart, client_script
 from chaoskit.sweep.slot import Run, Slot, Start, environment, run_to_end, site_in
+from chaoskit.system import copies, disk
+from chaoskit.system.resolver import Resolver
+from chaoskit.system.scratch import Scratch
 
 CLEAN_TIMEOUT_S = 300.0
 _MIN_TIMEOUT_S = 10.0

@@ -6,12 +6,8 @@ import shutil
 import sys
 import tempfile
 import traceback
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from functools import cache
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
 
 from msgspec.structs import replace
 
@@ -19,31 +15,9 @@ from chaoskit.core.errors import UsageError, unknown_name
 from chaoskit.core.request import RunRequest
 from chaoskit.core.rule import Phase, phase_steps
 from chaoskit.core.target import Target
-
-if TYPE_CHECKING:
-    from chaoskit.sweep.case import Case
-    from chaoskit.sweep.program import Armed
+from chaoskit.targets.catalogue import catalogue as catalogue
 
 _MAX_SOURCE_BYTES = 1 << 20
-
-
-class Catalogue(Protocol):
-    """chaoskit.cases.catalogue. It is loaded by name, like any plugin: the cases are built on this package."""
-
-    TARGETS: Mapping[str, type[Target]]
-    SCENARIOS: Mapping[str, str]  # the invariant of each scenario and load gate, by id
-
-    def lacks(self, target: type[Target], fault_or_scenario: str) -> str | None: ...
-
-    def likely_catch(self, target: type[Target], mutant: str) -> str: ...
-
-    def exercise(self, case: "Case") -> None: ...
-
-    def held(self, case: "Case") -> AbstractContextManager["Armed"]: ...
-
-
-def catalogue() -> Catalogue:
-    return import_module("chaoskit.cases.catalogue")
 
 
 def is_reference(request: RunRequest) -> bool:

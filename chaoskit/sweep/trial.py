@@ -119,7 +119,7 @@ class FaultTrials:
             blamed=str(points[culprits[0]]) if culprits and culprits[0] is not None else "",
             kind=violation.kind,
             cause=cause.name,
-            subject=self.naming.pattern(cause.path),
+            group_key=self.naming.pattern(cause.path),
             detail=detail,
             timeline=timeline(trace.ops, cause.notes, ending_of(trace)),
             fix=cause.fix,

@@ -16,8 +16,8 @@ import pytest
 from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.rule import Rule
 from chaoskit.sweep.case import Case, Orders
-from chaoskit.sweep.scratch import Scratch
 from chaoskit.sweep.target import catalogue, is_reference, load_target
+from chaoskit.system.scratch import Scratch
 
 TRIAL_PROPERTY = "chaoskit-trial"
 _TIMEOUT_S = {"quick": 120.0, "nightly": 900.0}

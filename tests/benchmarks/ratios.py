@@ -13,11 +13,11 @@ from pathlib import Path
 from chaoskit import Check
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.rule import Rule
-from chaoskit.sweep import disk
 from chaoskit.sweep.check import check
 from chaoskit.sweep.pool import Progress
 from chaoskit.sweep.program import Recording
-from chaoskit.sweep.scratch import Scratch
+from chaoskit.system import disk
+from chaoskit.system.scratch import Scratch
 
 PYTHON = [sys.executable, "-IS"]
 WRITES = """

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from chaoskit.core.content import Content
 from chaoskit.core.op import ROOT_NODE
 from chaoskit.core.tree import Tree
-from chaoskit.sweep import disk
+from chaoskit.system import disk
 
 places = st.sampled_from([0, 1, 100, 4095, 4096, 4097, 8192, 9000, 20000])
 edits = st.lists(st.tuples(places, st.none() | places, st.integers(0, 3)), max_size=8)

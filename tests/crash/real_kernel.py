@@ -20,10 +20,10 @@ from chaoskit.crash.choices import independent_sequences
 from chaoskit.crash.moments import Moment, unsynced_at
 from chaoskit.crash.unsynced import Part
 from chaoskit.report.findings import timeline_lines
-from chaoskit.sweep import disk
 from chaoskit.sweep.program import Recording
-from chaoskit.sweep.scratch import Scratch
 from chaoskit.sweep.slot import run_to_end
+from chaoskit.system import disk
+from chaoskit.system.scratch import Scratch
 
 MKFS_EXT4 = ["mkfs.ext4", "-q", "-b4096", "-O^fast_commit"]  # some crash images of fast_commit don't mount
 FILE_SYSTEMS = {

@@ -14,8 +14,9 @@ from chaoskit.core.request import RunRequest
 from chaoskit.core.result import Evidence, Finding, Report, Step, Trial
 from chaoskit.core.rule import Phase, Rule
 from chaoskit.interpose.records import RecordReader
-from chaoskit.oracle import history
-from chaoskit.report import junit, markdown, stored, terminal
+from chaoskit.oracle import ledger_file
+from chaoskit.project import stored
+from chaoskit.report import junit, markdown, terminal
 
 PIECES = [
     b"@",
@@ -62,9 +63,9 @@ def rules(chance, rounds, home):
     flags = ["-D_GNU_SOURCE", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     subprocess.run(["cc", *flags, Path(__file__).with_name("rules.c"), "-o", home / "rules"], check=True)
     samples = (
-        b"7 28 1000000 0\t512 1 9 **/a%2E?og",
-        b"1 0 5000 7\t16 1 1 b\t1024 2 3 d/*",
-        b"7 2147483647 1000000 0\t512 1 99 **",
+        b"delay 28 1000000 0\t512 1 9 **/a%2E?og",
+        b"fill-disk 0 5000 7\t16 1 1 b\t1024 2 3 d/*",
+        b"delay 2147483647 1000000 0\t512 1 99 **",
     )
     subprocess.run([home / "rules"], input=b"\n".join(mutants(chance, rounds, *samples)), check=True)
 
@@ -93,7 +94,7 @@ def histories(chance, rounds, home):
     text = b'["chaoskit-history", 1]\n["synced", "k", "v"]\n["found", "k", "v"]\n'
     for data in mutants(chance, rounds, text, evidence.pack(text).gzip):
         with suppress(UsageError):
-            ledger, found = history.decode(evidence.unpack(Evidence(data)) if data[:1] == b"\x1f" else data)
+            ledger, found = ledger_file.decode(evidence.unpack(Evidence(data)) if data[:1] == b"\x1f" else data)
             ledger.compare(found)
 
 

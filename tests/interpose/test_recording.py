@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from chaoskit import Inconclusive
 from chaoskit.core.op import CHANGES, SYNCS, Flag, Kind
 from chaoskit.interpose.interposers import ABILITIES, INTERPOSERS
-from chaoskit.sweep.scratch import Scratch
 from chaoskit.sweep.subject import Subject
+from chaoskit.system.scratch import Scratch
 
 SETUP = "printf 0123456789 > old; mkdir sub; ln -s old alias"
 ROUTES = {

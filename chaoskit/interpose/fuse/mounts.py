@@ -17,7 +17,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from chaoskit.core.errors import ToolError
-from chaoskit.interpose.family import native_file
+from chaoskit.interpose.process_tree import native_file
 
 SUBTYPE = "chaoskit"
 _ANSWER_S = 30.0

@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from chaoskit.core import project as tables
 from chaoskit.core.errors import UsageError, unknown_name
 from chaoskit.core.fault import Fault
-from chaoskit.core.project import Project
+from chaoskit.project import config as tables
+from chaoskit.project.config import Project
 
 PROJECT_FILE = Path("chaoskit.toml")
 MAX_PROJECT_BYTES = 1 << 20

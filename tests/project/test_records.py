@@ -9,7 +9,7 @@ import pytest
 
 from chaoskit.core import evidence
 from chaoskit.core.result import Evidence
-from chaoskit.sweep.ports import free_port
+from chaoskit.system.ports import free_port
 
 CARELESS = ("--setup", "echo old > f", "--", "sh", "-c", "echo oops >&2; echo new > f")
 

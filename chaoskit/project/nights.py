@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from tabulate import tabulate
 
-from chaoskit.core.project import Project
 from chaoskit.core.request import RunRequest
 from chaoskit.core.result import Report, Verdict
 from chaoskit.core.timeline import printable
+from chaoskit.project.config import Project
+from chaoskit.project.incidents import Tally
 from chaoskit.report.findings import plural
-from chaoskit.report.incidents import Tally
 
 _MAX_SHOWN = 15
 
@@ -53,7 +53,7 @@ def _is_same_code(first: Report, second: Report) -> bool:
 
 def unwaived(report: Report, project: Project, today: datetime.date) -> list[str]:
     failing = (trial.id for trial in report.trials if trial.verdict == "violation")
-    return [id for id in failing if not project.waiver_of(report.request.subject, id, today)]
+    return [id for id in failing if not project.waiver_of(report.request.label, id, today)]
 
 
 def waiver_note(project: Project, subject: str, id: str, today: datetime.date) -> str:
@@ -82,7 +82,7 @@ class Window:
 
     def _night(self, date: datetime.date) -> tuple[str, str, bool]:
         runs = [run for run in self.runs if run.started.date() == date and not _is_mutant(run)]
-        absent = [name for name in self.project.subjects("nightly") if name not in {r.request.subject for r in runs}]
+        absent = [name for name in self.project.labels("nightly") if name not in {r.request.label for r in runs}]
         words = Counter(_word(run) for run in runs)
         said = ", ".join([*(f"{count} {word}" for word, count in words.items()), *(f"no run of {n}" for n in absent)])
         found = self.incidents.by_night.get(date, Counter())
@@ -97,7 +97,7 @@ class Window:
         """The text, and whether every night was clean."""
         subjects: dict[str, list[Report]] = {}
         for run in self.runs:
-            subjects.setdefault(run.request.subject, []).append(run)
+            subjects.setdefault(run.request.label, []).append(run)
         blocks = ["\n".join(self._subject_lines(subject, runs)) for subject, runs in subjects.items()]
         dates = [self.today - datetime.timedelta(back) for back in reversed(range(self.days))]
         nights = {date: self._night(date) for date in dates}

@@ -1,6 +1,6 @@
 import pytest
 
-from chaoskit.sweep.command import Resolver
+from chaoskit.system.resolver import Resolver
 
 
 @pytest.fixture

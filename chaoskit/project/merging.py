@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Report, overall
-from chaoskit.report import stored
+from chaoskit.project import stored
 
 
 def _sameness(report: Report) -> str:

@@ -11,12 +11,11 @@ from typing import Literal
 import msgspec
 
 from chaoskit.core.errors import ToolError, UsageError
-from chaoskit.core.fault import CRASH_FAULTS
 from chaoskit.core.rule import Rule
-from chaoskit.interpose.family import Family, Firing, Launch
 from chaoskit.interpose.fuse.mounts import MountOptions, clear_dead_mounts, mounts, require_fuse
-from chaoskit.interpose.interposers import MountedFamily
-from chaoskit.sweep.scratch import Scratch
+from chaoskit.interpose.interposers import MountedTree
+from chaoskit.interpose.process_tree import Firing, Launch, ProcessTree
+from chaoskit.system.scratch import Scratch
 
 Verb = Literal["arm", "list", "clear"]
 _ANSWER_S = 30.0
@@ -42,13 +41,13 @@ def _rule_for_mount(text: str) -> Rule:
         )
     if rule.fault.name == "unlink-wal":
         raise UsageError("a mount does not unlink-wal. Remove the file yourself, in the mount or behind it.")
-    if rule.fault.name in CRASH_FAULTS:
+    if rule.fault.on_disk:
         raise UsageError(f"{rule.fault} is built from a recorded run. Use `chaoskit check`.")
     return rule
 
 
 class _Switchboard:
-    def __init__(self, family: Family) -> None:
+    def __init__(self, family: ProcessTree) -> None:
         self._family = family
         self._armed: dict[str, Firing] = {}
 
@@ -118,7 +117,7 @@ def serve(directory: Path, mountpoint: Path, options: MountOptions, announce: Ca
         os.chmod(address, 0o600)
         listener.listen()
         launch = Launch([], directory, {}, reads=True)
-        family = resources.enter_context(closing(MountedFamily(launch, mountpoint, str(home), options)))
+        family = resources.enter_context(closing(MountedTree(launch, mountpoint, str(home), options)))
         switchboard = _Switchboard(family)
         announce(mountpoint)
         while select.select([listener.fileno(), family.daemon.fileno()], [], [])[0] == [listener.fileno()]:

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from chaoskit.core.project import Gates
 from chaoskit.core.request import RunRequest
 from chaoskit.core.result import Finding, Report, Trial
-from chaoskit.report import stored
-from chaoskit.sweep.provenance import provenance
+from chaoskit.project import stored
+from chaoskit.project.config import Gates
+from chaoskit.project.provenance import provenance
 
 NOW = datetime.datetime.now(datetime.UTC)
 FIGURES = {

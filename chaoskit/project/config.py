@@ -108,7 +108,7 @@ class Project(Table, kw_only=True):
     def profile(self, name: str) -> Profile:
         return self.profiles.get(name, Profile())
 
-    def subjects(self, profile: str) -> list[str]:
+    def labels(self, profile: str) -> list[str]:
         chosen = self.profile(profile)
         checks = self.checks if chosen.checks is None else chosen.checks
         return [*checks, *(self.targets if chosen.targets is None else chosen.targets)]

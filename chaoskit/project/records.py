@@ -15,7 +15,7 @@ import msgspec
 from chaoskit.core.errors import UsageError
 from chaoskit.core.request import RunRequest
 from chaoskit.core.result import SCHEMA, Report, Trial
-from chaoskit.report import stored
+from chaoskit.project import stored
 
 HOME = Path(".chaoskit")
 RUNS = HOME / "runs"
@@ -55,7 +55,7 @@ def make_home() -> Path:
 def _stem(report: Report) -> str:
     """Names sort by time, and end in what was run, so that quick runs do not push out the nightly ones."""
     profile = report.request.profile if isinstance(report.request, RunRequest) else ""
-    kind = stored.digest([report.request.subject, profile, report.request.suite])[:8]
+    kind = stored.digest([report.request.label, profile, report.request.suite])[:8]
     return f"{report.started:%Y%m%dT%H%M%S.%f}-{report.request.shard[0]}-{kind}"
 
 
@@ -81,12 +81,10 @@ def newest_of(subjects: Sequence[str]) -> list[Path]:
     for path in reversed(finished()):
         request = stored.load(path).request
         is_wanted = (
-            request.subject in subjects and request.suite == "nightly"
-            if subjects
-            else request.subject == newest.subject
+            request.label in subjects and request.suite == "nightly" if subjects else request.label == newest.label
         )
-        if is_wanted and counts.setdefault(request.subject, request.shard[1]) == request.shard[1]:
-            chosen.setdefault((request.subject, request.shard[0]), path)
+        if is_wanted and counts.setdefault(request.label, request.shard[1]) == request.shard[1]:
+            chosen.setdefault((request.label, request.shard[0]), path)
         if len(counts) >= max(1, len(subjects)) and len(chosen) == sum(counts.values()):
             break
     return list(chosen.values()) or [last()]

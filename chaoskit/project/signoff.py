@@ -9,13 +9,14 @@ import msgspec
 from tabulate import tabulate
 
 from chaoskit.core.errors import UsageError
-from chaoskit.core.project import Project
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import SCHEMA, Report
 from chaoskit.core.timeline import printable
-from chaoskit.report import gates, markdown, merging, stored
-from chaoskit.report.gates import Gate
-from chaoskit.report.nights import waiver_note
+from chaoskit.project import gates, merging, stored
+from chaoskit.project.config import Project
+from chaoskit.project.gates import Gate
+from chaoskit.project.nights import waiver_note
+from chaoskit.report import markdown
 
 _HEADERS = ["status", "gate", "measured", "min. sample", "threshold", "question"]
 
@@ -43,7 +44,7 @@ def _not_claimed(runs: Sequence[Report]) -> list[str]:
         f"No platform was run but {' and '.join(sorted({run.versions.get('kernel', '?') for run in runs}))}.",
     ]
     for run in runs:
-        subject, request = run.request.subject, run.request
+        subject, request = run.request.label, run.request
         lines += [f"{subject}: {name} does not apply: {reason}" for name, reason in run.not_applicable.items()]
         lines += [f"{subject}: {run.untried} points were not tried."] * bool(run.untried)
         if isinstance(request, CheckRequest):
@@ -60,7 +61,7 @@ def draw_up(paths: Sequence[Path], when: gates.Circumstances, home: Path) -> Sig
     files = {os.path.relpath(path, home): stored.load(path) for path in paths}
     runs, today = merging.merge(files.values()), when.now.date()
     found = gates.judge(files, runs, when)
-    failing = ((run.request.subject, t.id) for run in runs for t in run.trials if t.verdict == "violation")
+    failing = ((run.request.label, t.id) for run in runs for t in run.trials if t.verdict == "violation")
     return Signoff(
         accepted=all(gate.status == "PASS" for gate in found),
         made=when.now,

@@ -2,28 +2,17 @@
 
 import hashlib
 import os
-import platform
 import statistics
 import subprocess
 import tempfile
 import time
 from contextlib import suppress
-from functools import cache
-from importlib import metadata, util
+from importlib import util
 from pathlib import Path
 
 from chaoskit.core.errors import ToolError
 from chaoskit.core.result import Provenance
-from chaoskit.interpose.family import native_file
-
-
-@cache
-def versions() -> dict[str, str]:
-    return {
-        "chaoskit": metadata.version("chaoskit"),
-        "python": platform.python_version(),
-        "kernel": f"{platform.system()} {platform.release()} {platform.machine()}",
-    }
+from chaoskit.interpose.process_tree import native_file
 
 
 def _build() -> str:

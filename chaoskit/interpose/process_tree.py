@@ -24,10 +24,8 @@ from chaoskit.interpose.kernel import Process, memory_file
 
 MAX_RULES = 64
 _REPLY_TIMEOUT_S = 60.0
-_FAIL_WITH_ERRNO, _DELAY = 0, 7
 _CHANCE_PER_PERCENT = 10000
 _LIMITS = {"trace": "the trace, with the data that is written,", "output": "the output"}
-_ACTIONS = {"disk-full": 1, "short-write": 2, "pause": 3, "pause:process": 4, "kill": 5, "kill:after": 6}
 
 
 @cache
@@ -69,7 +67,7 @@ class Launch:
 class Firing:
     """How often a rule has fired, and in which process and thread it last did."""
 
-    slot: int
+    rule_index: int
     pauses: bool
     count: int = 0
     pid: int = 0
@@ -88,7 +86,7 @@ class _News:
     replies: list[str] = field(default_factory=list)
 
 
-class Family:
+class ProcessTree:
     """Every request returns once it has taken effect. Only `wake` and `abandon` are for other threads."""
 
     def __init__(self, launch: Launch, method: Method, options: Sequence[str] = ()) -> None:
@@ -140,22 +138,22 @@ class Family:
         if slot is None:
             raise UsageError(f"at most {MAX_RULES} rules can be armed at once.")
         fault, chance = rule.fault, round(rule.point.percent * _CHANCE_PER_PERCENT)
-        action = _FAIL_WITH_ERRNO if fault.error else _DELAY if fault.delay_ms else _ACTIONS[str(fault)]
+        action = fault.action
         steps = "".join(f"\t{1 << step.kind} {step.first} {step.last} {step.pattern}" for step in rule.steps)
-        firing = self._firings[slot] = Firing(slot, rule.fault.name == "pause")
+        firing = self._firings[slot] = Firing(slot, fault.pauses)
         if self._request(f"arm {slot} {action} {fault.error or fault.delay_ms} {chance} {seed}{steps}") == "refused":
             del self._firings[slot]
             raise UsageError(f"{rule} is too long: a rule may follow at most 15 other phases.")
         return firing
 
     def disarm(self, firing: Firing) -> None:
-        if self._firings.get(firing.slot) is firing:
-            self._request(f"disarm {firing.slot}")
-            del self._firings[firing.slot]
+        if self._firings.get(firing.rule_index) is firing:
+            self._request(f"disarm {firing.rule_index}")
+            del self._firings[firing.rule_index]
 
     def count(self, firing: Firing) -> int:
         """Exactly how often it has fired: unless it pauses, only its first firing is reported by itself."""
-        self._request(f"count {firing.slot}")
+        self._request(f"count {firing.rule_index}")
         return self._news.counted
 
     def release(self) -> None:
@@ -171,7 +169,7 @@ class Family:
         if not self.wait(lambda: self.ended, _REPLY_TIMEOUT_S):
             raise ToolError(f"process {self.pid} does not end, even after SIGKILL.")
 
-    def wait(self, condition: Callable[[], object], timeout_s: float, beside: "Family | None" = None) -> bool:
+    def wait(self, condition: Callable[[], object], timeout_s: float, beside: "ProcessTree | None" = None) -> bool:
         """Waits for the condition, the end of the family or the timeout, and says if the condition holds.
 
         The condition may be about the family `beside` too.

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from chaoskit.core.errors import UsageError
-from chaoskit.core.project import Incident, Logs
+from chaoskit.project.config import Incident, Logs
 
 
 @dataclass

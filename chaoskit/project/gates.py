@@ -7,11 +7,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from chaoskit.core.fault import HOLDING_FAULTS
-from chaoskit.core.project import Project
+from chaoskit.core.fault import Fault
 from chaoskit.core.request import CheckRequest, RunRequest
 from chaoskit.core.result import Provenance, Report, Trial
-from chaoskit.report.nights import unwaived
+from chaoskit.project.config import Project
+from chaoskit.project.nights import unwaived
 
 Status = Literal["PASS", "FAIL", "NOT RUN"]
 # Each with its question and its threshold.
@@ -67,14 +67,14 @@ def _of_trials(name: str, run: Report, ids: Sequence[str]) -> Gate:
         if not ((trial := trials.get(id)) and trial.fired and trial.verdict == "pass")
     ]
     return _gate(
-        name, run.request.subject, problems, len(ids), minimum=max(1, len(ids)), ran=any(id in trials for id in ids)
+        name, run.request.label, problems, len(ids), minimum=max(1, len(ids)), ran=any(id in trials for id in ids)
     )
 
 
 def _of_load(id: str, run: Report, trial: Trial | None) -> Gate:
     sample, minimum, against = LOADS[id]
     figures = trial.measures if trial else {}
-    gate = _gate(id, run.request.subject, [], int(figures.get(sample, 0)), minimum=minimum)
+    gate = _gate(id, run.request.label, [], int(figures.get(sample, 0)), minimum=minimum)
     gate.numerator -= sum(int(figures.get(name, 0)) for name in against)
     if trial and trial.verdict != "pass":
         gate.status, gate.why = "FAIL", trial.finding.detail if trial.finding else trial.reason
@@ -97,7 +97,7 @@ def _shortcuts(run: Report) -> list[str]:
 
 
 def _of_run(run: Report, project: Project, today: datetime.date) -> Iterator[Gate]:
-    subject, is_check = run.request.subject, isinstance(run.request, CheckRequest)
+    subject, is_check = run.request.label, isinstance(run.request, CheckRequest)
     planned = [id for id in run.planned if id not in run.not_applicable]
     yield _gate("full-run", subject, ["; ".join(_shortcuts(run))] * bool(_shortcuts(run)), 1)
     lone = [f"only shard {run.request.shard[0]} is there"] * (run.request.shard[1] > 1)
@@ -112,7 +112,7 @@ def _of_run(run: Report, project: Project, today: datetime.date) -> Iterator[Gat
         has_no_point = not ids and (
             fault in run.request.faults if is_check else not run.request.faults and bool(run.trials)
         )
-        if not (has_no_point or fault in run.not_applicable or (is_check and fault in HOLDING_FAULTS)):
+        if not (has_no_point or fault in run.not_applicable or (is_check and Fault.parse(fault).pauses)):
             required += ids
             yield _of_trials(f"cells:{fault}", run, ids)
     others = [trial for trial in run.trials if trial.fault and trial.id not in set(required)]
@@ -162,7 +162,7 @@ def judge(files: dict[str, Report], runs: Sequence[Report], when: Circumstances)
         _gate("one-source", "", mixed, len(files)),
         _gate("fresh", "", stale, len(files)),
     ]
-    if wanted := when.project.subjects("nightly"):
-        absent = [f"{name} has no report" for name in wanted if all(run.request.subject != name for run in runs)]
+    if wanted := when.project.labels("nightly"):
+        absent = [f"{name} has no report" for name in wanted if all(run.request.label != name for run in runs)]
         gates.append(_gate("subjects", "", absent, len(wanted)))
     return gates + [gate for run in runs for gate in _of_run(run, when.project, when.now.date())]

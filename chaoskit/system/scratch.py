@@ -15,12 +15,12 @@ from typing import Self
 
 from chaoskit.core.errors import DISK_FULL, ToolError
 from chaoskit.core.result import Usage
-from chaoskit.interpose.family import Family, Launch
 from chaoskit.interpose.forks import WarmParent
 from chaoskit.interpose.fuse.mounts import clear_dead_mounts
-from chaoskit.interpose.interposers import start_family
-from chaoskit.sweep import disk
-from chaoskit.sweep.ports import free_port
+from chaoskit.interpose.interposers import start_process_tree
+from chaoskit.interpose.process_tree import Launch, ProcessTree
+from chaoskit.system import disk
+from chaoskit.system.ports import free_port
 
 _PREFIX = "chaoskit-scratch-"
 _OWNER_FILE = "owner.lock"
@@ -47,7 +47,7 @@ class Scratch:
         fcntl.flock(self._owner, fcntl.LOCK_EX)
         (self.root / "starting").rename(self.root / _OWNER_FILE)
         self._guard = threading.Lock()
-        self._families: list[Family] = []
+        self._families: list[ProcessTree] = []
         self._stopping = False
         self._parent, self._max_memory_bytes = parent, max_memory_bytes
         self._meters = threading.local()
@@ -63,9 +63,9 @@ class Scratch:
         """Whether the command, or its shell script, is the name of one of the warm parent's functions."""
         return self._parent is not None and command[-1] in self._parent.functions
 
-    def launch(self, launch: Launch) -> Family:
+    def launch(self, launch: Launch) -> ProcessTree:
         parent = self._parent if self.is_function(launch.command) else None
-        family = start_family(replace(launch, parent=parent, max_memory_bytes=self._max_memory_bytes))
+        family = start_process_tree(replace(launch, parent=parent, max_memory_bytes=self._max_memory_bytes))
         vars(self._meters).get("families", []).append(family)
         with self._guard:
             self._families = [*(other for other in self._families if not other.closed), family]
@@ -75,7 +75,7 @@ class Scratch:
 
     def meter(self) -> Callable[[], Usage]:
         """Gives a function that tells what this thread's families have cost from now on, once they have ended."""
-        families, started = list[Family](), time.monotonic()
+        families, started = list[ProcessTree](), time.monotonic()
         self._meters.families = families
         return lambda: sum((family.usage for family in families), Usage(round(time.monotonic() - started, 4)))
 

@@ -1,0 +1,67 @@
+"""What the engine asks of the bundled cases. All that is particular to one store lives there, and none of it here."""
+
+from collections.abc import Container, Mapping, Sequence
+from contextlib import AbstractContextManager
+from importlib import import_module
+from typing import Any, Protocol, cast
+
+from chaoskit.core.target import Target
+
+
+class LoadGate(Protocol):
+    """How a sign-off judges one load gate from the figures that its trial has measured."""
+
+    @property
+    def question(self) -> str: ...
+
+    @property
+    def threshold(self) -> str: ...
+
+    @property
+    def sample(self) -> str:
+        """The name of the figure that counts the gate's sample."""
+
+    @property
+    def minimum_sample(self) -> int: ...
+
+    @property
+    def failures(self) -> Sequence[str]:
+        """The names of the figures that count against the gate."""
+
+
+class Catalogue(Protocol):
+    """The module chaoskit.cases.catalogue. Where a method takes a `case`, that is a chaoskit.Case."""
+
+    DEFAULT_TARGET: str
+    TARGETS: Mapping[str, type[Target]]
+    # The invariant of each scenario and load gate, by id.
+    SCENARIOS: Mapping[str, str]
+    LOAD_GATES: Mapping[str, LoadGate]
+    # The title of each kind of finding that only a case script raises.
+    KINDS: Mapping[str, str]
+    # What `chaoskit report` counts in logs by default. Each value has the keys of a [logs.incidents.NAME] table.
+    INCIDENTS: Mapping[str, Mapping[str, str | float]]
+    # These targets, by name, make the same operations in every run, so each planned fault must fire.
+    DETERMINISTIC_TARGETS: Container[str]
+    # These are recovered without starting a process, so many more crash states can be tried.
+    QUICKLY_RECOVERED_TARGETS: Container[str]
+
+    def fits_in_memory(self, target_name: str, trial_id: str) -> bool:
+        """Says whether the trial's files are small enough for /dev/shm. An empty id asks about most trials."""
+
+    def lacks(self, target: type[Target], fault_or_scenario: str) -> str | None:
+        """Says why the fault or scenario does not apply to the target, if it does not."""
+
+    def likely_catch(self, target: type[Target], mutant: str) -> str:
+        """Gives the beginning of the ids of the trials that are to be tried first on the mutant."""
+
+    def exercise(self, case: Any) -> None:
+        """Does the work of a trial without any fault, so that its fault points can be found."""
+
+    def held(self, case: Any) -> AbstractContextManager[Any]:
+        """Does the work up to the case's point, and keeps the store paused there. Gives the chaoskit.Armed pause."""
+
+
+def catalogue() -> Catalogue:
+    """The cases are built on this package, so they are loaded by name, like any plugin."""
+    return cast(Catalogue, import_module("chaoskit.cases.catalogue"))
