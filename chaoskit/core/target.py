@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import ClassVar
 
+from chaoskit.core.result import DEFAULT_MODEL
 from chaoskit.core.rule import Phase
 
 
@@ -20,7 +21,7 @@ class Target:
     exclusive: ClassVar[bool] = False  # a second opener is kept out
     reads_while_saving: ClassVar[bool] = False  # a stuck disk holds up no reader
     ready: ClassVar[str | None] = None  # a regular expression for stdout, to wait for before `connect`
-    models: ClassVar[Sequence[Literal["linux", "posix"]]] = ("linux",)  # those that it claims to survive
+    models: ClassVar[Sequence[str]] = (DEFAULT_MODEL,)  # those that it claims to survive
     mutants: ClassVar[Mapping[str, str]] = {}  # described by name; `mutant` says which one to be
 
     def __init__(self, directory: Path, port: int, mutant: str | None = None) -> None:

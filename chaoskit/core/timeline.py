@@ -4,11 +4,14 @@ import errno
 import itertools
 from collections.abc import Container, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from chaoskit.core.op import LOOKS, TWO_NAMES, Flag, Kind, Op
 from chaoskit.core.pattern import escape
 from chaoskit.core.result import Step
 from chaoskit.core.trace import LONG_OPS
 
+GAP = "..."  # A step with this as its `op` stands for operations that a timeline leaves out.
 _CONTEXT_STEPS = 2
 _MAX_EXCERPT_LINES = 8
 
@@ -73,11 +76,16 @@ def steps_of(ops: Sequence[Op], notes: Mapping[int, str], wanted: Container[int]
 
 
 def timeline(
-    ops: Sequence[Op], notes: Mapping[int, str], events: Sequence[tuple[int, str]] = (), *, whole: bool = False
+    ops: Sequence[Op],
+    notes: Mapping[int, str],
+    events: Sequence[tuple[int, str]] = (),
+    *,
+    whole: bool = False,
+    lost: Container[int] = (),
 ) -> list[Step]:
     """The noted and the faulted operations with a little of what led to them, and the last one.
 
-    Each event comes with the count of operations before it.
+    Each event comes with the count of operations before it. The steps at the indexes in `lost` are marked as lost.
     """
     wanted = None
     if len(ops) > LONG_OPS:  # only what may be shown is put in words
@@ -91,7 +99,7 @@ def timeline(
     lines = [(count - 0.5, Step(None, event)) for count, event in events]
     for at, index in enumerate(indexes):
         if whole or at in kept or (at - 1 in kept and at + 1 in kept):
-            lines.append((index, steps[index]))
+            lines.append((index, replace(steps[index], lost=index in lost)))
         elif at - 1 in kept:
-            lines.append((index, Step(None, "...")))
+            lines.append((index, Step(None, GAP)))
     return [step for _, step in sorted(lines, key=lambda line: line[0])]

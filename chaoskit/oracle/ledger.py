@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Container, Iterable
+from typing import NamedTuple
 
 from chaoskit.core.errors import UsageError, Violation
 
@@ -57,9 +58,22 @@ class Ledger:
                 raise Violation(kind, f"{detail} (of {len(self._acknowledged)} acknowledged)")
         return groups["recovered"]
 
-    def _events(self) -> list[list[str]]:
-        names = {None: "attempted", True: "synced", False: "timer-synced"}
-        return [[names[self._acknowledged.get(key)], key, value] for key, value in self._attempted.items()]
+
+class Write(NamedTuple):
+    """One write in a ledger."""
+
+    key: str
+    value: str
+    acknowledged: bool
+    synced: bool  # The acknowledgement said that the write was on disk.
+
+
+def writes_of(ledger: Ledger) -> list[Write]:
+    """Returns the writes in the order of their attempts. It is no method, since those of `Ledger` are public API."""
+    return [
+        Write(key, value, acknowledged=key in ledger._acknowledged, synced=ledger._acknowledged.get(key, False))
+        for key, value in ledger._attempted.items()
+    ]
 
 
 def _some(keys: list[str]) -> str:

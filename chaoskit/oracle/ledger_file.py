@@ -4,13 +4,20 @@ import json
 from collections.abc import Iterable
 
 from chaoskit.core.errors import UsageError
-from chaoskit.oracle.ledger import Ledger
+from chaoskit.oracle.ledger import Ledger, Write, writes_of
 
 _HEADER = ["chaoskit-history", 1]
 
 
+def _event_of(write: Write) -> str:
+    if not write.acknowledged:
+        return "attempted"
+    return "synced" if write.synced else "timer-synced"
+
+
 def encode(ledger: Ledger, found: Iterable[tuple[str, str]]) -> bytes:
-    lines = [_HEADER, *ledger._events(), *(["found", key, value] for key, value in found)]
+    writes = ([_event_of(write), write.key, write.value] for write in writes_of(ledger))
+    lines = [_HEADER, *writes, *(["found", key, value] for key, value in found)]
     return "".join(json.dumps(line) + "\n" for line in lines).encode()
 
 
