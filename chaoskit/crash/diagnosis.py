@@ -1,4 +1,7 @@
-"""Names what a shrunk state shows, and the sync that would rule it out."""
+"""Names the cause that a shrunk crash state shows, and the syncs that would rule the state out.
+
+This is the last step of the explain stage. It words and groups findings, and never decides a verdict.
+"""
 
 import os
 from collections.abc import Sequence
@@ -13,7 +16,7 @@ from chaoskit.crash.unsynced import Change, Part
 
 @dataclass(frozen=True)
 class MissingSync:
-    """It belongs between two operations, given by index."""
+    """An fsync that the program should make, between the operations at the indexes `after` and `before`."""
 
     op: Op
     is_directory: bool
@@ -23,70 +26,86 @@ class MissingSync:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    cause: str
+    """Why a crash state fails."""
+
+    cause: str  # This is a key of `chaoskit.core.result.CAUSES`.
     path: str
-    lost_at: int  # the index of the operation that is most to blame
-    needed_at: int | None = None  # and of the one that relied on it
-    syncs: tuple[MissingSync, ...] = ()
+    lost_at: int  # This is the index of the lost operation that is most to blame.
+    needed_at: int | None = None  # This is the index of the operation that relied on it. A torn write has none.
+    syncs: tuple[MissingSync, ...] = ()  # These have been tried on the trace, and rule the state out.
 
 
 def diagnose(trace: Trace, state: CrashState, needed_at: int, by_ack: bool) -> Diagnosis:
-    """`state` has lost something, and does harm from the operation at `needed_at` on."""
+    """`state` has lost something, and that does harm from the operation at `needed_at` on.
+
+    `by_ack` says that this operation is an acknowledgement, and not a change to the directory.
+    """
     roots = state.unsynced.roots(state.lost)
-    root, needing = roots[0], trace.ops[needed_at]
-    if needed_at <= root.index or (not by_ack and _is_one_write(trace.ops, root.index, needed_at)):
-        return Diagnosis(_torn(trace, state, root), root.op.path, root.index)
+    blamed = roots[0]
+    if needed_at <= blamed.index or (not by_ack and _is_one_write(trace.ops, blamed.index, needed_at)):
+        return Diagnosis(_cause_of_torn_write(trace, state, blamed), blamed.op.path, blamed.index)
     syncs = tuple(_syncs_for([change for change in roots if change.index < needed_at], needed_at))
     if not rules_out(trace, state, syncs):
         syncs = ()
-    if root.op.kind in CHANGES_NAMES:
-        return Diagnosis("directory-not-synced", _directory_of(root.op), root.index, needed_at, syncs)
-    if by_ack:
-        cause = "ack-before-sync"
-    elif needing.kind in TWO_NAMES and (needing.node == root.op.node or root.op.path.startswith(f"{needing.source}/")):
-        cause = "rename-before-sync"
-    elif needing.node == root.op.node:
-        cause = "writes-reordered"
-    else:
-        cause = "files-change-together"
-    return Diagnosis(cause, root.op.path, root.index, needed_at, syncs)
+    if blamed.op.kind in CHANGES_NAMES:
+        return Diagnosis("directory-not-synced", _directory_of(blamed.op), blamed.index, needed_at, syncs)
+    cause = "ack-before-sync" if by_ack else _cause_of_reordering(blamed.op, trace.ops[needed_at])
+    return Diagnosis(cause, blamed.op.path, blamed.index, needed_at, syncs)
 
 
 def _is_one_write(ops: Sequence[Op], first: int, last: int) -> bool:
-    """No sync fits into one call, or between stores that were seen together."""
+    """Says whether no sync fits between the two: they are parts of one call, or stores that were seen together."""
     same_file = ops[last].node == ops[first].node and ops[last].kind in CHANGES_CONTENT
     return same_file and all(op.flags & Flag.IMPLIED for op in ops[first + 1 : last + 1])
 
 
-def _torn(trace: Trace, state: CrashState, root: Change) -> str:
-    before = trace.initial.after(trace.ops[: root.index]).content(root.op.node).size
-    changes = state.unsynced.by_file.get(root.op.node, ())
-    if root.op.offset < before or root.op.kind is Kind.TRUNCATE or any(c.part is Part.CUT for c in changes):
+def _cause_of_torn_write(trace: Trace, state: CrashState, torn: Change) -> str:
+    """Tells apart damage to old content, a bad tail on a file that was in use, and a new file that is incomplete."""
+    op = torn.op
+    earlier_ops = trace.ops[: torn.index]
+    size_before = trace.initial.after(earlier_ops).content(op.node).size
+    has_pending_cut = any(change.part is Part.CUT for change in state.unsynced.by_file.get(op.node, ()))
+    if op.offset < size_before or op.kind is Kind.TRUNCATE or has_pending_cut:
         return "overwrite-in-place"
-    was_synced = any(op.kind in SYNCS and op.node == root.op.node for op in trace.ops[: root.index])
-    return "torn-append" if before or was_synced or root.op.node in trace.initial.bodies else "partial-file"
+    was_synced = any(earlier.kind in SYNCS and earlier.node == op.node for earlier in earlier_ops)
+    was_in_use = size_before > 0 or was_synced or op.node in trace.initial.bodies
+    return "torn-append" if was_in_use else "partial-file"
+
+
+def _cause_of_reordering(lost: Op, arrived: Op) -> str:
+    """Names the case in which a later operation has reached the disk without the one that it relies on."""
+    same_file = arrived.node == lost.node
+    if arrived.kind in TWO_NAMES and (same_file or lost.path.startswith(f"{arrived.source}/")):
+        return "rename-before-sync"
+    return "writes-reordered" if same_file else "files-change-together"
 
 
 def _directory_of(op: Op) -> str:
-    return os.path.dirname(op.source if op.parent == NO_NODE else op.path) or "."
+    """Returns the directory to sync for a name operation. For a rename to the outside, it is the one that was left."""
+    path = op.source if op.parent == NO_NODE else op.path
+    return os.path.dirname(path) or "."
 
 
 def _syncs_for(roots: Sequence[Change], before: int) -> list[MissingSync]:
-    syncs: dict[int, MissingSync] = {}
+    """Proposes one fsync for each file or directory that has lost something, after the last thing that it has lost."""
+    by_node: dict[int, MissingSync] = {}
     for change in roots:
-        op, is_directory = change.op, change.op.kind in CHANGES_NAMES
-        node = (op.parent or op.source_parent) if is_directory else op.node
-        sync = Op(Kind.FSYNC, _directory_of(op) if is_directory else op.path, node)
-        syncs[node] = MissingSync(sync, is_directory, change.index, before)
-    return list(syncs.values())
+        op = change.op
+        is_directory = op.kind in CHANGES_NAMES
+        if is_directory:
+            sync = Op(Kind.FSYNC, _directory_of(op), op.parent or op.source_parent)
+        else:
+            sync = Op(Kind.FSYNC, op.path, op.node)
+        by_node[sync.node] = MissingSync(sync, is_directory, change.index, before)
+    return list(by_node.values())
 
 
 def rules_out(trace: Trace, state: CrashState, syncs: Sequence[MissingSync]) -> bool:
-    """Whether the trace with these syncs added can no longer lose any of what they are for."""
+    """Says whether the trace, with these syncs added, can no longer lose any of the changes that they are for."""
     if not syncs:
         return False
-    before, added = syncs[0].before, [sync.op for sync in syncs]
-    mended = replace(trace, ops=[*trace.ops[:before], *added, *trace.ops[before:]])
-    moment = Moment(state.moment.done + len(added), state.moment.returned)
-    still_unsynced = set(unsynced_at(mended, state.unsynced.model, moment).changes)
+    before = syncs[0].before
+    mended = replace(trace, ops=[*trace.ops[:before], *(sync.op for sync in syncs), *trace.ops[before:]])
+    same_moment = Moment(state.moment.done + len(syncs), state.moment.returned)
+    still_unsynced = set(unsynced_at(mended, state.unsynced.model, same_moment).changes)
     return still_unsynced.isdisjoint(change for change in state.unsynced.roots(state.lost) if change.index < before)

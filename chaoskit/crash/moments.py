@@ -1,4 +1,8 @@
-"""The moments at which the power may go, and what is unsynced at each."""
+"""The moments at which the power may go, and what is unsynced at each. The search stage starts from these.
+
+A moment is a place between two operations of a trace, or inside a synchronous write. A user names a fault point
+instead, such as `rename:f#1`, and each point has one or more moments.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -6,38 +10,52 @@ from typing import NamedTuple
 from chaoskit.core.op import LOOKS, Flag, Kind, Op
 from chaoskit.core.result import Model
 from chaoskit.core.trace import Trace
-from chaoskit.crash.model import Disk
+from chaoskit.crash.page_cache import PageCache
 from chaoskit.crash.unsynced import Unsynced
 
 
 class Moment(NamedTuple):
-    """After `done` operations. The last may be a synchronous write that has not `returned`."""
+    """The time at which the first `done` operations have taken effect. Moments compare in the order of time."""
 
     done: int
-    returned: bool = True
+    returned: bool = True  # If this is false, the last of them is a synchronous write that is still under way.
+
+
+def is_power_loss_point(op: Op) -> bool:
+    """Opens, reads and locks change nothing on disk, so the power is not cut at them."""
+    return op.is_point and op.kind not in LOOKS
 
 
 def moments_of(ops: Sequence[Op], index: int) -> list[Moment]:
-    """A point lasts until the next operation, so whatever is acknowledged in between counts."""
-    later = range(index + 1, len(ops))
-    end = next((at for at in later if ops[at].is_point and ops[at].kind not in LOOKS), len(ops))
-    writing = [at for at in range(index, end) if ops[at].kind is Kind.WRITE and ops[at].flags & Flag.SYNCED]
-    return [*(Moment(at + 1, returned=False) for at in writing if ops[at].node == ops[index].node), Moment(end)]
+    """Returns the moments of the fault point at `index`, earliest first.
+
+    The last one is just before the next point, so that whatever the program acknowledges until then counts. A
+    synchronous write also has a moment before it returns, since it can be torn only then.
+    """
+    next_point = next((at for at in range(index + 1, len(ops)) if is_power_loss_point(ops[at])), len(ops))
+    during_writes = [
+        Moment(at + 1, returned=False)
+        for at in range(index, next_point)
+        if ops[at].kind is Kind.WRITE and ops[at].flags & Flag.SYNCED and ops[at].node == ops[index].node
+    ]
+    return [*during_writes, Moment(next_point)]
 
 
 def follow(trace: Trace, model: Model, moments: Iterable[Moment]) -> Iterator[tuple[Moment, Unsynced]]:
-    """Gives the moments in the order of the trace."""
-    disk, begun, finished = Disk(trace.initial, model), 0, 0
+    """Yields each moment with what is unsynced then, in the order of time, from one pass over the trace."""
+    cache = PageCache(trace.initial, model)
+    begun = finished = 0
     for moment in sorted(set(moments)):
         while begun < moment.done or (moment.returned and finished < begun):
             if finished < begun:
-                disk.finish(trace.ops[finished])
+                cache.finish(trace.ops[finished])
                 finished += 1
             else:
-                disk.begin(begun, trace.ops[begun])
+                cache.begin(begun, trace.ops[begun])
                 begun += 1
-        yield moment, disk.unsynced()
+        yield moment, cache.unsynced()
 
 
 def unsynced_at(trace: Trace, model: Model, moment: Moment) -> Unsynced:
-    return next(follow(trace, model, [moment]))[1]
+    _, unsynced = next(follow(trace, model, [moment]))
+    return unsynced

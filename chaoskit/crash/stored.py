@@ -1,55 +1,81 @@
-"""A crash state in the terms of a report, and back again for another recording of the same program."""
+"""Turns a crash state into the terms of a report, and back again for another recording of the same program.
+
+The explain stage describes each failing state, and `repro` rebuilds it. Indexes shift from one recording to the next,
+for example when the program prints more, so an operation is stored as the id of a fault point.
+"""
 
 import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from chaoskit.core.errors import Inconclusive
-from chaoskit.core.op import LOOKS, Op
+from chaoskit.core.op import Op
 from chaoskit.core.result import Crash, Loss
 from chaoskit.core.rule import Point, locate
 from chaoskit.core.trace import Trace
 from chaoskit.crash.explore import CrashState
-from chaoskit.crash.moments import moments_of, unsynced_at
+from chaoskit.crash.moments import is_power_loss_point, moments_of, unsynced_at
 from chaoskit.crash.unsynced import Change, Part
+
+_BEFORE_FIRST_POINT = -1
 
 
 def point_before(ops: Sequence[Op], index: int) -> int:
-    """The fault point that the operation at `index` is, or follows. -1 before the first."""
-    return next((at for at in range(index, -1, -1) if ops[at].is_point and ops[at].kind not in LOOKS), -1)
+    """Returns the index of the last fault point up to and including `index`, or -1 if there is none."""
+    return next((at for at in range(index, -1, -1) if is_power_loss_point(ops[at])), _BEFORE_FIRST_POINT)
 
 
 def describe(trace: Trace, points: Mapping[int, Point], state: CrashState) -> Crash:
-    ops, losses, parts = trace.ops, [], Counter(change.index for change in state.unsynced.changes)
+    """Only the roots of the loss are stored, since their consequences follow from the model."""
+    ops = trace.ops
+    change_counts = Counter(change.index for change in state.unsynced.changes)
+    losses = []
     for index, group in itertools.groupby(state.unsynced.roots(state.lost), lambda change: change.index):
-        lost, start = list(group), point_before(ops, index)
-        name, later = str(points.get(start, "")), sum(op.changes for op in ops[start + 1 : index + 1])
-        if len(lost) == parts[index]:
-            losses.append(Loss(name, later, whole=True))
+        lost = list(group)
+        # An implied operation has no id. It is stored as the nth changing operation after the last one that has.
+        point_index = point_before(ops, index)
+        point_id = str(points.get(point_index, ""))
+        later = len([op for op in ops[point_index + 1 : index + 1] if op.changes])
+        if len(lost) == change_counts[index]:
+            losses.append(Loss(point_id, later, whole=True))
         else:
             blocks = [change.number for change in lost if change.part is Part.BLOCK]
-            losses.append(Loss(name, later, False, blocks, [c.number for c in lost if c.part is not Part.BLOCK]))
-    point = point_before(ops, state.moment.done - 1)
-    moment = moments_of(ops, point)[::-1].index(state.moment)
-    return Crash(model=state.unsynced.model, point=str(points[point]), moment=moment, lost=losses)
+            sizes = [change.number for change in lost if change.part is not Part.BLOCK]
+            losses.append(Loss(point_id, later, blocks=blocks, sizes=sizes))
+    crash_index = point_before(ops, state.moment.done - 1)
+    # Every point has a last moment, and only some have earlier ones. So the moments are counted from the last.
+    moment_from_last = moments_of(ops, crash_index)[::-1].index(state.moment)
+    return Crash(model=state.unsynced.model, point=str(points[crash_index]), moment=moment_from_last, lost=losses)
 
 
 def rebuild(trace: Trace, crash: Crash) -> CrashState:
-    moments = moments_of(trace.ops, _find(trace.ops, crash.point))[::-1]
-    moment = moments[max(0, min(crash.moment, len(moments) - 1))]
+    """What the program has since learnt to sync is no longer lost, so a state of a mended program passes."""
+    last_first = moments_of(trace.ops, _index_of_point(trace.ops, crash.point))[::-1]
+    moment = last_first[max(0, min(crash.moment, len(last_first) - 1))]
     unsynced = unsynced_at(trace, crash.model, moment)
     lost: list[Change] = []
     for loss in crash.lost:
-        start = _find(trace.ops, loss.op) if loss.op else -1
-        following = (at for at in range(start + 1, len(trace.ops)) if trace.ops[at].changes)
-        index = next(itertools.islice(following, loss.later - 1, None), None) if loss.later > 0 else start
-        for change in (change for change in unsynced.changes if change.index == index):
-            if loss.whole or change.number in (loss.blocks if change.part is Part.BLOCK else loss.sizes):
-                lost.append(change)
+        index = _index_of_loss(trace.ops, loss)
+        lost += [change for change in unsynced.changes if change.index == index and _includes(loss, change)]
     return CrashState(moment, unsynced, unsynced.with_consequences(lost))
 
 
-def _find(ops: Sequence[Op], point: str) -> int:
-    if (index := locate([Point.parse(point)], ops)) is None:
-        raise Inconclusive(f"the program no longer reaches {point}, so the state can't be rebuilt. Check it anew.")
+def _includes(loss: Loss, change: Change) -> bool:
+    numbers = loss.blocks if change.part is Part.BLOCK else loss.sizes
+    return loss.whole or change.number in numbers
+
+
+def _index_of_loss(ops: Sequence[Op], loss: Loss) -> int | None:
+    """Returns the index of the operation that the loss is about, or None if this trace ends before it."""
+    point_index = _index_of_point(ops, loss.op) if loss.op else _BEFORE_FIRST_POINT
+    if loss.later <= 0:
+        return point_index
+    changing = (at for at in range(point_index + 1, len(ops)) if ops[at].changes)
+    return next(itertools.islice(changing, loss.later - 1, None), None)
+
+
+def _index_of_point(ops: Sequence[Op], point_id: str) -> int:
+    index = locate([Point.parse(point_id)], ops)
+    if index is None:
+        raise Inconclusive(f"the program no longer reaches {point_id}, so the state can't be rebuilt. Check it anew.")
     return index

@@ -1,7 +1,8 @@
-"""What has not reached the disk for certain at one moment, and the state that any part of it leaves.
+"""What has not reached the disk for certain at one moment, and the directory that is left if some of it is lost.
 
-An operation is split into changes, each of which survives whole or not at all. A state is the durable tree
-with the surviving changes applied in order, and is named by the set of those that are lost.
+An operation is split into changes, each of which survives a power loss whole or not at all. A crash state is the
+durable tree with the surviving changes applied in order, and is identified by the set of those that are lost.
+The page cache makes an `Unsynced`, and the search stage builds the states that it judges from it.
 """
 
 import enum
@@ -16,23 +17,31 @@ from chaoskit.core.tree import Tree
 
 
 class Part(enum.Enum):
-    NAME = enum.auto()  # a name operation or a change of mode
-    CUT = enum.auto()  # a shrinking truncate to `number` bytes
-    SIZE = enum.auto()  # the file grows to `number` bytes
-    BLOCK = enum.auto()  # a new version of the block at offset `number`
+    """Which part of its operation a change is. A write that appends has both blocks and sizes, for example."""
+
+    NAME = enum.auto()  # This is a whole name operation, or a change of mode.
+    CUT = enum.auto()  # A truncate shrinks the file to `number` bytes.
+    SIZE = enum.auto()  # The file grows to `number` bytes.
+    BLOCK = enum.auto()  # The block at the byte offset `number` gets a new version, which is `data`.
+
+
+_METADATA_PARTS = (Part.NAME, Part.CUT)
 
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    index: int  # of its operation in the trace
+    """The smallest thing that a power loss can undo."""
+
+    index: int  # This is the index of its operation in the trace.
     part: Part
-    number: int
+    number: int  # This is a size or an offset in bytes, as `part` says.
     op: Op = field(compare=False)
     data: bytes = field(default=b"", compare=False)
 
     @property
-    def is_ordered(self) -> bool:
-        return self.part in (Part.NAME, Part.CUT)
+    def is_metadata(self) -> bool:
+        """The persistence model decides what becomes of names, modes and cuts. Sizes and blocks are called data."""
+        return self.part in _METADATA_PARTS
 
 
 Lost = frozenset[Change]
@@ -40,65 +49,95 @@ Lost = frozenset[Change]
 
 @dataclass(frozen=True)
 class Unsynced:
+    """A snapshot of the page cache. Every sequence of changes in it has the oldest first."""
+
     model: Model
-    durable: Tree
-    durable_sizes: Mapping[int, int]  # a durable block may lie past the durable size
-    ordered: Sequence[Change]  # names, modes and cuts
-    by_file: Mapping[int, Sequence[Change]]  # cuts, sizes and blocks
+    durable: Tree  # This is what survives for certain.
+    durable_sizes: Mapping[int, int]  # These are kept apart, by node, as a durable block may lie past the durable size.
+    metadata: Sequence[Change]  # These are the names, modes and cuts.
+    by_file: Mapping[int, Sequence[Change]]  # These are the cuts, sizes and blocks, by node. A cut is in both.
+    # The persistence model gives these two: see `PersistenceModel`.
+    ordered_sequences: Sequence[Sequence[Change]]
+    lost_cut_hides_later_writes: bool
 
     @cached_property
     def changes(self) -> list[Change]:
-        data = (change for changes in self.by_file.values() for change in changes if not change.is_ordered)
-        return sorted([*self.ordered, *data], key=lambda change: change.index)
+        """Every change that may be lost, once, in the order of the trace."""
+        data = (change for changes in self.by_file.values() for change in changes if not change.is_metadata)
+        return sorted([*self.metadata, *data], key=lambda change: change.index)
+
+    @cached_property
+    def _constraining_sequences(self) -> list[Sequence[Change]]:
+        """The ordered sequences in which the loss of one change can entail that of another."""
+        return [sequence for sequence in self.ordered_sequences if len(sequence) > 1]
 
     def with_consequences(self, lost: Iterable[Change]) -> Lost:
-        """Adds what can't survive without these, and leaves out what is durable."""
-        gone = set(lost).intersection(self.changes)
-        if self.model.name == "linux":
-            first = next((at for at, change in enumerate(self.ordered) if change in gone), len(self.ordered))
-            gone.update(self.ordered[first:])
+        """Adds to these changes all that cannot survive without them, and leaves out those that are durable."""
+        all_lost = set(lost).intersection(self.changes)
+        for sequence in self._constraining_sequences:
+            first_lost = next((at for at, change in enumerate(sequence) if change in all_lost), len(sequence))
+            all_lost.update(sequence[first_lost:])
+        if self.lost_cut_hides_later_writes:
             for changes in self.by_file.values():
-                gone.update(_behind_lost_cuts(changes, gone))
-        return frozenset(gone)
+                all_lost.update(_hidden_by_lost_cuts(changes, all_lost))
+        return frozenset(all_lost)
 
     def roots(self, lost: Lost) -> list[Change]:
-        """The lost changes that are not just the consequence of an earlier loss."""
-        first = [change for change in self.ordered if change in lost][:1]
-        implied = self.with_consequences(first) - set(first)
-        return [change for change in self.changes if change in lost and change not in implied]
+        """Returns the roots of a loss: the lost changes that are not merely the consequence of an earlier one."""
+        first_of_each: list[Change] = []
+        for sequence in self.ordered_sequences:
+            for change in sequence:
+                if change in lost:
+                    first_of_each.append(change)
+                    break
+        consequences = self.with_consequences(first_of_each).difference(first_of_each)
+        return [change for change in self.changes if change in lost and change not in consequences]
 
     def tree(self, lost: Iterable[Change]) -> Tree:
-        gone, tree = self.with_consequences(lost), self.durable.copy()
-        for change in self.ordered:
-            if change.part is Part.NAME and change not in gone:
+        """Builds the directory that is left if these changes and their consequences are lost, and all else survives."""
+        all_lost = self.with_consequences(lost)
+        tree = self.durable.copy()
+        for change in self.metadata:
+            if change.part is Part.NAME and change not in all_lost:
                 tree.apply(change.op)
         for node, changes in self.by_file.items():
-            _replay(tree.content(node), self.durable_sizes[node], (c for c in changes if c not in gone))
+            surviving = (change for change in changes if change not in all_lost)
+            _replay(tree.content(node), self.durable_sizes[node], surviving)
         return tree
 
 
 def page_end(offset: int) -> int:
+    """Rounds up to a whole number of the kernel's pages, whatever the size of the blocks that writes tear into."""
     return offset + -offset % BLOCK_BYTES
 
 
 def drop_pages_past(content: Content, size: int) -> None:
-    """The old bytes in the last page stay on disk until it is written, and show again if the file grows first."""
+    """Does to the blocks on disk what a cut to `size` does: it frees only the pages that lie wholly past that.
+
+    The old bytes in the last page stay on disk until that is written, and show again if the file grows first.
+    """
     content.resize(min(content.size, page_end(size)))
 
 
-def _behind_lost_cuts(changes: Sequence[Change], gone: set[Change]) -> list[Change]:
-    """Until a truncate is on disk the file keeps its old blocks: only those below the cut are written in place."""
-    behind: list[Change] = []
-    limit: int | None = None
+def _hidden_by_lost_cuts(changes: Sequence[Change], lost: set[Change]) -> list[Change]:
+    """Returns those of one file's changes that do not show because an earlier cut is lost.
+
+    Until a cut is on disk the file keeps its old size and blocks. Only the pages below the cut are written in place.
+    """
+    hidden: list[Change] = []
+    hidden_from: int | None = None
     for change in changes:
-        if change.part is Part.CUT and change in gone:
-            limit = page_end(change.number) if limit is None else min(limit, page_end(change.number))
-        elif limit is not None and (change.part is Part.SIZE or change.number >= limit):
-            behind.append(change)
-    return behind
+        if change.part is Part.CUT and change in lost:
+            freed_from = page_end(change.number)
+            hidden_from = freed_from if hidden_from is None else min(hidden_from, freed_from)
+        elif hidden_from is not None and (change.part is Part.SIZE or change.number >= hidden_from):
+            hidden.append(change)
+    return hidden
 
 
-def _replay(content: Content, size: int, changes: Iterable[Change]) -> None:
+def _replay(content: Content, durable_size: int, changes: Iterable[Change]) -> None:
+    """Applies one file's surviving changes. The size is set last, since a block may arrive before it does."""
+    size = durable_size
     for change in changes:
         if change.part is Part.BLOCK:
             content.write(change.number, change.data)
