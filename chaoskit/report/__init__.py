@@ -1,1 +1,5 @@
-"""Draws a result record for people and for machines. Private."""
+"""The last stage of the pipeline: it turns a Report into text, and does nothing else.
+
+`terminal`, `html`, `junit` and `markdown` each have a `render` for one format. `findings`, `grid` and `summary` hold
+the parts that several formats share. Nothing here is public.
+"""

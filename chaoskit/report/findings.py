@@ -1,4 +1,7 @@
-"""Violations as people read them: one finding for each cause."""
+"""Puts a finding into lines of text, with its timeline and the command that reproduces it.
+
+This is part of the report stage. All formats share it.
+"""
 
 import shlex
 import textwrap
@@ -6,61 +9,98 @@ from collections.abc import Callable, Sequence
 
 from chaoskit.core.request import RunRequest
 from chaoskit.core.result import CAUSES, TITLES, Finding, Report, Step, Trial
+from chaoskit.core.timeline import GAP
+from chaoskit.targets.catalogue import catalogue
 
-Again = Callable[[Trial, Finding], str]  # says how to reproduce a finding
-_ID_COLUMN = 60
+# A function of this type says how to reproduce a finding.
+Again = Callable[[Trial, Finding], str]
+# These findings have one cause. The first is the example that is shown.
+FindingGroup = Sequence[tuple[Trial, Finding]]
+
+_HEADING_WIDTH = 58
+_MAX_OPERAND_WIDTH = 44
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def title_of(finding: Finding) -> str:
-    return TITLES.get(finding.kind, finding.kind)
+    """Names the kind of a finding for people. A kind that a user has made up is its own title."""
+    if finding.kind in TITLES:
+        return TITLES[finding.kind]
+    # The catalogue is asked second, because loading it takes time that `check` has no need to spend.
+    return catalogue().KINDS.get(finding.kind, finding.kind)
 
 
 def timeline_lines(steps: Sequence[Step]) -> list[str]:
-    width = min(44, max((len(step.operand) for step in steps if step.note), default=0))
-    lines = []
-    for step in steps:
-        if step.number is None:
-            lines.append("  ..." if step.op == "..." else f"  -- {step.op} --")
-        else:
-            note = f"  <- {step.note}" if step.note else ""
-            lines.append(f"{step.number:4}  {step.op:10} {step.operand:{width}}{note}".rstrip())
-    return lines
+    """Gives a line for each step. The notes line up, unless an operand is very long."""
+    widest_noted_operand = max((len(step.operand) for step in steps if step.note), default=0)
+    operand_width = min(widest_noted_operand, _MAX_OPERAND_WIDTH)
+    return [_step_line(step, operand_width) for step in steps]
+
+
+def _step_line(step: Step, operand_width: int) -> str:
+    if step.number is None:
+        return f"  {GAP}" if step.op == GAP else f"  -- {step.op} --"
+    line = f"{step.number:4}  {step.op:10} {step.operand:{operand_width}}"
+    if step.note:
+        line += f"  <- {step.note}"
+    return line.rstrip()
 
 
 def repro_line(report: Report, trial: Trial, finding: Finding | None, source: str = "") -> str:
-    """In a suite the last run may be another's, so the line names the check or target."""
+    """Gives the command that makes the trial again, from the report file `source` if one is named."""
+    request = report.request
     words = ["chaoskit", "repro"]
-    if source or report.request.name:
-        words += ["--from", source] if source else ["--of", report.request.name]
-    elif isinstance(report.request, RunRequest) and report.request.mutant:
-        words += ["--mutant", report.request.mutant]
+    if source:
+        words += ["--from", source]
+    elif request.name:
+        # A suite records several runs, so the last one may be that of another check or target.
+        words += ["--of", request.name]
+    elif isinstance(request, RunRequest) and request.mutant:
+        words += ["--mutant", request.mutant]
     if finding and finding is not trial.finding:
         words += ["--finding", str(trial.findings.index(finding) + 1)]
     return shlex.join([*words, trial.id])
 
 
-def _twins(group: Sequence[tuple[Trial, Finding]]) -> str:
-    trials = sum(not finding.crashes for _, finding in group[1:])
-    states = sum(finding.states for _, finding in group) - bool(group[0][1].crashes)
-    counts = [plural(count, f"more {noun}") for count, noun in ((trials, "trial"), (states, "state")) if count > 0]
-    return f"  ({' and '.join(counts)} fail{'s' * (trials + states == 1)} for the same reason)" if counts else ""
-
-
-def finding_lines(group: Sequence[tuple[Trial, Finding]], again: Again) -> list[str]:
+def finding_lines(group: FindingGroup, again: Again) -> list[str]:
+    """Shows the group's first finding in full, and counts the others."""
     trial, finding = group[0]
-    lines = [f"{'VIOLATION  ' + title_of(finding):{_ID_COLUMN - 2}}  {trial.id}"]
-    lines += [f"  it must hold that {trial.invariant}"] * bool(trial.invariant)
+    heading = f"VIOLATION  {title_of(finding)}"
+    lines = [f"{heading:{_HEADING_WIDTH}}  {trial.id}"]
+    if trial.invariant:
+        lines.append(f"  it must hold that {trial.invariant}")
     lines += timeline_lines(finding.timeline)
-    lines += [*textwrap.indent(finding.detail, "  ").splitlines(), _twins(group)]
-    labelled = {
-        "cause:": finding.cause in CAUSES and f"{CAUSES[finding.cause]} ({finding.cause})",
+    lines += [line for line in textwrap.indent(finding.detail, "  ").splitlines() if line]
+    lines += _count_of_others(group)
+    advice = {
+        "cause:": f"{CAUSES[finding.cause]} ({finding.cause})" if finding.cause in CAUSES else "",
         "where:": finding.site,
         "fix:": finding.fix,
         "hint:": finding.hint,
         "again:": again(trial, finding),
     }
-    return [line for line in lines if line] + [f"  {label:8}{text}" for label, text in labelled.items() if text]
+    return lines + [f"  {label:8}{text}" for label, text in advice.items() if text]
+
+
+def _count_of_others(group: FindingGroup) -> list[str]:
+    """Gives a line that says how much else fails for the same reason, or no line if nothing does.
+
+    A finding in crash states counts as that many states. Any other finding counts as one trial.
+    """
+    shown, *others = (finding for _, finding in group)
+    more_trials = len([finding for finding in others if not finding.crashes])
+    more_states = sum(finding.states for finding in (shown, *others))
+    if shown.crashes:
+        more_states -= 1
+    counts = []
+    if more_trials > 0:
+        counts.append(plural(more_trials, "more trial"))
+    if more_states > 0:
+        counts.append(plural(more_states, "more state"))
+    if not counts:
+        return []
+    verb = "fails" if more_trials + more_states == 1 else "fail"
+    return [f"  ({' and '.join(counts)} {verb} for the same reason)"]

@@ -1,45 +1,68 @@
-"""The trials by phase and fault, for every format that draws them so."""
+"""Arranges the trials in a grid, with a row for each phase and a column for each fault.
 
-from collections import Counter
-from collections.abc import Sequence
+This is part of the report stage. The terminal, Markdown and HTML each draw this grid.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from chaoskit.core.result import Report, Trial, Verdict
 
+# A table shows each verdict as this word.
 WORDS = {"pass": "pass", "violation": "FAIL", "inconclusive": "?"}
-OTHERS = "other operations"
+_WORST_FIRST: tuple[Verdict, ...] = ("violation", "inconclusive", "pass")
 
 
 @dataclass(frozen=True)
 class Cell:
+    """The trials of one fault in one row. A phase has at most one, and the row without a phase may have many."""
+
     trials: Sequence[Trial]
 
     @property
     def verdict(self) -> Verdict | None:
-        worst_first: tuple[Verdict, ...] = ("violation", "inconclusive", "pass")
-        return next((verdict for verdict in worst_first if any(t.verdict == verdict for t in self.trials)), None)
+        """The worst verdict among the trials, or None if the cell is empty."""
+        verdicts = {trial.verdict for trial in self.trials}
+        return next((verdict for verdict in _WORST_FIRST if verdict in verdicts), None)
 
     def __str__(self) -> str:
-        if not self.verdict:
+        verdict = self.verdict
+        if verdict is None:
             return "n/a"
-        count = Counter(trial.verdict for trial in self.trials)[self.verdict]
-        return WORDS[self.verdict] + f" {count}/{len(self.trials)}" * (not self.trials[0].phase)
+        if self.trials[0].phase:
+            return WORDS[verdict]
+        return f"{WORDS[verdict]} {count_of(verdict, self.trials)}/{len(self.trials)}"
+
+
+def count_of(verdict: Verdict, trials: Iterable[Trial]) -> int:
+    return [trial.verdict for trial in trials].count(verdict)
+
+
+def recovery_times_ms(trials: Iterable[Trial]) -> list[float]:
+    return [trial.recovery_s * 1000 for trial in trials if trial.recovery_s is not None]
 
 
 def by_fault(report: Report) -> dict[str, list[Trial]]:
-    found: dict[str, list[Trial]] = {}
+    """Gives the trials of each column, by the column's fault."""
+    columns: dict[str, list[Trial]] = {}
     for trial in report.trials:
         if trial.fault:
-            found.setdefault(trial.fault, []).append(trial)
-    return found
+            columns.setdefault(trial.fault, []).append(trial)
+    return columns
+
+
+def without_fault(report: Report) -> list[Trial]:
+    """Gives the trials that have no place in the grid: the scenarios, load gates and mutants."""
+    return [trial for trial in report.trials if not trial.fault]
 
 
 def rows(report: Report) -> dict[str, list[Cell]]:
-    """A cell for each fault of `by_fault`."""
-    phases, columns = dict.fromkeys(trial.phase for trial in report.trials if trial.fault), by_fault(report).values()
-    return {
-        phase or (OTHERS if len(phases) > 1 else "all operations"): [
-            Cell([trial for trial in trials if trial.phase == phase]) for trials in columns
-        ]
-        for phase in phases
-    }
+    """Gives the cells of each row, by the row's heading. They are in the order of `by_fault`."""
+    columns = by_fault(report).values()
+    phases = dict.fromkeys(trial.phase for trial in report.trials if trial.fault)
+    heading_without_phase = "other operations" if len(phases) > 1 else "all operations"
+    cells = {}
+    for phase in phases:
+        row = [Cell([trial for trial in column if trial.phase == phase]) for column in columns]
+        cells[phase or heading_without_phase] = row
+    return cells

@@ -1,35 +1,58 @@
-"""The report as JUnit XML. What is inconclusive is an error, since a CI server would take a skip for a pass."""
+"""The report stage for a CI server: it renders a Report as JUnit XML, with a test case for each trial.
+
+Whatever is inconclusive becomes an error, because a CI server would take a skipped test for a pass.
+"""
 
 from functools import partial
 from xml.etree import ElementTree as Xml
 
-from chaoskit.core.result import Report
+from chaoskit.core.result import Report, Trial
 from chaoskit.core.timeline import printable
 from chaoskit.report.findings import finding_lines, repro_line, title_of
 
+# Each of these attributes of the suite counts the elements with one tag.
+_COUNTED_TAGS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+
 
 def render(report: Report) -> str:
-    subject = printable(report.request.label)
-    suite = Xml.SubElement(root := Xml.Element("testsuites"), "testsuite", name=subject, time=str(report.wall_s))
-    suite.set("timestamp", f"{report.started:%Y-%m-%dT%H:%M:%S}")
-
-    def add(name: str, wall_s: float = 0, problem: str = "", message: str = "", text: str = "") -> None:
-        case = Xml.SubElement(suite, "testcase", classname=subject, name=printable(name), time=str(wall_s))
-        if problem:
-            Xml.SubElement(case, problem, message=printable(message)).text = printable(text)
-
+    root = Xml.Element("testsuites")
+    suite = Xml.SubElement(
+        root,
+        "testsuite",
+        name=printable(report.request.label),
+        time=str(report.wall_s),
+        timestamp=f"{report.started:%Y-%m-%dT%H:%M:%S}",
+    )
     for trial in report.trials:
-        wall_s = trial.usage.wall_s if trial.usage else 0
-        if trial.verdict == "violation":
-            lines = (line for f in trial.findings for line in finding_lines([(trial, f)], partial(repro_line, report)))
-            add(trial.id, wall_s, "failure", "; ".join(map(title_of, trial.findings)), "\n".join(lines))
-        else:
-            add(trial.id, wall_s, "error" * (trial.verdict != "pass"), trial.reason)
+        _add_trial(suite, report, trial)
     if report.reasons or not report.trials:
-        add("the run as a whole", 0, "error", " ".join(report.reasons))
+        case = _add_case(suite, "the run as a whole")
+        _add_problem(case, "error", " ".join(report.reasons))
     if report.untried:
-        add(f"{report.untried} points", 0, "skipped", "untried")
-    for name, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
-        suite.set(name, str(len(list(suite.iter(tag)))))
+        case = _add_case(suite, f"{report.untried} points")
+        _add_problem(case, "skipped", "untried")
+    for attribute, tag in _COUNTED_TAGS.items():
+        suite.set(attribute, str(len(list(suite.iter(tag)))))
     Xml.indent(root)
     return Xml.tostring(root, "unicode", xml_declaration=False) + "\n"
+
+
+def _add_trial(suite: Xml.Element, report: Report, trial: Trial) -> None:
+    case = _add_case(suite, trial.id, trial.usage.wall_s if trial.usage else 0)
+    if trial.verdict == "violation":
+        lines = []
+        for finding in trial.findings:
+            lines += finding_lines([(trial, finding)], partial(repro_line, report))
+        titles = "; ".join(title_of(finding) for finding in trial.findings)
+        _add_problem(case, "failure", titles, "\n".join(lines))
+    elif trial.verdict != "pass":
+        _add_problem(case, "error", trial.reason)
+
+
+def _add_case(suite: Xml.Element, name: str, wall_s: float = 0) -> Xml.Element:
+    return Xml.SubElement(suite, "testcase", classname=suite.attrib["name"], name=printable(name), time=str(wall_s))
+
+
+def _add_problem(case: Xml.Element, tag: str, message: str, text: str = "") -> None:
+    problem = Xml.SubElement(case, tag, message=printable(message))
+    problem.text = printable(text)

@@ -1,4 +1,4 @@
-"""The report as Markdown, for a CI summary."""
+"""The report stage for a CI summary: it renders a Report as Markdown. The sign-off uses `text` and `table` too."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -10,31 +10,43 @@ from chaoskit.core.result import Report, grouped_findings
 from chaoskit.core.timeline import printable
 from chaoskit.report import grid
 from chaoskit.report.findings import finding_lines, repro_line
-from chaoskit.report.terminal import remarks, verdict_line
+from chaoskit.report.summary import remarks, verdict_line
 
-
-def text(value: object) -> str:
-    """Entities, since a backslash does not stop a link or a mention."""
-    return re.sub(r"[\\`*_\[\]<>&|#@~$!]|:(?=//)", lambda found: f"&#{ord(found[0])};", printable(str(value))).replace(
-        "\n", " "
-    )
-
-
-def table(rows: Iterable[Sequence[object]], headers: Sequence[str]) -> str:
-    return tabulate([list(map(text, row)) for row in rows], list(map(text, headers)), "github", disable_numparse=True)
-
-
-def _fenced(lines: Sequence[str]) -> str:
-    body = printable("\n".join(lines))
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", body)), default=0))
-    return f"{fence}text\n{body}\n{fence}"
+# This matches each character that Markdown or GitHub would act on, and the colon that makes a URL a link.
+_MARKUP = re.compile(r"[\\`*_\[\]<>&|#@~$!]|:(?=//)")
 
 
 def render(report: Report) -> str:
     blocks = [f"## chaoskit: {text(report.request.label)}", f"**{text(verdict_line(report))}**"]
-    if rows := grid.rows(report):
-        blocks.append(table([[phase, *cells] for phase, cells in rows.items()], ["phase", *grid.by_fault(report)]))
-    if others := [[t.id, grid.WORDS[t.verdict], t.invariant] for t in report.trials if not t.fault]:
-        blocks.append(table(others, ["scenario", "verdict", "invariant"]))
-    blocks += [_fenced(finding_lines(group, partial(repro_line, report))) for group in grouped_findings(report.trials)]
-    return "\n\n".join(blocks + [_fenced(lines) for lines in [remarks(report)] if lines]) + "\n"
+    if phase_rows := [[phase, *cells] for phase, cells in grid.rows(report).items()]:
+        blocks.append(table(phase_rows, ["phase", *grid.by_fault(report)]))
+    if scenarios := grid.without_fault(report):
+        scenario_rows = [[trial.id, grid.WORDS[trial.verdict], trial.invariant] for trial in scenarios]
+        blocks.append(table(scenario_rows, ["scenario", "verdict", "invariant"]))
+    for group in grouped_findings(report.trials):
+        blocks.append(_code_block(finding_lines(group, partial(repro_line, report))))
+    if remark_lines := remarks(report):
+        blocks.append(_code_block(remark_lines))
+    return "\n\n".join(blocks) + "\n"
+
+
+def text(value: object) -> str:
+    """Gives `value` as one line that shows as plain text.
+
+    Markup is replaced by HTML entities, because a backslash does not stop a link or a mention.
+    """
+    line = printable(str(value)).replace("\n", " ")
+    return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", line)
+
+
+def table(rows: Iterable[Sequence[object]], headers: Sequence[str]) -> str:
+    escaped_rows = [[text(cell) for cell in row] for row in rows]
+    return tabulate(escaped_rows, [text(header) for header in headers], "github", disable_numparse=True)
+
+
+def _code_block(lines: Sequence[str]) -> str:
+    """The fence is longer than any run of backticks in the lines, so that a program's output cannot close it."""
+    body = printable("\n".join(lines))
+    longest_run = max((len(run) for run in re.findall("`+", body)), default=0)
+    fence = "`" * max(3, longest_run + 1)
+    return f"{fence}text\n{body}\n{fence}"

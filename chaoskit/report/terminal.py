@@ -1,108 +1,87 @@
-"""The report as plain text."""
+"""The report stage for a terminal: it renders a Report as plain text."""
 
 import statistics
 import textwrap
-from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
 from tabulate import tabulate
 
-from chaoskit.core.result import Coverage, Report, Trial, grouped_findings
+from chaoskit.core.result import Report, Trial, Verdict, grouped_findings
+from chaoskit.core.schedule import Scenario, ScenarioKind
 from chaoskit.core.timeline import printable
 from chaoskit.report import grid
-from chaoskit.report.findings import Again, finding_lines, plural, repro_line, timeline_lines
+from chaoskit.report.findings import Again, finding_lines, repro_line, timeline_lines
+from chaoskit.report.summary import remarks
+from chaoskit.report.summary import verdict_line as verdict_line
 
-_MAX_REASONS = 5
-
-
-def _recovery(trials: Sequence[Trial]) -> str:
-    times_ms = [trial.recovery_s * 1000 for trial in trials if trial.recovery_s is not None]
-    return f"{statistics.median(times_ms):.0f}/{max(times_ms):.0f}" if times_ms else "-"
-
-
-def _scenarios(report: Report) -> str:
-    mutants = [trial for trial in report.trials if trial.id.startswith("mutant:")]
-    trials = [trial for trial in report.trials if not trial.fault and trial not in mutants]
-    rows = [
-        [t.id, grid.WORDS[t.verdict], "-" if t.recovery_s is None else round(t.recovery_s * 1000), t.invariant]
-        for t in trials
-    ]
-    lines = [tabulate(rows, ["scenario", "", "recovery ms", "invariant"], disable_numparse=True)] * bool(rows)
-    for trial in (trial for trial in trials if trial.measures):
-        figures = ", ".join(f"{name}={value}" for name, value in trial.measures.items())
-        lines.append(
-            textwrap.fill(f"{trial.id}{' (diagnostic)' * trial.diagnostic}: {figures}", 120, subsequent_indent="  ")
-        )
-    lines += [f"mutants caught: {sum(t.verdict == 'pass' for t in mutants)} of {len(mutants)}"] * bool(mutants)
-    return "\n".join(lines)
-
-
-def _table(report: Report) -> str:
-    by_fault = grid.by_fault(report)
-    if not any(trial.phase for trial in report.trials):
-        headers = ["fault", "trials", "pass", "violation", "inconclusive"]
-        rows = [
-            [fault, len(trials), *(sum(trial.verdict == verdict for trial in trials) for verdict in headers[2:])]
-            for fault, trials in by_fault.items()
-        ]
-        return tabulate(rows, headers) * bool(rows)
-    cells = [[phase, *map(str, row)] for phase, row in grid.rows(report).items()]
-    cells.append(["recovery ms, median/max", *map(_recovery, by_fault.values())])
-    is_partial = (report.untried and report.request.budget_s) or report.request.shard[1] > 1 or report.missing_shards
-    text = tabulate(cells, ["phase", *by_fault], disable_numparse=True)
-    return text + "\n(n/a may also be a cell that the budget has cut off, or another shard's)" * bool(is_partial)
-
-
-def remarks(report: Report) -> list[str]:
-    """What did not apply, what is in doubt, and the warnings."""
-    names: dict[str, list[str]] = {}
-    for name, reason in report.not_applicable.items():
-        names.setdefault(reason, []).append(name)
-    lines = [f"n/a  {', '.join(each)}: {reason}" for reason, each in names.items()]
-    return lines + _doubts(report) + [f"warning: {warning}" for warning in report.warnings]
-
-
-def _doubts(report: Report) -> list[str]:
-    ids: dict[str, list[str]] = {}
-    for trial in report.trials:
-        if trial.verdict == "inconclusive":
-            ids.setdefault(trial.reason, []).append(trial.id)
-    lines = [f"INCONCLUSIVE  {reason}" for reason in report.reasons]
-    for reason, (first, *others) in list(ids.items())[:_MAX_REASONS]:
-        lines.append(f"INCONCLUSIVE  {first}{f' and {len(others)} more' * bool(others)}: {reason}")
-    if len(ids) > _MAX_REASONS:
-        lines.append(f"INCONCLUSIVE  for {plural(len(ids) - _MAX_REASONS, 'more reason')}, which --json lists")
-    return [line.replace("\n", "\n  ") for line in lines]
-
-
-def verdict_line(report: Report) -> str:
-    counts = Counter(trial.verdict for trial in report.trials)
-    parts = [f"{counts['pass']} of {plural(len(report.trials), 'trial')} passed" if report.trials else "no trial ran"]
-    if counts["violation"]:
-        parts.append(f"{counts['violation']} failed, in {plural(len(grouped_findings(report.trials)), 'finding')}")
-    if counts["inconclusive"]:
-        parts.append(f"{counts['inconclusive']} inconclusive")
-    if allowed := sum(trial.verdict == "pass" and trial.finding is not None for trial in report.trials):
-        parts.append(f"{allowed} passed only by --allow")
-    if coverages := [trial.states for trial in report.trials if trial.states]:
-        states = sum(coverages, Coverage(complete=not report.untried))
-        parts.append(
-            f"{plural(states.checked, 'crash state')} checked, {'which is all' if states.complete else 'not all'}"
-        )
-    if report.request.shard[1] > 1:
-        parts.append("only shard {}/{}".format(*report.request.shard))
-    if report.untried:
-        parts.append(f"{plural(report.untried, 'point')} untried")
-    if any(trial.diagnostic for trial in report.trials):
-        parts.append("diagnostic, with the load gates scaled down")
-    return f"{report.verdict.upper()}: {'; '.join(parts)} ({report.wall_s:.1f} s)"
+_LINE_WIDTH = 120
+_VERDICT_COLUMNS: tuple[Verdict, ...] = ("pass", "violation", "inconclusive")
 
 
 def render(report: Report, *, table: bool = True, again: Again | None = None) -> str:
+    """Renders the report. `table` asks for the table of faults, and `again` replaces the `chaoskit repro` lines."""
     again = again or partial(repro_line, report)
     blocks = ["\n".join(timeline_lines(trial.timeline)) for trial in report.trials if trial.timeline]
-    blocks += [_table(report) * table, _scenarios(report)]
+    if table:
+        has_phases = any(trial.phase for trial in report.trials)
+        blocks.append(_table_by_phase(report) if has_phases else _table_by_fault(report))
+    blocks.append(_scenarios_and_mutants(report))
     blocks += ["\n".join(finding_lines(group, again)) for group in grouped_findings(report.trials)]
     blocks.append("\n".join(remarks(report)))
-    return printable("\n\n".join(block for block in [*blocks, verdict_line(report)] if block))
+    blocks.append(verdict_line(report))
+    return printable("\n\n".join(block for block in blocks if block))
+
+
+def _table_by_fault(report: Report) -> str:
+    rows = []
+    for fault, trials in grid.by_fault(report).items():
+        counts = [grid.count_of(verdict, trials) for verdict in _VERDICT_COLUMNS]
+        rows.append([fault, len(trials), *counts])
+    return tabulate(rows, ["fault", "trials", *_VERDICT_COLUMNS]) if rows else ""
+
+
+def _table_by_phase(report: Report) -> str:
+    columns = grid.by_fault(report)
+    rows = [[phase, *map(str, cells)] for phase, cells in grid.rows(report).items()]
+    rows.append(["recovery ms, median/max", *map(_median_and_max_recovery, columns.values())])
+    text = tabulate(rows, ["phase", *columns], disable_numparse=True)
+    _, shard_count = report.request.shard
+    is_cut_by_budget = report.untried and report.request.budget_s
+    if is_cut_by_budget or shard_count > 1 or report.missing_shards:
+        text += "\n(n/a may also be a cell that the budget has cut off, or another shard's)"
+    return text
+
+
+def _median_and_max_recovery(trials: Sequence[Trial]) -> str:
+    times_ms = grid.recovery_times_ms(trials)
+    return f"{statistics.median(times_ms):.0f}/{max(times_ms):.0f}" if times_ms else "-"
+
+
+def _scenarios_and_mutants(report: Report) -> str:
+    """Lists the scenarios and load gates, with what they have measured. The mutants are only counted."""
+    scenarios = [trial for trial in grid.without_fault(report) if not _is_mutant(trial)]
+    mutants = [trial for trial in report.trials if _is_mutant(trial)]
+    lines = []
+    if scenarios:
+        rows = [_scenario_row(trial) for trial in scenarios]
+        lines.append(tabulate(rows, ["scenario", "", "recovery ms", "invariant"], disable_numparse=True))
+    lines += [_measures(trial) for trial in scenarios if trial.measures]
+    if mutants:
+        lines.append(f"mutants caught: {grid.count_of('pass', mutants)} of {len(mutants)}")
+    return "\n".join(lines)
+
+
+def _is_mutant(trial: Trial) -> bool:
+    return Scenario.kind_of(trial.id) is ScenarioKind.MUTANT
+
+
+def _scenario_row(trial: Trial) -> list[object]:
+    recovery_ms = "-" if trial.recovery_s is None else round(trial.recovery_s * 1000)
+    return [trial.id, grid.WORDS[trial.verdict], recovery_ms, trial.invariant]
+
+
+def _measures(trial: Trial) -> str:
+    heading = f"{trial.id} (diagnostic)" if trial.diagnostic else trial.id
+    figures = ", ".join(f"{name}={value}" for name, value in trial.measures.items())
+    return textwrap.fill(f"{heading}: {figures}", _LINE_WIDTH, subsequent_indent="  ")

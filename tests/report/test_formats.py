@@ -1,3 +1,5 @@
+"""Tests that each format shows a real run truly, even if the program's names and output look like markup."""
+
 import os
 import shutil
 from xml.etree import ElementTree
@@ -24,7 +26,8 @@ def failed(user):
 
 def test_names_and_output_stay_text_in_junit_and_markdown(user, failed):
     suite = ElementTree.parse(user.home / "r.xml").getroot()[0]
-    assert (int(suite.get("tests")), int(suite.get("failures"))) == (len(failed.report["trials"]), len(failed.findings))
+    assert int(suite.get("tests")) == len(failed.report["trials"])
+    assert int(suite.get("failures")) == len(failed.findings)
     assert "<script><img src=x" in next(suite.iter("failure")).text
     outside_code = (user.home / "r.md").read_text().split("````")[::2]
     assert len(outside_code) > 1 and not any(mark in text for text in outside_code for mark in "<`")
@@ -40,12 +43,10 @@ def browser(tmp_path):
     options = webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium")
     quiet = ("headless", "disable-gpu", "disable-background-networking", "disable-component-update", "no-first-run")
-    for flag in (
-        *quiet,
-        "window-size=1400,1000",
-        f"user-data-dir={tmp_path}/profile",
-        *["no-sandbox"] * (os.geteuid() == 0),
-    ):
+    flags = [*quiet, "window-size=1400,1000", f"user-data-dir={tmp_path}/profile"]
+    if os.geteuid() == 0:
+        flags.append("no-sandbox")
+    for flag in flags:
         options.add_argument(f"--{flag}")
     with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
         yield driver
