@@ -1,11 +1,14 @@
-"""Counts incidents in a store's timestamped logs."""
+"""Counts the incidents of each night in a store's own logs. chaoskit.toml says which lines are incidents.
+
+This stands apart from the pipeline: `chaoskit report` shows the counts beside the runs of the same nights.
+"""
 
 import datetime
 import glob
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from chaoskit.core.errors import UsageError
@@ -14,25 +17,37 @@ from chaoskit.project.config import Incident, Logs
 
 @dataclass
 class Tally:
-    by_night: dict[datetime.date | None, Counter[str]] = field(default_factory=dict)  # None: in undated lines
+    # A night is a date in UTC. The incidents in lines without a time are counted under None.
+    by_night: dict[datetime.date | None, Counter[str]] = field(default_factory=dict)
     undated_lines: int = 0
 
+    def add(self, night: datetime.date | None, incident_name: str) -> None:
+        self.by_night.setdefault(night, Counter())[incident_name] += 1
 
-def _time_of(line: str, logs: Logs) -> datetime.datetime | None:
-    """A time without a zone is local."""
-    if found := re.search(logs.time_pattern, line):
-        with suppress(ValueError, OverflowError):
-            parse = datetime.datetime
-            time = parse.strptime(found[0], logs.time_format) if logs.time_format else parse.fromisoformat(found[0])
-            return time.astimezone(datetime.UTC)
-    return None
+
+def count(logs: Logs, patterns: Sequence[str]) -> Tally:
+    """Counts the incidents in the files that the patterns name."""
+    tally = Tally()
+    times: dict[str, list[datetime.datetime]] = {name: [] for name in logs.incidents}
+    for line in _lines(patterns):
+        time = _time_of(line, logs)
+        names = [name for name, incident in logs.incidents.items() if _shows(line, incident)]
+        if time is None:
+            tally.undated_lines += 1
+            for name in names:
+                tally.add(None, name)
+        else:
+            for name in names:
+                times[name].append(time)
+    for name, incident in logs.incidents.items():
+        for time in _times_that_count(incident, times[name]):
+            tally.add(time.date(), name)
+    return tally
 
 
 def _lines(patterns: Sequence[str]) -> Iterator[str]:
-    matches = {pattern: glob.glob(glob.escape(pattern)) or glob.glob(pattern) for pattern in patterns}
-    for pattern in (pattern for pattern, paths in matches.items() if not paths):
-        raise UsageError(f"no log matches {pattern!r}.")
-    for path in sorted({path for paths in matches.values() for path in paths}):
+    """Yields each line of the logs that is not blank."""
+    for path in _paths(patterns):
         try:
             with open(path, encoding="utf-8-sig", errors="replace") as log:
                 yield from (line for line in log if line.strip())
@@ -40,26 +55,49 @@ def _lines(patterns: Sequence[str]) -> Iterator[str]:
             raise UsageError(f"cannot read the log {path}: {error.strerror}.") from None
 
 
-def _is_one(incident: Incident, line: str) -> bool:
-    if not (found := re.search(incident.pattern, line)) or incident.over is None:
-        return bool(found)
+def _paths(patterns: Sequence[str]) -> list[str]:
+    paths = set()
+    for pattern in patterns:
+        # A file's name may hold "[" or "*", so a pattern is first tried as a plain name.
+        matches = glob.glob(glob.escape(pattern)) or glob.glob(pattern)
+        if not matches:
+            raise UsageError(f"no log matches {pattern!r}.")
+        paths.update(matches)
+    return sorted(paths)
+
+
+def _time_of(line: str, logs: Logs) -> datetime.datetime | None:
+    """Gives the line's time in UTC, or None if it has none that parses. A time without a zone is taken as local."""
+    found = re.search(logs.time_pattern, line)
+    if not found:
+        return None
+    try:
+        if logs.time_format:
+            time = datetime.datetime.strptime(found[0], logs.time_format)
+        else:
+            time = datetime.datetime.fromisoformat(found[0])
+        return time.astimezone(datetime.UTC)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _shows(line: str, incident: Incident) -> bool:
+    found = re.search(incident.pattern, line)
+    if not found:
+        return False
+    if incident.over is None:
+        return True
     try:
         return float(found[1] or "") > incident.over
     except ValueError:
+        # A figure that cannot be read may be over the limit, so it must not leave the night clean.
         return True
 
 
-def count(logs: Logs, patterns: Sequence[str]) -> Tally:
-    tally = Tally()
-    times: dict[str, list[datetime.datetime]] = {name: [] for name in logs.incidents}
-    for line in _lines(patterns):
-        time = _time_of(line, logs)
-        tally.undated_lines += time is None
-        for name in (name for name, incident in logs.incidents.items() if _is_one(incident, line)):
-            times[name].append(time) if time else tally.by_night.setdefault(None, Counter()).update([name])
-    for name, found in times.items():
-        within_s, ordered = logs.incidents[name].within, sorted(found)
-        for previous, time in zip([None, *ordered], ordered, strict=False):
-            if within_s is None or (previous and (time - previous).total_seconds() <= within_s):
-                tally.by_night.setdefault(time.date(), Counter())[name] += 1
-    return tally
+def _times_that_count(incident: Incident, times: Sequence[datetime.datetime]) -> list[datetime.datetime]:
+    """With `within`, a line is an incident only if it follows another such line within that many seconds."""
+    ordered = sorted(times)
+    within_s = incident.within
+    if within_s is None:
+        return ordered
+    return [time for previous, time in itertools.pairwise(ordered) if (time - previous).total_seconds() <= within_s]

@@ -1,62 +1,103 @@
-"""Makes one report of the shards of a run."""
+"""Joins the reports of a run's shards into one. This comes after the pipeline, which runs once for each shard."""
 
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from chaoskit.core.request import CheckRequest
-from chaoskit.core.result import Report, overall
-from chaoskit.project import stored
+from chaoskit.core.result import Report, Trial, overall
 
 
-def _sameness(report: Report) -> str:
-    """All that shards must agree on. Each machine has its own paths and cores."""
-    request = replace(report.request, shard=(0, report.request.shard[1]), jobs=0)
+def merge(reports: Iterable[Report]) -> list[Report]:
+    """Sorts the reports into runs, and gives one report for each run, oldest first.
+
+    A shard joins the latest run with the same options and code. If that has its number already, it begins a new run.
+    """
+    runs: list[list[Report]] = []
+    latest_runs: dict[tuple[str | None, ...], list[Report]] = {}
+    for report in sorted(_without_copies(reports), key=lambda report: report.started):
+        key = _run_key(report)
+        shards = latest_runs.get(key)
+        if shards is None or any(shard.request.shard == report.request.shard for shard in shards):
+            shards = []
+            runs.append(shards)
+            latest_runs[key] = shards
+        shards.append(report)
+    return [_joined(shards) for shards in runs]
+
+
+def _without_copies(reports: Iterable[Report]) -> list[Report]:
+    """Reports with the same seal are copies of one. An edited report has no seal, and counts by itself."""
+    distinct = {report.seal or id(report): report for report in reports}
+    return list(distinct.values())
+
+
+def _run_key(report: Report) -> tuple[str | None, ...]:
+    """Gives all that the shards of one run must agree on. Each machine may have its own paths, cores and workers."""
+    _, shard_count = report.request.shard
+    request = replace(report.request, shard=(0, shard_count), jobs=0)
     if isinstance(request, CheckRequest):
-        request = replace(
-            request, origin="", copies=[replace(item, source="", archive=None) for item in request.copies]
-        )
+        copies = [replace(copied, source="", archive=None) for copied in request.copies]
+        request = replace(request, origin="", copies=copies)
     else:
-        request = replace(request, tx=[], target=request.target.rpartition("/")[2])
-    return stored.digest([repr(request), report.provenance.commit, report.provenance.build])
+        target_without_directory = request.target.rpartition("/")[2]
+        request = replace(request, tx=[], target=target_without_directory)
+    # A request holds lists, so it cannot be a key itself.
+    return repr(request), report.provenance.commit, report.provenance.build
 
 
-def _merged(shards: Sequence[Report]) -> Report:
-    first, count = shards[0], shards[0].request.shard[1]
-    planned = list(dict.fromkeys(id for shard in shards for id in shard.planned))
-    place = {id: number for number, id in enumerate(planned)}
-    trials = sorted((t for shard in shards for t in shard.trials), key=lambda trial: place.get(trial.id, len(place)))
-    reasons = [
-        reason for shard in shards if shard.trials or not shard.planned or not trials for reason in shard.reasons
-    ]
-    missing = sorted(set(range(1, count + 1)) - {shard.request.shard[0] for shard in shards})
-    reasons += [f"shard {number}/{count} is missing." for number in missing]
+def _joined(shards: Sequence[Report]) -> Report:
+    """Gives the report of one run. A missing shard keeps it from passing."""
+    first = shards[0]
+    _, shard_count = first.request.shard
+    if shard_count == 1:
+        return first
+    planned = _each_once(trial_id for shard in shards for trial_id in shard.planned)
+    trials = _trials_in_order(shards, planned)
+    present = {shard.request.shard[0] for shard in shards}
+    missing = [number for number in range(1, shard_count + 1) if number not in present]
+    reasons = _reasons_of(shards) + [f"shard {number}/{shard_count} is missing." for number in missing]
+    is_intact = all(shard.seal for shard in shards)
     return replace(
         first,
         verdict=overall(trials, reasons),
         request=replace(first.request, shard=(1, 1)),
         trials=trials,
         planned=planned,
-        shard_count=count,
+        shard_count=shard_count,
         missing_shards=missing,
-        reasons=list(dict.fromkeys(reasons)),
-        warnings=list(dict.fromkeys(warning for shard in shards for warning in shard.warnings)),
+        reasons=_each_once(reasons),
+        warnings=_each_once(warning for shard in shards for warning in shard.warnings),
         untried=sum(shard.untried for shard in shards),
-        not_applicable={name: why for shard in shards for name, why in shard.not_applicable.items()},
+        not_applicable={name: reason for shard in shards for name, reason in shard.not_applicable.items()},
         wall_s=max(shard.wall_s for shard in shards),
         provenance=replace(first.provenance, dirty=any(shard.provenance.dirty for shard in shards)),
-        seal=first.seal if all(shard.seal for shard in shards) else "",
+        # Here the seal says only that no shard was edited. The report gets its own seal when it is written.
+        seal=first.seal if is_intact else "",
     )
 
 
-def merge(reports: Iterable[Report]) -> list[Report]:
-    """The runs, oldest first. A shard whose number is taken already begins the next run."""
-    runs: list[list[Report]] = []
-    latest: dict[str, list[Report]] = {}
-    for report in sorted({(r.seal or id(r)): r for r in reports}.values(), key=lambda report: report.started):
-        shards = latest.get(key := _sameness(report), [])
-        if not shards or any(shard.request.shard == report.request.shard for shard in shards):
-            runs.append(shards := [])
-            latest[key] = shards
-        shards.append(report)
-    return [_merged(shards) if shards[0].request.shard[1] > 1 else shards[0] for shards in runs]
+def _trials_in_order(shards: Sequence[Report], planned: Sequence[str]) -> list[Trial]:
+    """Puts the trials in the order of the plan. Any that the plan does not name come last."""
+    positions = {trial_id: position for position, trial_id in enumerate(planned)}
+    trials = [trial for shard in shards for trial in shard.trials]
+    return sorted(trials, key=lambda trial: positions.get(trial.id, len(positions)))
+
+
+def _reasons_of(shards: Sequence[Report]) -> list[str]:
+    """Gives those of the shards' reasons for being inconclusive that hold for the whole run too.
+
+    A shard may get no trial of the plan, and then says that nothing was checked. That is not true of the whole run if
+    another shard has trials.
+    """
+    has_any_trial = any(shard.trials for shard in shards)
+    reasons = []
+    for shard in shards:
+        was_idle = bool(shard.planned) and not shard.trials
+        if not (was_idle and has_any_trial):
+            reasons += shard.reasons
+    return reasons
+
+
+def _each_once(texts: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(texts))

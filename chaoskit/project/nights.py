@@ -1,7 +1,10 @@
-"""Night after night: what has changed between runs, and which nights were clean."""
+"""Writes the text of `chaoskit report`: what has changed between recent runs, and which nights were clean.
+
+This comes after the pipeline, and reads the reports of many runs. A night is a date in UTC. It is clean if every check
+and target of the nightly profile ran, every run passed, and the logs show no incident.
+"""
 
 import datetime
-import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,115 +12,119 @@ from dataclasses import dataclass
 from tabulate import tabulate
 
 from chaoskit.core.request import RunRequest
-from chaoskit.core.result import Report, Verdict
+from chaoskit.core.result import Report
 from chaoskit.core.timeline import printable
 from chaoskit.project.config import Project
 from chaoskit.project.incidents import Tally
+from chaoskit.project.records import InterruptedRun
+from chaoskit.project.trends import Trend, changes
+from chaoskit.project.waivers import unwaived as unwaived
+from chaoskit.project.waivers import waiver_note as waiver_note
 from chaoskit.report.findings import plural
 
 _MAX_SHOWN = 15
 
 
-def changes(runs: Sequence[Report]) -> dict[str, list[str]]:
-    """Of one subject's runs, oldest first. A failure is fixed only by a trial that passes."""
-    histories: dict[str, list[tuple[Report, Verdict]]] = {}
-    for run in runs:
-        for trial in (trial for trial in run.trials if trial.verdict != "inconclusive"):
-            histories.setdefault(trial.id, []).append((run, trial.verdict))
-    groups: dict[str, list[str]] = {name: [] for name in ("new", "still failing", "flaky", "not tried again", "fixed")}
-    for id, history in histories.items():
-        flips = [(before, after) for (before, old), (after, new) in itertools.pairwise(history) if old != new]
-        fails, is_current = history[-1][1] == "violation", history[-1][0] is runs[-1]
-        has_just_flipped = bool(flips) and flips[-1][1] is runs[-1]
-        if len(flips) > 1 or any(_is_same_code(*flip) for flip in flips):
-            groups["flaky"].append(id)
-        elif fails:
-            groups[
-                "not tried again"
-                if not is_current
-                else "new"
-                if has_just_flipped or not history[1:]
-                else "still failing"
-            ].append(id)
-        elif has_just_flipped:
-            groups["fixed"].append(id)
-    return groups
+@dataclass(frozen=True)
+class _Night:
+    date: datetime.date
+    runs: Sequence[Report]
+    # These checks and targets of the nightly profile did not run.
+    absent_labels: Sequence[str]
+    incidents: Counter[str]
+    # A log line without a time may be from any night, so it keeps them all from being clean.
+    has_undated_lines: bool
 
+    @property
+    def is_clean(self) -> bool:
+        if not self.runs or self.absent_labels or self.incidents or self.has_undated_lines:
+            return False
+        return all(run.verdict == "pass" for run in self.runs)
 
-def _is_same_code(first: Report, second: Report) -> bool:
-    mine, theirs = first.provenance, second.provenance
-    is_known = bool(mine.commit) and not (mine.dirty or theirs.dirty)
-    same_trials = (first.request.seed, first.request.states) == (second.request.seed, second.request.states)
-    return is_known and same_trials and (mine.commit, mine.build) == (theirs.commit, theirs.build)
+    def row(self) -> list[object]:
+        return [self.date, self._runs_cell(), _listed(self.incidents) or "-", "yes" if self.is_clean else "no"]
 
-
-def unwaived(report: Report, project: Project, today: datetime.date) -> list[str]:
-    failing = (trial.id for trial in report.trials if trial.verdict == "violation")
-    return [id for id in failing if not project.waiver_of(report.request.label, id, today)]
-
-
-def waiver_note(project: Project, subject: str, id: str, today: datetime.date) -> str:
-    if waiver := project.waiver_of(subject, id, today):
-        return f"waived until {waiver.expires}: {waiver.reason}"
-    return next((f"its waiver expired on {w.expires}: {w.reason}" for w in project.waivers if w.names(subject, id)), "")
+    def _runs_cell(self) -> str:
+        if not self.runs:
+            return "NO RUN"
+        endings = Counter(_ending_of(run) for run in self.runs)
+        parts = [f"{count} {ending}" for ending, count in endings.items()]
+        parts += [f"no run of {label}" for label in self.absent_labels]
+        return ", ".join(parts)
 
 
 @dataclass
 class Window:
-    runs: Sequence[Report]  # oldest first
+    """The last `days` nights up to `today`, with their runs, oldest first, and their incidents."""
+
+    runs: Sequence[Report]
     incidents: Tally
     project: Project
     today: datetime.date
     days: int
 
-    def _subject_lines(self, subject: str, runs: Sequence[Report]) -> list[str]:
-        last = f"the last, at {runs[-1].started:%Y-%m-%d %H:%M} UTC: {_word(runs[-1])}"
-        lines = [f"{subject}: {plural(len(runs), 'run')}; {last}"]
-        for name, ids in changes(runs).items():
-            notes = {id: waiver_note(self.project, subject, id, self.today) * (name != "fixed") for id in ids}
-            shown = [id for number, id in enumerate(ids) if number < _MAX_SHOWN or notes[id]]
-            lines += [f"  {name:16}{id}  {notes[id]}".rstrip() for id in shown]
-            lines += [f"  {name:16}and {len(ids) - len(shown)} more"] * (len(ids) > len(shown))
+    def render(self) -> tuple[str, bool]:
+        """Gives the text, and says whether every night was clean."""
+        runs_by_label: dict[str, list[Report]] = {}
+        for run in self.runs:
+            runs_by_label.setdefault(run.request.label, []).append(run)
+        blocks = [self._changes_text(label, runs) for label, runs in runs_by_label.items()]
+
+        nights = [self._night(self.today - datetime.timedelta(days=back)) for back in reversed(range(self.days))]
+        blocks.append(tabulate([night.row() for night in nights], ["night (UTC)", "runs", "incidents", "clean"]))
+        if self.incidents.undated_lines:
+            lines = plural(self.incidents.undated_lines, "undated line")
+            found = _listed(self.incidents.by_night.get(None, Counter())) or "none"
+            blocks.append(f"{lines}, so no night is clean. Incidents in them: {found}")
+
+        clean = [night for night in nights if night.is_clean]
+        without_run = [night for night in nights if not night.runs]
+        blocks.append(f"{len(clean)} of {plural(self.days, 'night')} clean; {len(without_run)} without a run")
+        return printable("\n\n".join(blocks)), len(clean) == self.days
+
+    def _changes_text(self, label: str, runs: Sequence[Report]) -> str:
+        last = runs[-1]
+        when = f"{last.started:%Y-%m-%d %H:%M} UTC"
+        lines = [f"{label}: {plural(len(runs), 'run')}; the last, at {when}: {_ending_of(last)}"]
+        for trend, trial_ids in changes(runs).items():
+            lines += self._trend_lines(label, trend, trial_ids)
+        return "\n".join(lines)
+
+    def _trend_lines(self, label: str, trend: Trend, trial_ids: Sequence[str]) -> list[str]:
+        """Lists the first few trials and counts the rest. A failure that a waiver names is always listed."""
+        lines = []
+        for position, trial_id in enumerate(trial_ids):
+            note = "" if trend is Trend.FIXED else waiver_note(self.project, label, trial_id, self.today)
+            if position < _MAX_SHOWN or note:
+                lines.append(f"  {trend:16}{trial_id}  {note}".rstrip())
+        unlisted = len(trial_ids) - len(lines)
+        if unlisted:
+            lines.append(f"  {trend:16}and {unlisted} more")
         return lines
 
-    def _night(self, date: datetime.date) -> tuple[str, str, bool]:
-        runs = [run for run in self.runs if run.started.date() == date and not _is_mutant(run)]
-        absent = [name for name in self.project.labels("nightly") if name not in {r.request.label for r in runs}]
-        words = Counter(_word(run) for run in runs)
-        said = ", ".join([*(f"{count} {word}" for word, count in words.items()), *(f"no run of {n}" for n in absent)])
-        found = self.incidents.by_night.get(date, Counter())
-        is_clean = (
-            bool(runs)
-            and not (absent or found or self.incidents.undated_lines)
-            and all(r.verdict == "pass" for r in runs)
+    def _night(self, date: datetime.date) -> _Night:
+        # A mutant is meant to fail, so its run says nothing about the night.
+        runs = [run for run in self.runs if run.started.date() == date and not _is_of_mutant(run)]
+        labels = {run.request.label for run in runs}
+        return _Night(
+            date,
+            runs,
+            absent_labels=[label for label in self.project.labels("nightly") if label not in labels],
+            incidents=self.incidents.by_night.get(date, Counter()),
+            has_undated_lines=self.incidents.undated_lines > 0,
         )
-        return said if runs else "NO RUN", ", ".join(f"{name} {count}" for name, count in found.items()), is_clean
-
-    def render(self) -> tuple[str, bool]:
-        """The text, and whether every night was clean."""
-        subjects: dict[str, list[Report]] = {}
-        for run in self.runs:
-            subjects.setdefault(run.request.label, []).append(run)
-        blocks = ["\n".join(self._subject_lines(subject, runs)) for subject, runs in subjects.items()]
-        dates = [self.today - datetime.timedelta(back) for back in reversed(range(self.days))]
-        nights = {date: self._night(date) for date in dates}
-        rows = [[date, runs, found or "-", "yes" if clean else "no"] for date, (runs, found, clean) in nights.items()]
-        blocks.append(tabulate(rows, ["night (UTC)", "runs", "incidents", "clean"]))
-        if undated := self.incidents.undated_lines:
-            found = ", ".join(f"{name} {count}" for name, count in self.incidents.by_night.get(None, {}).items())
-            blocks.append(
-                f"{plural(undated, 'undated line')}, so no night is clean. Incidents in them: {found or 'none'}"
-            )
-        clean, ran = sum(night[2] for night in nights.values()), sum(night[0] != "NO RUN" for night in nights.values())
-        blocks.append(f"{clean} of {plural(self.days, 'night')} clean; {self.days - ran} without a run")
-        return printable("\n\n".join(blocks)), clean == self.days
 
 
-def _is_mutant(run: Report) -> bool:
+def _is_of_mutant(run: Report) -> bool:
     return isinstance(run.request, RunRequest) and bool(run.request.mutant)
 
 
-def _word(run: Report) -> str:
-    return ("interrupted" if "it was interrupted." in run.reasons else run.verdict) + " (diagnostic)" * any(
-        trial.diagnostic for trial in run.trials
-    )
+def _ending_of(run: Report) -> str:
+    """Says in a word or two how the run ended."""
+    ending = "interrupted" if isinstance(run, InterruptedRun) else run.verdict
+    is_diagnostic = any(trial.diagnostic for trial in run.trials)
+    return f"{ending} (diagnostic)" if is_diagnostic else ending
+
+
+def _listed(incidents: Counter[str]) -> str:
+    return ", ".join(f"{name} {count}" for name, count in incidents.items())

@@ -1,16 +1,22 @@
-"""The runs under .chaoskit/: a report for each that has ended, and a journal for each that has not."""
+"""Keeps the runs of this directory under .chaoskit/runs/, for `repro`, `--resume`, `report` and `signoff`.
+
+While the pipeline works, a run has a journal, which gains a line with each trial. When the run ends, its report takes
+the journal's place. So a journal that no process holds is that of an interrupted run.
+"""
 
 import fcntl
 import json
 import os
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
+from msgspec.structs import replace
 
 from chaoskit.core.errors import UsageError
 from chaoskit.core.request import RunRequest
@@ -19,18 +25,118 @@ from chaoskit.project import stored
 
 HOME = Path(".chaoskit")
 RUNS = HOME / "runs"
-MAX_RUNS, MAX_BYTES = 2000, 1 << 30
+# Old runs are removed beyond these limits, whatever chaoskit.toml asks to keep.
+MAX_RUNS = 2000
+MAX_BYTES = 1 << 30
+
+_REPORT = ".json"
+_JOURNAL = ".journal"
+_SERIES_DIGITS = 8
+_STEM = re.compile(rf"[0-9T.-]+-[0-9a-f]{{{_SERIES_DIGITS}}}")
 
 
-def _sync(directory: Path) -> None:
-    fd = os.open(directory, os.O_RDONLY)
+def make_home() -> Path:
+    """Makes .chaoskit/ if it is not there, and keeps it out of git."""
+    if not (HOME / ".gitignore").exists() or not RUNS.is_dir():
+        RUNS.mkdir(parents=True, exist_ok=True)
+        _sync_directory(HOME.parent)
+        _write_atomically(HOME / ".gitignore", "*\n")
+    return HOME
+
+
+def _path_of(report: Report, suffix: str) -> Path:
+    """A file is named TIME-SHARD-SERIES, so the names sort by time.
+
+    A series is the runs of one check or target in one profile. Each series is pruned by itself, so that many quick runs
+    do not push out the nightly ones.
+    """
+    request = report.request
+    profile = request.profile if isinstance(request, RunRequest) else ""
+    series = stored.digest([request.label, profile, request.suite])[:_SERIES_DIGITS]
+    shard, _ = request.shard
+    return RUNS / f"{report.started:%Y%m%dT%H%M%S.%f}-{shard}-{series}{suffix}"
+
+
+def _series_of(path: Path) -> str:
+    return path.stem[-_SERIES_DIGITS:]
+
+
+def _oldest_first(*suffixes: str) -> list[Path]:
+    """Lists the files that chaoskit has named. Any other file in the directory is neither read nor removed."""
+    return sorted(path for path in RUNS.glob("*") if path.suffix in suffixes and _STEM.fullmatch(path.stem))
+
+
+def finished() -> list[Path]:
+    """Lists the recorded reports, oldest first."""
+    return _oldest_first(_REPORT)
+
+
+def last() -> Path:
+    paths = finished()
+    if not paths:
+        raise UsageError("no run is recorded in this directory. Name a report that was written with --json.")
+    return paths[-1]
+
+
+def newest_of(labels: Sequence[str]) -> list[Path]:
+    """Gives the reports to sign off: each label's last run in the nightly suite, with all its shards.
+
+    Without labels, it gives the last run of any kind with its shards. If no label has a nightly run, it gives the last
+    report.
+    """
+    wanted = set(labels) or {stored.load(last()).request.label}
+    newest: dict[tuple[str, int], Path] = {}
+    shard_counts: dict[str, int] = {}
+    for path in reversed(finished()):
+        request = stored.load(path).request
+        if request.label not in wanted or (labels and request.suite != "nightly"):
+            continue
+        shard, shard_count = request.shard
+        # A label's newest report says how many shards to look for. One that was split otherwise is of an older run.
+        shard_counts.setdefault(request.label, shard_count)
+        if shard_count == shard_counts[request.label]:
+            newest.setdefault((request.label, shard), path)
+        if shard_counts.keys() == wanted and len(newest) == sum(shard_counts.values()):
+            break
+    return list(newest.values()) or [last()]
+
+
+def save(report: Report, keep_runs: int) -> None:
+    """Records the report in place of its journal, and keeps the newest `keep_runs` files of each series."""
+    make_home()
+    path = _path_of(report, _REPORT)
+    # A report that an earlier chaoskit recorded would get another seal if it were written again with today's fields,
+    # and a sign-off that holds the first seal would then call it edited.
+    if not _holds(path, report):
+        _write_atomically(path, stored.encode(report))
+    _path_of(report, _JOURNAL).unlink(missing_ok=True)
+    _prune(keep_runs)
+
+
+def _holds(path: Path, report: Report) -> bool:
     try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)
+        return stored.load(path) == report
+    except UsageError:
+        return False
 
 
-def _publish(path: Path, text: str) -> None:
+def _prune(keep_runs: int) -> None:
+    """Removes the files that are beyond a limit. The newest one always stays."""
+    seen_by_series: Counter[str] = Counter()
+    total_bytes = 0
+    for newer_files, path in enumerate(reversed(_oldest_first(_REPORT, _JOURNAL))):
+        series = _series_of(path)
+        seen_by_series[series] += 1
+        # Another run may be pruning at the same time.
+        with suppress(FileNotFoundError):
+            total_bytes += path.stat().st_size
+            is_beyond_limit = seen_by_series[series] > keep_runs or newer_files >= MAX_RUNS or total_bytes > MAX_BYTES
+            if is_beyond_limit and newer_files > 0:
+                path.unlink()
+
+
+def _write_atomically(path: Path, text: str) -> None:
+    """After a crash the file is either whole or as it was before. Once this returns, it is on disk."""
     fd, temporary = tempfile.mkstemp(suffix=".tmp", prefix=".", dir=path.parent)
     try:
         with open(fd, "w") as file:
@@ -41,71 +147,22 @@ def _publish(path: Path, text: str) -> None:
     except BaseException:
         os.unlink(temporary)
         raise
-    _sync(path.parent)
+    _sync_directory(path.parent)
 
 
-def make_home() -> Path:
-    if not (HOME / ".gitignore").exists() or not RUNS.is_dir():
-        RUNS.mkdir(parents=True, exist_ok=True)
-        _sync(HOME.parent)
-        _publish(HOME / ".gitignore", "*\n")
-    return HOME
-
-
-def _stem(report: Report) -> str:
-    """Names sort by time, and end in what was run, so that quick runs do not push out the nightly ones."""
-    profile = report.request.profile if isinstance(report.request, RunRequest) else ""
-    kind = stored.digest([report.request.label, profile, report.request.suite])[:8]
-    return f"{report.started:%Y%m%dT%H%M%S.%f}-{report.request.shard[0]}-{kind}"
-
-
-def _all(suffix: str = "(json|journal)") -> list[Path]:
-    return sorted(path for path in RUNS.glob("*") if re.fullmatch(rf"[0-9T.-]+-[0-9a-f]{{8}}\.{suffix}", path.name))
-
-
-def finished() -> list[Path]:
-    return _all("json")
-
-
-def last() -> Path:
-    if not (paths := finished()):
-        raise UsageError("no run is recorded in this directory. Name a report that was written with --json.")
-    return paths[-1]
-
-
-def newest_of(subjects: Sequence[str]) -> list[Path]:
-    """Each subject's last run in the nightly suite, with all its shards. Without subjects, the last run."""
-    newest = stored.load(last()).request
-    chosen: dict[tuple[str, int], Path] = {}
-    counts: dict[str, int] = {}
-    for path in reversed(finished()):
-        request = stored.load(path).request
-        is_wanted = (
-            request.label in subjects and request.suite == "nightly" if subjects else request.label == newest.label
-        )
-        if is_wanted and counts.setdefault(request.label, request.shard[1]) == request.shard[1]:
-            chosen.setdefault((request.label, request.shard[0]), path)
-        if len(counts) >= max(1, len(subjects)) and len(chosen) == sum(counts.values()):
-            break
-    return list(chosen.values()) or [last()]
-
-
-def save(report: Report, keep_runs: int) -> None:
-    make_home()
-    _publish(RUNS / f"{_stem(report)}.json", stored.encode(report))
-    (RUNS / f"{_stem(report)}.journal").unlink(missing_ok=True)
-    counts: dict[str, int] = {}
-    total_bytes = 0
-    for number, path in enumerate(reversed(_all())):
-        with suppress(FileNotFoundError):  # another run is pruning too
-            counts[path.stem[-8:]] = count = counts.get(path.stem[-8:], 0) + 1
-            total_bytes += path.stat().st_size
-            if number and (count > keep_runs or number >= MAX_RUNS or total_bytes > MAX_BYTES):
-                path.unlink()
+def _sync_directory(directory: Path) -> None:
+    fd = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
 
 
 class Journal:
-    """A line for the run, and one for each trial. Its writer holds a lock on it."""
+    """The journal of a run that is under way: a line of JSON for the run, and then one for each finished trial.
+
+    The writer holds a lock on the file, which tells readers that the run is still alive.
+    """
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -114,12 +171,13 @@ class Journal:
     @staticmethod
     def begin(report: Report) -> "Journal":
         make_home()
-        journal = Journal((RUNS / f"{_stem(report)}.journal").open("ab", buffering=0))
+        journal = Journal(_path_of(report, _JOURNAL).open("ab", buffering=0))
         journal.add(report)
         return journal
 
     def add(self, entry: Report | Trial) -> None:
-        self._file.write(b"\n" + json.dumps(msgspec.to_builtins(entry)).encode())  # so a torn line stays alone
+        # The newline comes first, so that an entry that a crash has torn cannot spoil the one after it.
+        self._file.write(b"\n" + json.dumps(msgspec.to_builtins(entry)).encode())
 
     def discard(self) -> None:
         Path(self._file.name).unlink(missing_ok=True)
@@ -128,17 +186,35 @@ class Journal:
         self._file.close()
 
 
-def interrupted() -> Iterator[tuple[Report, Path]]:
-    """The newest first, each with the trials that it has finished. Those that still run are left out."""
-    for path in reversed(_all("journal")):
-        with suppress(OSError, ValueError, IndexError, msgspec.ValidationError), path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            head, *lines = file.read(stored.MAX_REPORT_BYTES).split(b"\n")[1:]
-            report = msgspec.convert(json.loads(head), Report)
-            for line in lines:
-                with suppress(ValueError, msgspec.ValidationError):
-                    report.trials.append(msgspec.convert(json.loads(line), Trial))
-            fcntl.flock(file, fcntl.LOCK_UN)
-            report.reasons.append("it was interrupted.")
-            if report.schema == SCHEMA and not path.with_suffix(".json").exists():
-                yield report, path
+class InterruptedRun(Report):
+    """A report that was read from a journal. It holds only the trials that had finished."""
+
+
+def interrupted() -> Iterator[tuple[InterruptedRun, Path]]:
+    """Yields each interrupted run with its journal, newest first."""
+    for path in reversed(_oldest_first(_JOURNAL)):
+        try:
+            run = _read_journal(path)
+        except (OSError, ValueError, msgspec.ValidationError):
+            # The run is still alive, or its journal is gone or has no whole first line.
+            continue
+        # A run may have died after it saved its report and before it removed its journal.
+        has_finished = path.with_suffix(_REPORT).exists()
+        if run.schema == SCHEMA and not has_finished:
+            yield run, path
+
+
+def _read_journal(path: Path) -> InterruptedRun:
+    """Raises OSError if the journal's writer still holds its lock."""
+    with path.open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        _, run_line, *trial_lines = file.read(stored.MAX_REPORT_BYTES).split(b"\n")
+    run = msgspec.convert(json.loads(run_line), InterruptedRun)
+    trials = list(run.trials)
+    for line in trial_lines:
+        # A torn line is skipped, so `--resume` makes that trial again.
+        with suppress(ValueError, msgspec.ValidationError):
+            trials.append(msgspec.convert(json.loads(line), Trial))
+    return replace(
+        run, trials=[stored.migrated(trial) for trial in trials], reasons=[*run.reasons, "it was interrupted."]
+    )

@@ -1,3 +1,5 @@
+"""Tests the recorded runs under .chaoskit/: their evidence, resuming them, and merging their shards."""
+
 import gzip
 import json
 import os
@@ -20,7 +22,8 @@ def verdicts(report):
 
 def test_a_run_is_recorded_with_its_costs_and_evidence_and_old_ones_go(user):
     user.write("chaoskit.toml", "keep-runs = 2")
-    done = [user("check", *CARELESS) for _ in range(3)][-1]
+    for _ in range(3):
+        done = user("check", *CARELESS)
     user("check", "--", "true")
     assert len(list(user.home.glob(".chaoskit/runs/*"))) == 3
     killed = next(trial for trial in done.report["trials"] if trial["id"] == "kill@write:f#1")
@@ -31,7 +34,8 @@ def test_a_run_is_recorded_with_its_costs_and_evidence_and_old_ones_go(user):
 
 
 def test_evidence_is_bounded_both_ways():
-    assert (packed := evidence.pack(b"abcdef", 4)).cut and evidence.unpack(packed) == b"cdef"
+    packed = evidence.pack(b"abcdef", 4)
+    assert packed.cut and evidence.unpack(packed) == b"cdef"
     for data in (gzip.compress(bytes(100)), gzip.compress(b"x")[:-9], b"junk"):
         with pytest.raises(ValueError, match="evidence is"):
             evidence.unpack(Evidence(data), 99)
@@ -39,7 +43,9 @@ def test_evidence_is_bounded_both_ways():
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_is_completed_without_repeating_a_trial(user, number):
-    os.mkfifo(stuck := user.temporary / "stuck")
+    # The third trial blocks on this pipe, so the signal comes when exactly two trials have finished.
+    stuck = user.temporary / "stuck"
+    os.mkfifo(stuck)
     tries = user.temporary / "tries"
     script = f"for f in a b; do touch $f || echo $f >> {tries}; done; touch c || ! [ -p {stuck} ] || cat {stuck}"
     words = ("--faults=eio", "-j1", "--verify", "sh verify.sh", "--", "sh", "-c", script)
@@ -50,7 +56,8 @@ def test_an_interrupted_run_is_completed_without_repeating_a_trial(user, number)
     stuck.unlink()
     user("doctor")
     assert "1 interrupted" in user("report").out
-    verifier.rename(aside := user.temporary / "aside")
+    aside = user.temporary / "aside"
+    verifier.rename(aside)
     user.write("verify.sh", "false")
     assert "has changed" in user("check", "--resume").err
     aside.replace(verifier)
@@ -84,11 +91,12 @@ def test_a_socket_worker_sends_its_evidence_back(user, other_user):
             command, cwd=other_user.home, env=other_user.env, stdout=subprocess.PIPE, text=True
         ) as worker:
             try:
-                next(line for line in worker.stdout if "Accept" in line)
+                assert any("Accept" in line for line in worker.stdout), "the worker never began to listen"
                 options = ("--mutant=trust-nlink", "--faults=unlink-wal", "--phases=fsync-blob", "--scenarios=health")
                 done = user("run", "--tx", f"socket=127.0.0.1:{port}", *options)
             finally:
                 worker.kill()
+        assert done.report, done.err
         assert verdicts(done.report) == [("unlink-wal@fsync-blob", "violation"), ("load:health", "pass")]
         assert "fsync" in user("evidence", "unlink-wal@fsync-blob").out
         assert user("run", "--tx", f"socket=127.0.0.1:{port}", *options).status == 4

@@ -1,4 +1,7 @@
-"""A real nightly run takes a quarter of an hour, so these start from a made-up one of the same shape."""
+"""Tests `signoff`, `report` and waivers.
+
+A real nightly run takes a quarter of an hour, so most of these start from a made-up one of the same shape.
+"""
 
 import datetime
 import subprocess
@@ -9,6 +12,7 @@ from msgspec.structs import replace
 
 from chaoskit.core.request import RunRequest
 from chaoskit.core.result import Finding, Report, Trial
+from chaoskit.core.schedule import fault_name_in
 from chaoskit.project import stored
 from chaoskit.project.config import Gates
 from chaoskit.project.provenance import provenance
@@ -24,18 +28,25 @@ IDS = [*(f"{fault}@write-blob" for fault in (*Gates().faults, "eio")), "scenario
 
 
 def trial(id, verdict="pass"):
-    fault, finding = id.partition("@")[0] if "@" in id else None, Finding(kind="lost-write", detail="gone")
-    made = Trial(
-        id=id, fault=fault, phase=fault and "write-blob", fired=True, verdict=verdict, measures=FIGURES.get(id, {})
+    fault = fault_name_in(id)
+    return Trial(
+        id=id,
+        fault=fault,
+        phase="write-blob" if fault else None,
+        fired=True,
+        verdict=verdict,
+        finding=Finding(kind="lost-write", detail="gone") if verdict == "violation" else None,
+        measures=FIGURES.get(id, {}),
     )
-    return replace(made, finding=finding) if verdict == "violation" else made
 
 
-def nightly(request=None, changed=(), **fields):
-    trials = [made for id in IDS if (made := dict(changed).get(id, trial(id)))]
+def nightly(request=None, changed=None, **fields):
+    """Gives the JSON of a passing nightly run. `changed` has other trials by id, or None for a trial to leave out."""
+    trials_by_id = {id: trial(id) for id in IDS} | (changed or {})
+    trials = [made for made in trials_by_id.values() if made]
     report = Report(
         verdict="violation" if any(made.finding for made in trials) else "pass",
-        request=RunRequest(**{"profile": "nightly"} | (request or {})),
+        request=replace(RunRequest(target="refstore", profile="nightly"), **(request or {})),
         trials=trials,
         planned=IDS,
         started=NOW,
@@ -54,13 +65,15 @@ def test_a_full_run_is_accepted_and_every_later_edit_is_found(user):
         (user.home / "signoff.json", "601", "602"),
     ):
         assert user("signoff", "--verify").status == 0
-        path.write_text((text := path.read_text()).replace(old, new))
+        text = path.read_text()
+        path.write_text(text.replace(old, new))
         assert f"{path.name} has been edited" in user("signoff", "--verify").out
         path.write_text(text)
     user.write("chaoskit.toml", "gates.faults = ['kill']")
     assert user("signoff", "--verify").status == 1
 
 
+# Each flaw comes with the gate that must refuse it, and a function that makes a report with that flaw.
 REFUSED = {
     "quick": ("full-run", lambda: nightly({"profile": "quick"})),
     "mutant": ("full-run", lambda: nightly({"mutant": "m"})),
@@ -110,20 +123,23 @@ def test_a_project_is_signed_off_only_from_its_clean_commit(user):
 
 
 def test_nights_show_what_has_changed_and_what_is_not_known(user):
-    a, b, c, d, e = IDS[:5]
-    for back, failing in ((3, (b, d)), (2, (b, c, e)), (0, (a, b, d))):
-        changed = {id: trial(id, "violation") for id in failing} | ({e: None} if not back else {})
-        changed[c] = trial(c, "violation" if back else "pass")
-        here = replace(provenance(Path("/tmp"), []), commit=str(back))
-        user.write(f"{back}.json", nightly(changed=changed, started=NOW - datetime.timedelta(back), provenance=here))
-    user.write("chaoskit.toml", f"[[waivers]]\nid = '{b[:4]}*'\nreason = 'known'\nexpires = 2999-01-01")
-    lines = [line.split(None) for line in user("report", "0.json", "2.json", "3.json").out.splitlines()]
+    new, old, fixed, flaky, dropped = IDS[:5]
+    failing_by_days_ago = {3: (old, fixed, flaky), 2: (old, fixed, dropped), 0: (new, old, flaky)}
+    for days_ago, failing in failing_by_days_ago.items():
+        changed = {id: trial(id, "violation") for id in failing}
+        if days_ago == 0:
+            changed[dropped] = None
+        here = replace(provenance(Path("/tmp"), []), commit=str(days_ago))
+        started = NOW - datetime.timedelta(days_ago)
+        user.write(f"{days_ago}.json", nightly(changed=changed, started=started, provenance=here))
+    user.write("chaoskit.toml", f"[[waivers]]\nid = '{old[:4]}*'\nreason = 'known'\nexpires = 2999-01-01")
+    lines = [line.split() for line in user("report", "0.json", "2.json", "3.json").out.splitlines()]
     for expected in (
-        f"new {a}",
-        f"still failing {b} waived until 2999-01-01: known",
-        f"fixed {c}",
-        f"flaky {d}",
-        f"not tried again {e}",
+        f"new {new}",
+        f"still failing {old} waived until 2999-01-01: known",
+        f"fixed {fixed}",
+        f"flaky {flaky}",
+        f"not tried again {dropped}",
     ):
         assert expected.split() in lines
     assert lines[-1] == ["0", "of", "14", "nights", "clean;", "11", "without", "a", "run"]
@@ -131,7 +147,8 @@ def test_nights_show_what_has_changed_and_what_is_not_known(user):
 
 def test_incidents_and_undated_lines_keep_a_night_from_being_clean(user):
     user.write("r.json", nightly())
-    day, words = f"{NOW:%Y-%m-%d}", ("report", "r.json", "--days=1", "--strict", "--log", "log")
+    day = f"{NOW:%Y-%m-%d}"
+    words = ("report", "r.json", "--days=1", "--strict", "--log", "log")
     quiet = (
         f"{day}T01:00:00Z started on d\n{day}T01:06:00Z started on d\n{day}T01:07:00Z the lock was held for 150 ms\n"
     )
@@ -140,7 +157,8 @@ def test_incidents_and_undated_lines_keep_a_night_from_being_clean(user):
     user.write("log", f"{quiet}{day}T01:08:00Z started on d\n{day}T01:09:00Z the lock was held for 151 ms\n")
     assert "repeated-starts 1, long-lock-holds 1" in user(*words).out
     user.write("log", f"{quiet}replaced the stale lock\n")
-    assert (done := user(*words)).status == 1 and "1 undated line" in done.out and "stale-locks 1" in done.out
+    done = user(*words)
+    assert done.status == 1 and "1 undated line" in done.out and "stale-locks 1" in done.out
 
 
 @pytest.mark.parametrize(
