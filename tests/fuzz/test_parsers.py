@@ -105,11 +105,13 @@ rule_lines = joined(ACTIONS, st.builds(" {} {} {}".format, numbers, chances, num
 def rule_parser(tmp_path_factory):
     """The program in rules.c, which arms each line of its input. The sanitizers end it at the first error."""
     program = tmp_path_factory.mktemp("rules") / "rules"
-    flags = ["-D_GNU_SOURCE", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    subprocess.run(["cc", *flags, Path(__file__).with_name("rules.c"), "-o", program], check=True)
+    # A rule's arrays end their structs, and only GCC's bounds-strict checks an index into such an array.
+    flags = ["-D_GNU_SOURCE", "-g", "-fsanitize=address,undefined,bounds-strict", "-fno-sanitize-recover=all"]
+    subprocess.run(["gcc", *flags, Path(__file__).with_name("rules.c"), "-o", program], check=True)
     return program
 
 
+@pytest.mark.needs("gcc")
 @slow_parser
 @given(st.lists(damaged(rule_lines), min_size=1, max_size=20))
 def test_no_rule_makes_the_c_code_misuse_memory(rule_parser, lines):
