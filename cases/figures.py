@@ -1,20 +1,45 @@
-"""The statistics of the load gates."""
+"""The figures that the load gates put in the report, and the form in which a sign-off is told to judge them."""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
+
+_BISECTIONS = 50
 
 
-def percentiles(name: str, values_ms: Sequence[float]) -> dict[str, float]:
-    """By nearest rank, so that each is a value that was measured."""
+class LoadGate(NamedTuple):
+    """How a sign-off judges one gate. It holds a digest of these fields, so changing one voids earlier sign-offs."""
+
+    question: str
+    threshold: str
+    sample: str  # This names the figure that counts the gate's sample.
+    minimum_sample: int
+    failures: tuple[str, ...]  # These name the figures that count against the gate.
+
+
+def percentiles(prefix: str, values_ms: Sequence[float]) -> dict[str, float]:
+    """Returns p50, p99 and p100 as named figures. They go by nearest rank, so each is a value that was measured."""
     ordered = sorted(values_ms) or [0.0]
-    return {f"{name}p{rank}_ms": round(ordered[math.ceil(len(ordered) * rank / 100) - 1], 2) for rank in (50, 99, 100)}
+    figures = {}
+    for percent in (50, 99, 100):
+        rank = math.ceil(len(ordered) * percent / 100)
+        figures[f"{prefix}p{percent}_ms"] = round(ordered[rank - 1], 2)
+    return figures
+
+
+def _chance_of_at_most(failures: int, samples: int, rate: float) -> float:
+    """Computes the binomial distribution function."""
+    return sum(math.comb(samples, n) * rate**n * (1 - rate) ** (samples - n) for n in range(failures + 1))
 
 
 def rate_bound(failures: int, samples: int, confidence: float = 0.99) -> float:
-    """The exact (Clopper-Pearson) one-sided upper bound on the rate of failures."""
-    low, high = 0.0, 1.0
-    for _ in range(50):
+    """Finds the exact (Clopper-Pearson) one-sided upper bound on the rate of failures, by bisection."""
+    low = 0.0
+    high = 1.0
+    for _ in range(_BISECTIONS):
         rate = (low + high) / 2
-        as_few = sum(math.comb(samples, n) * rate**n * (1 - rate) ** (samples - n) for n in range(failures + 1))
-        low, high = (rate, high) if as_few > 1 - confidence else (low, rate)
+        if _chance_of_at_most(failures, samples, rate) > 1 - confidence:
+            low = rate
+        else:
+            high = rate
     return round(high, 7)

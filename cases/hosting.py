@@ -1,6 +1,9 @@
-"""Makes a server of a target that is a library, so that it can be traced and killed.
+"""Makes a server of a target that is a library, so that it can be traced and killed like any other.
 
-python -m chaoskit.cases.hosting FILE CLASS PORT MUTANT
+    python -m chaoskit.cases.hosting (module NAME | file PATH) CLASS PORT MUTANT
+
+A request is one line of JSON, `[method, *arguments]`. Its reply is `[true, result]` or `[false, error]`. The server
+starts for every trial and every recovery, so this module imports as little as it can.
 """
 
 import importlib
@@ -9,87 +12,133 @@ import runpy
 import selectors
 import socket
 import sys
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from chaoskit import Target
 
 
+def as_pairs(found: Mapping[str, str] | Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Lists the keys and values of either form that a target's `read_all` may return."""
+    match found:
+        case Mapping():
+            return list(found.items())
+        case _:
+            return [(key, value) for key, value in found]
+
+
+class _HostedConnection(Target):
+    """The client's side, which forwards each method to the server."""
+
+    ready = "listening"
+
+    def connect(self) -> None:
+        # The stream keeps the socket open once the block has ended.
+        with socket.create_connection(("127.0.0.1", self.port), self.timeout_s) as connection:
+            self._stream = connection.makefile("rw")
+
+    def _call(self, method: str, *arguments: str) -> Any:
+        print(json.dumps([method, *arguments]), file=self._stream, flush=True)
+        reply = self._stream.readline()
+        if not reply:
+            raise RuntimeError("the process has ended")
+        succeeded, result = json.loads(reply)
+        if not succeeded:
+            raise RuntimeError(result)
+        return result
+
+    def write(self, key: str, value: str) -> None:
+        self._call("write", key, value)
+
+    def read(self, key: str) -> Any:
+        return self._call("read", key)
+
+    def read_all(self) -> list[tuple[str, str]]:
+        return as_pairs(self._call("read_all"))
+
+    def checkpoint(self) -> None:
+        self._call("checkpoint")
+
+    def close(self) -> None:
+        self._stream.close()
+
+
 def hosted(library: type[Target]) -> type[Target]:
-    module = library.__module__
-    source = module if module.startswith("chaoskit.") else str(sys.modules[module].__file__)
+    """Returns a target whose command serves `library`."""
+    module = sys.modules[library.__module__]
+    # The server can import a bundled target by name. A user's own is known only by its file.
+    is_bundled = module.__name__.startswith("chaoskit.")
+    source = ["module", module.__name__] if is_bundled else ["file", str(module.__file__)]
 
-    class Hosted(Target):
-        ready = "listening"
-
+    class Hosted(_HostedConnection):
         def command(self) -> list[str]:
-            return [sys.executable, "-P", "-m", __name__, source, library.__name__, str(self.port), self.mutant or ""]
-
-        def connect(self) -> None:
-            with socket.create_connection(("127.0.0.1", self.port), self.timeout_s) as connection:
-                self._stream = connection.makefile("rw")
-
-        def _call(self, *request: str) -> Any:
-            print(json.dumps(request), file=self._stream, flush=True)
-            succeeded, result = json.loads(self._stream.readline() or '[false, "the process has ended"]')
-            if not succeeded:
-                raise RuntimeError(result)
-            return result
-
-        def write(self, key: str, value: str) -> None:
-            self._call("write", key, value)
-
-        def read(self, key: str) -> Any:
-            return self._call("read", key)
-
-        def read_all(self) -> list[tuple[str, str]]:
-            return [(key, value) for key, value in self._call("read_all")]
-
-        def checkpoint(self) -> None:
-            self._call("checkpoint")
-
-        def close(self) -> None:
-            self._stream.close()
+            return [sys.executable, "-P", "-m", __name__, *source, library.__name__, str(self.port), self.mutant or ""]
 
     return Hosted
 
 
-def _answer(store: Target, line: bytes) -> str:
-    method, *arguments = json.loads(line)
+def _carry_out(store: Target, method: str, arguments: list[str]) -> object:
+    """Returns the result of a read. Other results are dropped, since they need not be JSON."""
+    if method == "read":
+        return store.read(*arguments)
+    if method == "read_all":
+        return as_pairs(store.read_all())
+    if method == "write":
+        store.write(*arguments)
+    else:
+        store.checkpoint()
+    return None
+
+
+def _reply_to(store: Target, request: bytes) -> str:
+    method, *arguments = json.loads(request)
     try:
-        result = {"write": store.write, "read": store.read, "read_all": store.read_all, "checkpoint": store.checkpoint}[
-            method
-        ](*arguments)  # type: ignore[operator]
-        if method == "read_all":
-            result = list(result.items() if isinstance(result, Mapping) else result)
-        return json.dumps([True, result if method.startswith("read") else None])
+        return json.dumps([True, _carry_out(store, method, arguments)])
     except Exception as error:
         return json.dumps([False, f"{type(error).__name__}: {error}"])
 
 
-def main(source: str, name: str, port: str, mutant: str) -> None:
-    """One thread and one open store serve every connection, since a library may allow no more."""
-    sys.path.append(str(Path(source).parent))
-    names = runpy.run_path(source) if "/" in source else vars(importlib.import_module(source))
-    store: Target = names[name](Path.cwd(), int(port), mutant or None)
-    store.connect()
-    with socket.create_server(("127.0.0.1", int(port))) as listener, selectors.DefaultSelector() as selector:
+def _serve_one_request(store: Target, connection: socket.socket, requests: BinaryIO) -> bool:
+    """Returns False if the client has left."""
+    try:
+        request = requests.readline()
+        if not request:
+            return False
+        connection.sendall(_reply_to(store, request).encode() + b"\n")
+    except ConnectionError:
+        return False
+    return True
+
+
+def _serve(store: Target, port: int) -> None:
+    """Serves every connection with one thread and one open store, since a library may allow no more."""
+    with socket.create_server(("127.0.0.1", port)) as listener, selectors.DefaultSelector() as selector:
         selector.register(listener, selectors.EVENT_READ)
-        print("listening", flush=True)
+        print(_HostedConnection.ready, flush=True)
         while True:
-            for key, _ in selector.select():
-                if key.fileobj is listener:
-                    connection = listener.accept()[0]
-                    selector.register(connection.makefile("rb"), selectors.EVENT_READ, connection)
+            for readable, _ in selector.select():
+                if readable.fileobj is listener:
+                    connection, _address = listener.accept()
+                    selector.register(connection, selectors.EVENT_READ, (connection, connection.makefile("rb")))
                     continue
-                with suppress(ConnectionError):
-                    if line := key.fileobj.readline():  # type: ignore[union-attr]
-                        key.data.sendall(_answer(store, line).encode() + b"\n")
-                        continue
-                selector.unregister(key.fileobj)
-                key.data.close()
+                connection, requests = readable.data
+                if not _serve_one_request(store, connection, requests):
+                    selector.unregister(connection)
+                    requests.close()
+                    connection.close()
+
+
+def main(source_kind: str, source: str, class_name: str, port: str, mutant: str) -> None:
+    """Opens the library's store in the working directory, and serves it until the process is killed."""
+    if source_kind == "file":
+        sys.path.append(str(Path(source).parent))  # The file may import its neighbours.
+        names = runpy.run_path(source)
+    else:
+        names = vars(importlib.import_module(source))
+    store: Target = names[class_name](Path.cwd(), int(port), mutant or None)
+    store.connect()
+    _serve(store, int(port))
 
 
 if __name__ == "__main__":

@@ -1,69 +1,70 @@
-"""Starts a target's server, and connects to it."""
+"""Starts a target's server, and connects to it. The scripts do this for the traced run and for each recovery."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 from chaoskit import Case, Program, Target
 
+from .connections import Refused, close_quietly, errors_as_refusals
 from .hosting import hosted
 
-PATIENCE_S = 20.0
+# Whatever should happen at once is given this long, because the machine may be busy with other trials.
+TIMEOUT_S = 20.0
 _RETRY_S = 0.005
-Result = TypeVar("Result")
+_QUOTED_LINES = 3
+_QUOTED_LINE_LENGTH = 300
 
 
-class Refused(Exception):
-    """The store has not done what was asked: it has said so, has not answered, or has not come up."""
+def new_connection(case: Case, directory: Path, port: int | None = None, timeout_s: float = TIMEOUT_S) -> Target:
+    """Makes an instance of the target that is not connected yet. Its `command` starts the server for it."""
+    target = case.target if case.target.defines("command") else hosted(case.target)
+    connection = target(directory, port or case.free_port(), case.mutant)
+    connection.timeout_s = timeout_s
+    return connection
 
 
-def asking(call: Callable[[], Result]) -> Result:
+def connect_when_ready(program: Program, connection: Target, timeout_s: float = TIMEOUT_S) -> None:
+    """Connects to a server that is starting. Raises Refused if it ends or is paused first, or on timeout."""
+    deadline = time.monotonic() + timeout_s
+    if connection.ready and not program.wait_for_output(connection.ready, timeout_s):
+        raise Refused(_end_of_output(program) or "it is not ready")
+    while True:
+        try:
+            _connect_once(connection, timeout_s)
+            return
+        except Refused as refusal:
+            close_quietly(connection)
+            is_paused = program.wait_for_pause(_RETRY_S)
+            if is_paused or not program.running or time.monotonic() > deadline:
+                raise Refused(_end_of_output(program) or str(refusal)) from None
+
+
+def _connect_once(connection: Target, timeout_s: float) -> None:
+    """Shortens the connection's own timeout for this one attempt, so that it can't outlast `timeout_s`."""
+    own_timeout_s = connection.timeout_s
+    connection.timeout_s = min(own_timeout_s, timeout_s)
     try:
-        return call()
-    except Exception as error:
-        raise Refused(str(error) or type(error).__name__) from error
+        with errors_as_refusals():
+            connection.connect()
+    finally:
+        connection.timeout_s = own_timeout_s
 
 
-def server_in(case: Case, directory: Path, port: int | None = None) -> Target:
-    kind = case.target if case.target.defines("command") else hosted(case.target)
-    server = kind(directory, port or case.free_port(), case.mutant)
-    server.timeout_s = PATIENCE_S
-    return server
-
-
-def await_ready(program: Program, server: Target, timeout_s: float = PATIENCE_S) -> None:
-    """Connects `server`. Raises Refused if the program ends or is paused first."""
-    deadline, problem = time.monotonic() + timeout_s, "it is not ready"
-    if not server.ready or program.wait_for_output(server.ready, timeout_s):
-        patience_s, server.timeout_s = server.timeout_s, min(server.timeout_s, timeout_s)
-        while True:
-            try:
-                return asking(server.connect)
-            except Refused as refusal:
-                problem = str(refusal)
-                hang_up(server)
-            finally:
-                server.timeout_s = patience_s
-            if program.wait_for_pause(_RETRY_S) or not program.running or time.monotonic() > deadline:
-                break
-    said = (program.stderr.strip() or program.stdout.strip()).splitlines()
-    raise Refused("\n".join(line[:300] for line in said[-3:]) or problem)
-
-
-def hang_up(connection: Target) -> None:
-    with suppress(Exception):  # it may never have connected, or have lost its server
-        connection.close()
+def _end_of_output(program: Program) -> str:
+    """Quotes the server's last lines, which usually say why it has not come up."""
+    lines = (program.stderr.strip() or program.stdout.strip()).splitlines()
+    return "\n".join(line[:_QUOTED_LINE_LENGTH] for line in lines[-_QUOTED_LINES:])
 
 
 @contextmanager
-def unwatched(case: Case, directory: Path, timeout_s: float = PATIENCE_S) -> Iterator[Target]:
-    """A connection to a server that runs at full speed, and is killed afterwards."""
-    server = server_in(case, directory)
-    with case.unwatched(server.command(), directory) as program:
-        await_ready(program, server, timeout_s)
+def unwatched_server(case: Case, directory: Path, timeout_s: float = TIMEOUT_S) -> Iterator[Target]:
+    """Gives a connection to a new server that is not traced. The server is killed when the block ends."""
+    connection = new_connection(case, directory)
+    with case.unwatched(connection.command(), directory) as program:
+        connect_when_ready(program, connection, timeout_s)
         try:
-            yield server
+            yield connection
         finally:
-            hang_up(server)
+            close_quietly(connection)

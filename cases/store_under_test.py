@@ -1,224 +1,145 @@
-"""A target's store, with the client's own record of what it has promised."""
+"""What a script requires of any store. These methods are the stages of recovering and judging in a trial of `run`.
 
-import itertools
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack
+Each raises Violation if the store breaks its promise. They ask only for what a Target declares. A store that promises
+more has a subclass that overrides some of them, which matching.py picks.
+"""
+
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import ClassVar
 
-from chaoskit import Armed, Case, Inconclusive, Ledger, Program, Target, Violation
+from chaoskit import Inconclusive, Ledger, Target, Violation
 
-from .servers import PATIENCE_S, Refused, asking, await_ready, hang_up, server_in, unwatched
+from .connections import Refused, contents, errors_as_refusals, refusals_as_failed_recovery
+from .servers import TIMEOUT_S
+from .store_driver import StoreDriver
 
-_VALUE_BYTES = 5000  # more than a block, so that a record or a blob can be torn
-_SETTLING_S = 1.0
-_FOREVER_S = 24 * 3600.0  # a person may be looking at a held store
-Result = TypeVar("Result")
+_KEPT_OUT_S = 2.0  # An opener that has waited this long for the lock counts as refused.
+_WRITE_AFTER_ERROR_S = 2.0
 
 
-class StoreUnderTest:
-    """Starts out stopped, with acknowledged writes in a checkpoint and after it."""
+def refusal_of(opening: AbstractContextManager[Target], opener: str) -> Refused:
+    """Tries to open a locked store, and returns the refusal. `opener` describes who tries, for the finding."""
+    try:
+        with opening:
+            fix = "replace a lock only if its holder is on this host, and dead"
+            raise Violation("lock-not-respected", f"{opener} gets in", fix=fix)
+    except Refused as refusal:
+        return refusal
 
-    def __init__(self, case: Case, *, dates_promises: bool = False) -> None:
-        """A power loss needs `dates_promises`, with which only one thread may be the client."""
-        self.case, self.target = case, case.target
-        self.promised = case.promised if dates_promises else lambda promise: None
-        self.directory = case.new_directory()
-        self.ledger = Ledger()
-        self._resources = ExitStack()
-        self._background = ThreadPoolExecutor()
-        self._programs: list[Program] = []
-        self._numbers = itertools.count(1)
-        self._due_rule = ""
+
+class StoreUnderTest(StoreDriver):
+    """A store, with the promises that every Target makes."""
+
+    # These are the ids of the scenarios that are written for this store alone.
+    own_scenarios: ClassVar[Collection[str]] = ()
+    # This gives, for a mutant, the beginning of the ids of the trials that are known to catch it.
+    mutants_caught_by: ClassVar[Mapping[str, str]] = {}
+
+    # These methods judge a recovery.
+
+    def require_recovery(self, directory: Path | None = None) -> None:
+        """Opens the stopped store, or a copy of it in `directory`, and requires all that it has acknowledged."""
+        self._recover(directory or self.directory, None)
+
+    def require_recovery_from_power_loss(self) -> None:
+        """Has the engine build the states that a power loss could leave, and requires a recovery from each."""
+        self.case.lose_power(self._recover, self.restart_command)
+
+    def _recover(self, directory: Path, promises: Sequence[Hashable] | None) -> None:
+        """After a power loss only `promises` had been made. With None, every acknowledgement binds the store."""
+        ledger = self.ledger if promises is None else self.ledger.after_power_loss(promises)
+        with refusals_as_failed_recovery(), ExitStack() as resources:
+            with self.case.recovering(directory):
+                self.require_checkpoint_on_disk(directory, promises)
+                recovered = resources.enter_context(self.opened(directory))
+            self.require_working(recovered, ledger)
+
+    def require_working(self, connection: Target, ledger: Ledger) -> None:
+        """Requires each acknowledged write once, nothing that was never written, and a further write and checkpoint."""
+        ledger.judge(contents(connection))
+        with errors_as_refusals():
+            connection.write("after-restart", "yes")
+            if self.target.defines("checkpoint"):
+                connection.checkpoint()
+            found = connection.read("after-restart")
+        if found != "yes":
+            raise Violation("lost-write", "a write made after the restart can't be read back")
+
+    def require_checkpoint_on_disk(self, directory: Path, promises: Sequence[Hashable] | None = None) -> None:
+        """Judges the checkpoint's files before recovery replays the log. By default their format is not known."""
+
+    def expect_save_stopped_at(self, point: str, *, after_call: bool = False) -> None:
+        """Narrows down which checkpoint a recovery may find. By default the old and the new are both allowed."""
+
+    def restart_command(self, directory: Path) -> Sequence[str]:
+        """Gives a command that recovers the store and exits, so that the power can be cut again while it runs."""
+        raise Inconclusive("--depth 2 is for the reference store. For your own, use it with `check`.")
+
+    def connection_after_restart(self, earlier: Target) -> Target:
+        """Gives the connection that must work after a restart. By default a client need not reconnect by itself."""
+        return self.client
+
+    # These methods judge how the store meets a failed call.
+
+    def may_refuse_to_open(self, fault: str) -> bool:
+        """Says whether this fault, if it strikes during start-up, excuses a store that does not come up."""
+        return True
+
+    def work_through_error(self, fault: str, point: str) -> None:
+        """Does the work. The store may fail the call or end, but what it acknowledges afterwards still binds it."""
         try:
-            with self.opened(self.directory) as self.client:
-                self.write()
-                self.write()
-                self.checkpoint()
-                self.write()
+            self.work()
         except Refused as refusal:
-            raise Inconclusive(f"without any fault, the target fails: {refusal}") from None
+            self.case.note(f"the client is told: {refusal}")
+            with suppress(Refused):
+                self.write(self.connect(_WRITE_AFTER_ERROR_S))
+        self.wait_for_late_phase()
 
-    def opened(self, directory: Path, timeout_s: float = PATIENCE_S) -> AbstractContextManager[Target]:
-        return unwatched(self.case, directory, timeout_s)
+    # These methods judge what follows a pause.
 
-    def daemon(self, port: int | None = None, *, reads: bool = False) -> tuple[Program, Target]:
-        server = server_in(self.case, self.directory, port)
-        self._programs.append(self.case.program(server.command(), self.directory, reads=reads))
-        return self._programs[-1], server
-
-    def start(self, rule: str = "", *, port: int | None = None, reads: bool = False) -> None:
-        """A rule at a phase is armed when the phases begin. Raises Refused if the store does not come up."""
-        self.program, server = self.daemon(port, reads=reads)
-        self.armed: Armed | None = None
-        self._due_rule = rule
-        if ":" in rule.partition("@")[2]:
-            self._arm()
-        self.program.start()
-        self.attach(self.program, server)
-
-    def _arm(self) -> None:
-        if self._due_rule:
-            self.armed, self._due_rule = self.program.arm(self._due_rule), ""
-
-    @property
-    def fired(self) -> bool:
-        return bool(self.armed and self.armed.fired)
-
-    def attach(self, program: Program, server: Target) -> None:
-        await_ready(program, server)
-        self._resources.callback(hang_up, server)
-        self.program, self.client = program, server
-
-    def connect(self, timeout_s: float = PATIENCE_S) -> Target:
-        connection = server_in(self.case, self.directory, self.client.port)
-        connection.timeout_s = timeout_s
-        self._resources.callback(hang_up, connection)
-        asking(connection.connect)
-        return connection
-
-    def next_write(self) -> tuple[str, str]:
-        key = f"key-{(number := next(self._numbers))}"
-        self.ledger.attempt(key, value := f"{key};".ljust(_VALUE_BYTES, chr(ord("a") + number % 26)))
-        return key, value
-
-    def write(self, through: Target | None = None) -> None:
-        key, value = self.next_write()
-        asking(lambda: (through or self.client).write(key, value))
-        self.ledger.acknowledge(key)
-        self.promised(key)
-
-    def checkpoint(self) -> None:
-        if self.target.defines("checkpoint"):
-            asking(self.client.checkpoint)
-
-    def _lead_in(self) -> None:
-        if self.target.defines("checkpoint"):
-            self.write()
-            self.write()
-
-    def _phases(self) -> None:
-        self.checkpoint() if self.target.defines("checkpoint") else self.write()
-
-    def _from_the_phases(self) -> None:
-        self._phases()
-        self.write()
-
-    def work_in_one_go(self) -> None:
-        """For another thread, which must leave the program alone."""
-        self._lead_in()
-        self._from_the_phases()
-
-    def work(self) -> None:
-        """What every trial does, until its fault gets in the way."""
-        self._lead_in()
-        self.case.phases_begin()
-        self._arm()
-        self._phases()
-        self.case.phases_end()
-        self.write()
-
-    def settle(self) -> None:
-        """A store may leave the last of its phases to a thread of its own."""
-        if self.armed and ":" not in self.case.point:
-            self.armed.wait(_SETTLING_S)
-
-    @property
-    def mid_save(self) -> str:
-        """A phase at which a save has begun, and is not yet published."""
-        renames = [phase for phase in self.target.phases if phase.op in ("rename", "link")]
-        return (renames[-1:] or [self.target.phases[len(self.target.phases) // 2]])[0].name
-
-    def ask_health(self, connection: Target) -> None:
-        asking(lambda: connection.read("health"))
-
-    def in_background(self, work: Callable[[], Result]) -> Future[Result]:
-        return self._background.submit(work)
-
-    def hold(self, point: str) -> Armed:
-        """Does the work up to the point, and leaves the store paused there."""
-        try:
-            self.start(f"pause@{point}")
-            self.client = self.connect(_FOREVER_S)
-            if self.armed:
-                self.working = self.in_background(self.work_in_one_go)
-            else:
-                self._lead_in()
-                self._arm()
-                self.working = self.in_background(self._from_the_phases)
-        except Refused as refusal:
-            if not (self.armed and self.fired):
-                raise Inconclusive(f"without any fault, the target fails: {refusal}") from None
-            return self.armed
-        assert self.armed
-        if not (self.armed.wait(PATIENCE_S, unless=self.working) or self.armed.wait(_SETTLING_S)):
-            raise Inconclusive(f"the fault never fired: the store did its work without {point}.")
-        return self.armed
-
-    def finish_work(self, *, may_fail: bool = False) -> None:
+    def release_and_finish_work(self, *, may_fail: bool = False) -> None:
+        """Lets the paused store go on, and requires that the work in the background ends."""
         self.program.release()
         self.case.note("released")
         try:
-            self.working.result(PATIENCE_S)
+            self.background_work.result(TIMEOUT_S)
         except TimeoutError:
             raise Violation("hang", "the checkpoint does not complete once it is released") from None
         except Refused as refusal:
             if not may_fail:
                 raise Violation("fails-after-pause", f"once released, {refusal}") from None
 
-    def kill(self) -> None:
-        self.program.kill()
-        self.case.note("killed")
+    # These methods judge how the store meets the loss of its log.
 
-    def require_saved(self, directory: Path, promises: Sequence[Hashable] | None = None) -> None:
-        """For a store whose checkpoint can be judged from its files, before the log makes generations look alike."""
+    @contextmanager
+    def write_at_risk(self) -> Iterator[None]:
+        """Gives the paused store's log something to lose during the block. By default the earlier writes are that."""
+        yield
 
-    def require_recovery(self, directory: Path | None = None) -> None:
-        self._recover(directory or self.directory, None)
+    def finish_work_with_log_unlinked(self) -> None:
+        """Lets the paused store go on. It may fail the work, because to stop acknowledging is one way to be safe."""
+        self.release_and_finish_work(may_fail=True)
 
-    def restart_command(self, directory: Path) -> Sequence[str]:
-        raise Inconclusive("--depth 2 is for the reference store. For your own, use it with `check`.")
+    def kill_and_require_unlinked_writes(self) -> None:
+        """Requires that the writes in a log which was unlinked some time ago survive a kill."""
+        self.kill()
+        self.require_recovery()
 
-    def lose_power(self) -> None:
-        self.case.lose_power(self._recover, self.restart_command)
+    # These methods judge the store's lock.
 
-    def _recover(self, directory: Path, promises: Sequence[Hashable] | None) -> None:
-        """What every cell asserts of a restart. After a power loss, only `promises` had been made."""
-        try:
-            with ExitStack() as resources:
-                with self.case.recovering(directory):
-                    self.require_saved(directory, promises)
-                    store = resources.enter_context(self.opened(directory))
-                self.require_working(store, self.ledger if promises is None else self.ledger.after_power_loss(promises))
-        except Refused as refusal:
-            raise Violation("recovery-failed", f"after the restart: {refusal}") from None
+    def require_opener_refused(self, opener: str) -> None:
+        """Requires that another process can't open the store. `opener` describes it, for the finding."""
+        refusal_of(self.opened(self.directory, _KEPT_OUT_S), opener)
 
-    def require_working(self, store: Target, ledger: Ledger) -> None:
-        """Every acknowledged write is there once, nothing else is, and a further write and checkpoint succeed."""
-        ledger.judge(contents(store))
-        asking(lambda: store.write("after-restart", "yes"))
-        if self.target.defines("checkpoint"):
-            asking(store.checkpoint)
-        if asking(lambda: store.read("after-restart")) != "yes":
-            raise Violation("lost-write", "a write made after the restart can't be read back")
+    def require_live_lock_respected(self) -> None:
+        """Judges the lock while its holder is alive. By default nothing is required: a lock need not be exclusive."""
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for program in self._programs:
-            program.kill()
-        self._background.shutdown()
-        self._resources.close()
-
-
-def contents(store: Target) -> list[tuple[str, str]]:
-    def read() -> list[tuple[str, str]]:
-        found = store.read_all()
-        return list(found.items() if isinstance(found, Mapping) else found)
-
-    pairs = asking(read)
-    if not all(isinstance(text, str) for pair in pairs for text in pair):
-        raise Inconclusive("the target's read_all must give keys and values as str.")
-    return pairs
+    def require_recovery_from_stale_locks(self, locked_files: Sequence[str]) -> None:
+        """The store may refuse to open while its dead process holds its locks. It must recover once they are free."""
+        with suppress(Refused), self.opened(self.directory, _KEPT_OUT_S) as connection:
+            self.ledger.judge(contents(connection))
+        self.program.release_locks()
+        self.case.note("the locks are released")
+        self.require_recovery()

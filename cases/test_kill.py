@@ -1,4 +1,4 @@
-"""SIGKILL: the old generation up to and including the rename that publishes, the new one after it."""
+"""The trials of SIGKILL: wherever the store is killed, it recovers with every acknowledged write."""
 
 from contextlib import suppress
 
@@ -6,30 +6,27 @@ import pytest
 
 from chaoskit import Case
 
-from .reference import NEW, OLD, ReferenceUnderTest, under_test
-from .servers import Refused
-from .targets.refstore import BEFORE_PUBLICATION, PHASE_NAMES
+from .connections import Refused
+from .matching import under_test
 
 
 @pytest.mark.faults("kill")
 def test_kill(case: Case) -> None:
     with under_test(case) as store:
-        with suppress(Refused):
-            store.start(f"{case.fault}@{case.point}")
+        with suppress(Refused):  # The kill cuts the start-up or the work short.
+            store.start(case.fault, case.point)
             store.work()
-        store.settle()
+        store.wait_for_late_phase()
         store.kill()
-        if isinstance(store, ReferenceUnderTest) and case.point in PHASE_NAMES and store.fired:
-            has_renamed = (case.fault, case.point) == ("kill:after", "rename-current")
-            store.generations = {OLD if case.point in BEFORE_PUBLICATION and not has_renamed else NEW}
+        if store.fired:
+            store.expect_save_stopped_at(case.point, after_call=case.fault == "kill:after")
         store.require_recovery()
 
 
 @pytest.mark.scenario("scenario:kill-during-save")
 def test_kill_during_save(case: Case) -> None:
     with under_test(case) as store:
-        store.hold(store.mid_save)
+        store.hold(store.mid_save_phase)
         store.kill()
-        if isinstance(store, ReferenceUnderTest):
-            store.generations = {OLD}
+        store.expect_save_stopped_at(store.mid_save_phase)
         store.require_recovery()

@@ -1,22 +1,21 @@
-"""A dead holder's lock stays held. It is replaced by one opener on the holder's host, and by no other."""
+"""The trials of the store's lock: it keeps a second opener out, and no write is lost if it outlives its holder."""
 
 import pytest
 
 from chaoskit import Case
 
-from .locking import require_refusal, survive_stale_lock
-from .reference import NEW, OLD, ReferenceUnderTest, under_test
-from .targets.refstore import BEFORE_PUBLICATION
+from .matching import under_test
+from .store_under_test import StoreUnderTest
 
 
 @pytest.mark.faults("stale-lock")
 def test_stale_lock(case: Case) -> None:
     with under_test(case) as store:
         store.hold(case.point)
-        if isinstance(store, ReferenceUnderTest):
-            require_refusal(store, "an opener beside the live holder")
-            store.generations = {OLD if case.point in BEFORE_PUBLICATION else NEW}
-        survive_stale_lock(store)
+        store.require_live_lock_respected()
+        locks = _kill_keeping_locks(store)
+        store.expect_save_stopped_at(case.point)
+        store.require_recovery_from_stale_locks(locks)
 
 
 @pytest.mark.scenario("scenario:second-opener")
@@ -24,15 +23,23 @@ def test_second_opener(case: Case) -> None:
     with under_test(case) as store:
         store.start()
         store.write()
-        require_refusal(store, "a second opener")
+        store.require_opener_refused("a second opener")
         store.write()
         store.kill()
         store.require_recovery()
 
 
 @pytest.mark.scenario("scenario:stale-locks")
-def test_stale_and_foreign_locks(case: Case) -> None:
+def test_stale_locks_without_a_checkpoint(case: Case) -> None:
     with under_test(case) as store:
         store.start()
         store.write()
-        survive_stale_lock(store)
+        locks = _kill_keeping_locks(store)
+        store.require_recovery_from_stale_locks(locks)
+
+
+def _kill_keeping_locks(store: StoreUnderTest) -> list[str]:
+    """Kills the store as an NFS client dies, with its locks still held. Returns the names of the locked files."""
+    locks = store.program.kill_keeping_locks(store.target.lock or "**")
+    store.case.note(f"killed, and {', '.join(locks)} stays locked")
+    return locks

@@ -1,120 +1,110 @@
-"""Load gate: many clients, random faults and restarts. Then SIGKILL, and every acknowledgement is verified."""
+"""The stress gate: many clients, under random faults and restarts. At the end every acknowledgement is verified."""
 
-import itertools
 import random
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from dataclasses import dataclass
 
 import pytest
 
-from chaoskit import Case, Inconclusive, Target, Violation
+from chaoskit import Case, Inconclusive, Violation
 
+from .connections import Refused, contents
 from .figures import percentiles
-from .reference import under_test
-from .servers import Refused, asking, hang_up, server_in
-from .store_under_test import StoreUnderTest, contents
+from .load import CALL_DEADLINE_S, CLIENTS, Load
+from .matching import under_test
+from .store_under_test import StoreUnderTest
 
-CLIENTS = 12  # writers, and as many readers
-CALL_DEADLINE_S = 30.0
-_THINKING_S = 0.01
-_RULES = (
-    "kill@write:**#{}",
-    "enospc@write:**#{}",
-    "eio@write:**#{}",
-    "short-write@write:**#{}",
-    "delay=20ms@write:**#{}",
+# Each round picks one of these faults, with the operations that it is armed on. A store may sync with either call.
+_FAULTS = (
+    ("kill", ["write"]),
+    ("enospc", ["write"]),
+    ("eio", ["write"]),
+    ("short-write", ["write"]),
+    ("delay=20ms", ["write"]),
+    ("kill", ["fsync", "fdatasync"]),
+    ("eio", ["fsync", "fdatasync"]),
 )
-_ON_SYNCS = ("kill@{}:**#{}", "eio@{}:**#{}")
+_OVERTIME_S = 20  # The rounds go on for up to this much longer while no fault has fired.
 
 
-class Load:
-    def __init__(self, store: StoreUnderTest) -> None:
-        self._store, self._port = store, store.client.port
-        self._acknowledged = list(store.ledger.acknowledged.items())
-        self.latencies_ms: dict[str, list[float]] = {"write": [], "read": []}
-        self.misread: list[str] = []
-        self.late: list[str] = []
-        self.done = threading.Event()
+@dataclass
+class _Tally:
+    """What the rounds have come to so far."""
 
-    def _write(self, connection: Target, key: str) -> None:
-        self._store.ledger.attempt(key, value := f"value of {key}")
-        asking(lambda: connection.write(key, value))
-        self._store.ledger.acknowledge(key)
-        self._acknowledged.append((key, value))
-
-    def _read(self, connection: Target, chance: random.Random) -> None:
-        key, value = chance.choice(self._acknowledged)
-        if asking(lambda: connection.read(key)) != value:
-            self.misread.append(key)
-
-    def client(self, role: str, number: int) -> None:
-        """Keeps its connection for as long as that works."""
-        chance, keys = random.Random(f"{self._store.case.seed} {number}"), (f"w{number}-{n}" for n in itertools.count())
-        while not self.done.wait(_THINKING_S):
-            connection, started = server_in(self._store.case, self._store.directory, self._port), time.monotonic()
-            connection.timeout_s = CALL_DEADLINE_S
-            with suppress(Refused):
-                asking(connection.connect)
-                while not self.done.wait(_THINKING_S):
-                    started = time.monotonic()
-                    self._write(connection, next(keys)) if role == "write" else self._read(connection, chance)
-                    self.latencies_ms[role].append((time.monotonic() - started) * 1000)
-            hang_up(connection)
-            self.late += [role] * (time.monotonic() - started >= CALL_DEADLINE_S)
-
-
-def strike(store: StoreUnderTest, chance: random.Random, round_s: float) -> int:
-    """One life of the store. Returns how many faults fired."""
-    number = chance.randint(1, 20)
-    rules = [[rule.format(number)] for rule in _RULES]
-    rules += [[rule.format(sync, number) for sync in ("fsync", "fdatasync")] for rule in _ON_SYNCS]
-    time.sleep(chance.uniform(0.2, 0.6) * round_s)
-    armed = [store.program.arm(rule) for rule in chance.choice(rules)]
-    if chance.random() < 0.5 and store.target.defines("checkpoint"):
-        store.in_background(lambda: store.connect(CALL_DEADLINE_S).checkpoint())
-    store.program.wait(chance.uniform(0.1, 0.4) * round_s)
-    return sum(each.fired for each in armed)
+    faults: int = 0
+    restarts: int = 0
+    duration_s: float = 0.0
 
 
 @pytest.mark.scenario("load:stress")
 def test_stress(case: Case) -> None:
-    duration_s, round_s = (300, 6.0) if case.full_size else (3, 1.0)
-    chance, faults, restarts = random.Random(case.seed), 0, 0
-    with under_test(case) as store, ThreadPoolExecutor(2 * CLIENTS) as threads:
+    tally = _Tally()
+    with under_test(case) as store, ThreadPoolExecutor(CLIENTS) as threads:
         store.start()
-        load, started = Load(store), time.monotonic()
-        clients = [threads.submit(load.client, role, number) for role in load.latencies_ms for number in range(CLIENTS)]
+        load = Load(store)
         try:
-            while True:
-                faults += strike(store, chance, round_s)
-                store.kill()
-                if (ran_s := time.monotonic() - started) > duration_s and (faults or ran_s > duration_s + 20):
-                    break
-                store.start(port=store.client.port)
-                restarts += 1
-            load.done.set()
-            for client in clients:
-                client.result()
+            load.start(threads)
+            _run_rounds(store, tally)
+            load.stop()
+            load.wait()
             with case.recovering(store.directory), store.opened(store.directory) as recovered:
                 found = contents(recovered)
         except Refused as refusal:
-            raise Violation("recovery-failed", f"at restart {restarts + 1}: {refusal}") from None
+            raise Violation("recovery-failed", f"at restart {tally.restarts + 1}: {refusal}") from None
         finally:
-            load.done.set()
+            # However the rounds have ended, no client may be left running or waiting for an answer.
+            load.stop()
             store.program.kill()
-        case.keep_history(store.ledger, found)
-        case.measure(duration_s=round(ran_s, 1), clients=2 * CLIENTS, faults=faults, restarts=restarts)
-        case.measure(**{name: len(keys) for name, keys in store.ledger.compare(found).items()})
-        for role, latencies_ms in load.latencies_ms.items():
-            case.measure(**{f"{role}s": len(latencies_ms)}, **percentiles(f"{role}_", latencies_ms))
-        store.ledger.judge(found)
-        if load.misread:
-            raise Violation(
-                "lost-write", f"{len(load.misread)} reads missed an acknowledged write, such as {load.misread[0]!r}"
-            )
-        if load.late:
-            raise Violation("too-slow", f"{len(load.late)} calls got no answer in {CALL_DEADLINE_S:.0f} s")
-        if not (faults and all(load.latencies_ms.values())):
-            raise Inconclusive("nothing was checked: no fault fired, or no write or no read succeeded.")
+        _report(store, load, tally, found)
+        _judge(store, load, tally, found)
+
+
+def _run_rounds(store: StoreUnderTest, tally: _Tally) -> None:
+    """Injects a fault, kills the store and restarts it, until the time is up. The store is left killed."""
+    duration_s = 300 if store.case.full_size else 3
+    round_s = 6.0 if store.case.full_size else 1.0
+    rng = random.Random(store.case.seed)
+    started = time.monotonic()
+    while True:
+        tally.faults += _inject_random_fault(store, rng, round_s)
+        store.kill()
+        tally.duration_s = time.monotonic() - started
+        limit_s = duration_s if tally.faults else duration_s + _OVERTIME_S
+        if tally.duration_s > limit_s:
+            return
+        store.start(port=store.client.port)
+        tally.restarts += 1
+
+
+def _inject_random_fault(store: StoreUnderTest, rng: random.Random, round_s: float) -> int:
+    """Lets the load run, arms a fault, and half of the time starts a checkpoint. Returns how many rules fired."""
+    nth_call = rng.randint(1, 20)
+    time.sleep(rng.uniform(0.2, 0.6) * round_s)
+    fault, operations = rng.choice(_FAULTS)
+    rules = [store.program.arm(f"{fault}@{operation}:**#{nth_call}") for operation in operations]
+    if rng.random() < 0.5 and store.target.defines("checkpoint"):
+        store.in_background(lambda: store.connect(CALL_DEADLINE_S).checkpoint())
+    store.program.wait(rng.uniform(0.1, 0.4) * round_s)
+    return len([rule for rule in rules if rule.fired])
+
+
+def _report(store: StoreUnderTest, load: Load, tally: _Tally, found: list[tuple[str, str]]) -> None:
+    """Saves the history and the figures. This comes before judging, so that a finding has them too."""
+    case = store.case
+    case.keep_history(store.ledger, found)
+    case.measure(duration_s=round(tally.duration_s, 1), clients=CLIENTS, faults=tally.faults, restarts=tally.restarts)
+    case.measure(**{name: len(keys) for name, keys in store.ledger.compare(found).items()})
+    for role, latencies_ms in load.latencies_ms.items():
+        case.measure(**{f"{role}s": len(latencies_ms)}, **percentiles(f"{role}_", latencies_ms))
+
+
+def _judge(store: StoreUnderTest, load: Load, tally: _Tally, found: list[tuple[str, str]]) -> None:
+    store.ledger.judge(found)
+    if load.misread_keys:
+        detail = f"{len(load.misread_keys)} reads missed an acknowledged write, such as {load.misread_keys[0]!r}"
+        raise Violation("lost-write", detail)
+    if load.late_calls:
+        raise Violation("too-slow", f"{len(load.late_calls)} calls got no answer in {CALL_DEADLINE_S:.0f} s")
+    if not (tally.faults and load.latencies_ms["write"] and load.latencies_ms["read"]):
+        raise Inconclusive("nothing was checked: no fault fired, or no write or no read succeeded.")

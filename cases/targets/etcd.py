@@ -1,4 +1,4 @@
-"""A real etcd of one member, through its JSON gateway. The checkpoint is a defragmentation."""
+"""The target for a real etcd of one member, reached through its JSON gateway. The checkpoint is a defragmentation."""
 
 import http.client
 import json
@@ -24,20 +24,32 @@ class Etcd(Target):
     mutants: ClassVar = {"unsafe-no-fsync": "Nothing is synced."}
 
     def command(self) -> list[str]:
-        clients, peers = (f"http://127.0.0.1:{port}" for port in (self.port, self.port + 1))
-        return [
-            *("etcd", "--data-dir=.", "--logger=zap", "--log-level=warn", "--heartbeat-interval=2"),
-            *("--election-timeout=10", f"--listen-client-urls={clients}", f"--advertise-client-urls={clients}"),
-            *(f"--listen-peer-urls={peers}", f"--initial-advertise-peer-urls={peers}"),
-            f"--initial-cluster=default={peers}",
-            *["--unsafe-no-fsync"] * bool(self.mutant),
+        client_url = f"http://127.0.0.1:{self.port}"
+        peer_url = f"http://127.0.0.1:{self.port + 1}"
+        command = [
+            "etcd",
+            "--data-dir=.",
+            "--logger=zap",
+            "--log-level=warn",
+            # The member serves only once it has elected itself, so short timers make each start quick.
+            "--heartbeat-interval=2",
+            "--election-timeout=10",
+            f"--listen-client-urls={client_url}",
+            f"--advertise-client-urls={client_url}",
+            f"--listen-peer-urls={peer_url}",
+            f"--initial-advertise-peer-urls={peer_url}",
+            f"--initial-cluster=default={peer_url}",
         ]
+        if self.mutant:
+            command.append("--unsafe-no-fsync")
+        return command
 
     def connect(self) -> None:
         self.connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=self.timeout_s)
-        self.read("ready")
+        self.read("ready")  # Any read fails until the server is ready.
 
     def call(self, path: str, **fields: str) -> Any:
+        """Posts one request. The gateway takes and gives keys and values in base64."""
         body = json.dumps({name: b64encode(text.encode()).decode() for name, text in fields.items()})
         self.connection.request("POST", f"/v3/{path}", body.encode())
         reply = json.load(self.connection.getresponse())
@@ -46,12 +58,13 @@ class Etcd(Target):
         return reply
 
     def entries(self, **fields: str) -> list[tuple[str, str]]:
-        found = self.call("kv/range", **fields).get("kvs", [])
-        return [
-            (b64decode(e["key"]).decode(), b64decode(e["value"]).decode())
-            for e in found
-            for _ in range(int(e["version"]))
-        ]
+        """Lists each key of a range as often as it has been written, so that a write which is replayed twice shows."""
+        pairs = []
+        for entry in self.call("kv/range", **fields).get("kvs", []):
+            key = b64decode(entry["key"]).decode()
+            value = b64decode(entry["value"]).decode()
+            pairs += [(key, value)] * int(entry["version"])
+        return pairs
 
     def write(self, key: str, value: str) -> None:
         self.call("kv/put", key=key, value=value)
@@ -60,7 +73,7 @@ class Etcd(Target):
         return dict(self.entries(key=key)).get(key)
 
     def read_all(self) -> list[tuple[str, str]]:
-        return self.entries(key="\0", range_end="\0")
+        return self.entries(key="\0", range_end="\0")  # To etcd this range means every key.
 
     def checkpoint(self) -> None:
         self.call("maintenance/defragment")

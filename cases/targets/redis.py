@@ -1,10 +1,12 @@
-"""A real redis-server, version 7, with its append-only file. The checkpoint is the rewrite of that file."""
+"""The target for a real redis-server, version 7, with its append-only file. The checkpoint rewrites that file."""
 
 import socket
 import time
 from typing import Any, ClassVar
 
 from chaoskit import Phase, Target
+
+_POLL_S = 0.005
 
 
 class Redis(Target):
@@ -25,43 +27,72 @@ class Redis(Target):
     mutants: ClassVar = {"appendfsync-no": "The append-only file is never synced."}
 
     def command(self) -> list[str]:
-        options = {"bind": "127.0.0.1", "port": self.port, "save": "", "hz": 100, "appendonly": "yes"}
-        options["appendfsync"] = "no" if self.mutant else "always"
-        return ["redis-server", *(word for name, value in options.items() for word in (f"--{name}", str(value)))]
+        options = {
+            "bind": "127.0.0.1",
+            "port": str(self.port),
+            "save": "",  # This turns snapshots off.
+            "hz": "100",  # The server notices the end of a rewrite on this timer.
+            "appendonly": "yes",
+            "appendfsync": "no" if self.mutant else "always",
+        }
+        command = ["redis-server"]
+        for name, value in options.items():
+            command += [f"--{name}", value]
+        return command
 
     def connect(self) -> None:
+        # The stream keeps the socket open once the block has ended.
         with socket.create_connection(("127.0.0.1", self.port), self.timeout_s) as connection:
             self.stream = connection.makefile("rw", encoding="utf-8", newline="")
-        self.call("dbsize")  # which fails while it loads
+        self.call("dbsize")  # This fails while the server is still loading its data.
 
     def call(self, *words: str) -> Any:
+        """Sends one command in RESP, the protocol of Redis, and returns its reply."""
         self.stream.write(f"*{len(words)}\r\n" + "".join(f"${len(word.encode())}\r\n{word}\r\n" for word in words))
         self.stream.flush()
         return self.reply()
 
     def reply(self) -> Any:
+        """Reads one reply. Its first character marks it as an error, an array, a string with a length, or one line."""
         line = self.stream.readline().rstrip()
-        if line[:1] in ("", "-"):
-            raise ConnectionError(line or "the server has closed the connection")
-        if line[0] == "*":
-            return [self.reply() for _ in range(int(line[1:]))]
-        return None if line == "$-1" else self.stream.read(int(line[1:]) + 2)[:-2] if line[0] == "$" else line[1:]
+        if not line:
+            raise ConnectionError("the server has closed the connection")
+        marker, rest = line[0], line[1:]
+        if marker == "-":
+            raise ConnectionError(line)
+        if marker == "*":
+            return [self.reply() for _ in range(int(rest))]
+        if marker == "$":
+            length = int(rest)
+            if length == -1:
+                return None
+            return self.stream.read(length + len("\r\n")).removesuffix("\r\n")
+        return rest
+
+    def persistence_info(self) -> dict[str, str]:
+        """Returns the `name:value` fields of the server's INFO on persistence."""
+        fields = (line.partition(":") for line in self.call("info", "persistence").splitlines())
+        return {name: value for name, _, value in fields}
 
     def write(self, key: str, value: str) -> None:
-        self.call("append", key, value)  # so that a write which is replayed twice shows
+        self.call("append", key, value)  # Unlike SET, APPEND shows a write that is replayed twice.
 
     def read(self, key: str) -> Any:
         return self.call("get", key)
 
     def read_all(self) -> dict[str, str]:
         keys = self.call("keys", "*")
-        return dict(zip(keys, self.call("mget", *keys) if keys else [], strict=True))
+        if not keys:
+            return {}
+        return dict(zip(keys, self.call("mget", *keys), strict=True))
 
     def checkpoint(self) -> None:
         self.call("bgrewriteaof")
-        while "aof_rewrite_in_progress:1" in (status := self.call("info", "persistence")):
-            time.sleep(0.005)
-        if "aof_last_bgrewrite_status:ok" not in status:
+        info = self.persistence_info()
+        while info["aof_rewrite_in_progress"] == "1":
+            time.sleep(_POLL_S)
+            info = self.persistence_info()
+        if info["aof_last_bgrewrite_status"] != "ok":
             raise OSError("the rewrite has failed")
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""SQLite in WAL mode, through Python's sqlite3. It is a library, so it has no command."""
+"""The target for SQLite in WAL mode, through Python's sqlite3. It is a library, so it has no command."""
 
 import sqlite3
 from typing import ClassVar
@@ -23,7 +23,9 @@ class Sqlite(Target):
     def connect(self) -> None:
         self.database = sqlite3.connect(self.directory / "store.db", timeout=0.2, isolation_level=None)
         self.database.execute("pragma journal_mode = wal")
-        self.database.execute(f"pragma synchronous = {'normal' if self.mutant else 'full'}")
+        synchronous = "normal" if self.mutant else "full"
+        self.database.execute(f"pragma synchronous = {synchronous}")
+        # The table has no primary key, so that a write which is replayed twice shows.
         self.database.execute("create table if not exists entries (key, value)")
 
     def write(self, key: str, value: str) -> None:
@@ -34,12 +36,14 @@ class Sqlite(Target):
         return str(found[0]) if found else None
 
     def read_all(self) -> list[tuple[str, str]]:
-        if (report := self.database.execute("pragma integrity_check").fetchall()) != [("ok",)]:
+        report = self.database.execute("pragma integrity_check").fetchall()
+        if report != [("ok",)]:
             raise sqlite3.DatabaseError(report)
         return self.database.execute("select key, value from entries").fetchall()
 
     def checkpoint(self) -> None:
-        if self.database.execute("pragma wal_checkpoint(truncate)").fetchone()[0]:
+        is_blocked, _log_pages, _moved_pages = self.database.execute("pragma wal_checkpoint(truncate)").fetchone()
+        if is_blocked:
             raise sqlite3.OperationalError("the checkpoint is blocked")
 
     def close(self) -> None:

@@ -1,4 +1,7 @@
-"""python -m chaoskit.refstore DIRECTORY [--socket PATH | --port N | --probe]"""
+"""The command line of the reference store's daemon. It opens the store, and hands it to daemon.py to serve.
+
+python -m chaoskit.refstore DIRECTORY [--socket PATH | --port N | --probe]
+"""
 
 import argparse
 import logging
@@ -10,14 +13,19 @@ from chaoskit.refstore import Store, StoreError
 from chaoskit.refstore.service import Service
 
 
-def main(arguments: Sequence[str], store_class: type[Store] = Store, service_class: type[Service] = Service) -> int:
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m chaoskit.refstore", description="Serves the reference store.")
     parser.add_argument("directory")
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--socket", metavar="PATH", help="listen on this Unix socket")
     where.add_argument("--port", type=int, default=0, help="listen on this loopback port (default: a free one)")
     where.add_argument("--probe", action="store_true", help="print the directory's format, without opening it")
-    options = parser.parse_args(arguments)
+    return parser.parse_args(arguments)
+
+
+def main(arguments: Sequence[str], store_class: type[Store] = Store, service_class: type[Service] = Service) -> int:
+    """Serves until SIGINT or SIGTERM, and returns the exit status. A mutant passes its own classes."""
+    options = _parse(arguments)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%S%z", level="INFO")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -25,7 +33,8 @@ def main(arguments: Sequence[str], store_class: type[Store] = Store, service_cla
             print(store_class.probe(options.directory))
             return 0
         with store_class(options.directory) as store:
-            from chaoskit.refstore.daemon import serve  # slow to import, and a refused opener has no use for it
+            # The HTTP server is slow to import, and an opener that is refused has no use for it.
+            from chaoskit.refstore.daemon import serve
 
             logging.info("started on %s", options.directory)
             serve(service_class(store), options.socket, options.port)
@@ -33,7 +42,7 @@ def main(arguments: Sequence[str], store_class: type[Store] = Store, service_cla
         logging.error("cannot open %s: %s", options.directory, error)
         return 1
     except KeyboardInterrupt:
-        pass
+        pass  # Both signals arrive as this exception, and the store has been closed on its way here.
     return 0
 
 

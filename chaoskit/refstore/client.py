@@ -1,19 +1,27 @@
-"""A client of the daemon, with the store's own methods."""
+"""The client of the reference store's daemon. It has the methods of Store, and sends each as a JSON-RPC request."""
 
 import http.client
 import json
 import re
 import socket
 from collections.abc import Sequence
+from http import HTTPStatus
 from typing import Any, Self
 
-from chaoskit.refstore.errors import Busy, Cancelled, Degraded, SessionExpired, StoreError, Unreachable
+from chaoskit.refstore.errors import INVALID_PARAMS, Busy, Cancelled, Degraded, SessionExpired, StoreError, Unreachable
 
 __all__ = ["Client"]
-_ERRORS: dict[int, type[Exception]] = {-32602: ValueError} | {kind.code: kind for kind in (Busy, Cancelled, Degraded)}
+_ERRORS_BY_CODE: dict[int, type[Exception]] = {
+    INVALID_PARAMS: ValueError,
+    Busy.code: Busy,
+    Cancelled.code: Cancelled,
+    Degraded.code: Degraded,
+}
 
 
 class _UnixConnection(http.client.HTTPConnection):
+    """Speaks HTTP over a Unix socket."""
+
     def __init__(self, path: str, timeout_s: float) -> None:
         super().__init__("localhost", timeout=timeout_s)
         self._path = path
@@ -32,7 +40,7 @@ class Client:
 
     def __init__(self, address: str, *, namespace: str = "", timeout_s: float = 5.0) -> None:
         self._path = f"/{namespace}"
-        self.session = ""  # sent with each call
+        self.session = ""  # This token is sent with each call. It is empty until a session is opened.
         if re.fullmatch(r"127\.0\.0\.1:[0-9]+", address):
             self._connection = http.client.HTTPConnection(address, timeout=timeout_s)
         else:
@@ -61,6 +69,7 @@ class Client:
         return dict(self._call("health"))
 
     def open_session(self) -> None:
+        """Starts a new session. The old token is dropped first, because the daemon would refuse an expired one."""
         self.session = ""
         self.session = self._call("open_session")
 
@@ -70,25 +79,26 @@ class Client:
 
     def post(self, body: bytes) -> Any:
         """Sends a request or a batch as it is, and returns the reply."""
+        headers = {"Content-Type": "application/json", "Session": self.session}
         try:
-            self._connection.request(
-                "POST", self._path, body, {"Content-Type": "application/json", "Session": self.session}
-            )
+            self._connection.request("POST", self._path, body, headers)
             response = self._connection.getresponse()
             reply = response.read()
         except (OSError, http.client.HTTPException) as error:
             self.close()
             raise Unreachable(f"the daemon gives no answer: {error}") from error
-        if response.status not in (200, 204):
-            raise (SessionExpired if response.status == 404 else StoreError)(
-                f"HTTP {response.status} {response.reason}"
-            )
+        if response.status == HTTPStatus.NOT_FOUND:
+            raise SessionExpired(f"HTTP {response.status} {response.reason}")
+        if response.status not in (HTTPStatus.OK, HTTPStatus.NO_CONTENT):
+            raise StoreError(f"HTTP {response.status} {response.reason}")
         return json.loads(reply or "null")
 
     def _call(self, method: str, *params: object) -> Any:
         reply = self.post(json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode())
-        if error := reply.get("error"):
-            raise _ERRORS.get(error["code"], StoreError)(error["message"])
+        error = reply.get("error")
+        if error:
+            error_class = _ERRORS_BY_CODE.get(error["code"], StoreError)
+            raise error_class(error["message"])
         return reply["result"]
 
     def close(self) -> None:

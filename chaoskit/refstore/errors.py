@@ -1,12 +1,20 @@
-"""What the store and its client raise."""
+"""The exceptions that the reference store and its client raise, and the JSON-RPC codes that carry them."""
+
+# JSON-RPC 2.0 itself defines these codes.
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
 
 
 class StoreError(Exception):
-    code = -32000  # in JSON-RPC
+    """The base of the store's errors. `code` is the JSON-RPC error code with which the daemon reports one."""
+
+    code = -32000
 
 
 class Degraded(StoreError):
-    """The disk has failed us. Reads work; writes are refused until a checkpoint succeeds."""
+    """A file operation has failed. Reads work; writes are refused until a checkpoint succeeds."""
 
     code = -32001
 

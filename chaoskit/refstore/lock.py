@@ -1,4 +1,6 @@
-"""The instance lock: the highest-numbered LOCK.<n>, held with flock and naming its holder.
+"""Keeps a second process from opening the reference store.
+
+The lock is the file LOCK.<n> with the highest number. It is held with flock, and names its holder's pid and host.
 
 An NFS server keeps the lock of a client process that has died. Such a lock is not broken but passed over,
 by linking the next number. Of two openers only one can make that link, whereas both could rename.
@@ -19,17 +21,22 @@ _log = logging.getLogger(__package__)
 def _is_alive(pid: int) -> bool:
     try:
         os.kill(pid, 0)
-    except OSError as error:
-        return not isinstance(error, ProcessLookupError)
+    except ProcessLookupError:
+        return False
+    except OSError:
+        return True  # The process exists, and belongs to another user.
     return True
 
 
 class InstanceLock:
+    """Takes the lock of the store in `root` for this process, or raises Locked."""
+
     def __init__(self, root: Path, host: str) -> None:
         self._root = root
-        self._host = host
-        previous = self._highest()
-        dead_holder = self._require_free(previous) if previous else None
+        self.host = host
+        previous = self._highest_number()
+        dead_pid = self.require_free(previous) if previous else None
+        # The file is locked and filled under a name of its own, so that nobody ever sees a lock without a holder.
         candidate = root / f"LOCK.new-{os.urandom(8).hex()}"
         self._file = candidate.open("xb")
         try:
@@ -41,19 +48,21 @@ class InstanceLock:
             candidate.unlink(missing_ok=True)
             self._file.close()
             raise
-        if dead_holder:
-            _log.warning("replaced the stale lock of dead pid %d with LOCK.%d", dead_holder, previous + 1)
+        if dead_pid:
+            _log.warning("replaced the stale lock of dead pid %d with LOCK.%d", dead_pid, previous + 1)
 
-    def _highest(self) -> int:
-        numbers = (re.fullmatch(r"LOCK\.([0-9]+)", name) for name in os.listdir(self._root))
-        return max((int(number[1]) for number in numbers if number), default=0)
+    def _highest_number(self) -> int:
+        """Returns the number of the lock that counts, or 0 if the store has never been opened."""
+        matches = (re.fullmatch(r"LOCK\.([0-9]+)", name) for name in os.listdir(self._root))
+        return max((int(match[1]) for match in matches if match), default=0)
 
-    def _require_free(self, number: int) -> int | None:
-        """Returns the holder's pid if the lock is stale."""
+    def require_free(self, number: int) -> int | None:
+        """Raises Locked if the lock must be respected. Returns its holder's pid if it is stale, or None if free."""
         try:
             with (self._root / f"LOCK.{number}").open("rb") as file:
                 try:
-                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)  # shared, so that openers don't see each other
+                    # The probe is a shared lock, so that two openers don't take each other for the holder.
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                     return None
                 except BlockingIOError:
                     holder = json.load(file)
@@ -61,31 +70,37 @@ class InstanceLock:
             raise Locked("another process has just opened the store") from None
         except ValueError:
             raise Locked(f"LOCK.{number} is held, and does not say by whom") from None
-        if not self._is_stale(holder["pid"], holder["host"]):
-            foreign = ", another host" * (holder["host"] != self._host)
-            raise Locked(f"the store is held by pid {holder['pid']} on {holder['host']}{foreign}")
-        return int(holder["pid"])
+        if self.is_stale(holder["pid"], holder["host"]):
+            return int(holder["pid"])
+        refusal = f"the store is held by pid {holder['pid']} on {holder['host']}"
+        if holder["host"] != self.host:
+            refusal += ", another host"
+        raise Locked(refusal)
 
-    def _is_stale(self, pid: int, host: str) -> bool:
-        return host == self._host and not _is_alive(pid)  # a pid says nothing about another host
+    def is_stale(self, pid: int, host: str) -> bool:
+        """Says whether the holder is known to be dead. That can't be known of a process on another host."""
+        return host == self.host and not _is_alive(pid)
 
-    def _take_name(self, candidate: Path, name: Path) -> None:
+    def take_name(self, candidate: Path, name: Path) -> None:
+        """Gives our locked file the lock's name, and fails if another opener has taken that name."""
         os.link(candidate, name)
 
     def _claim(self, candidate: Path, number: int) -> None:
+        """Makes our candidate the lock with this number, or raises Locked if another opener is ahead of us."""
         try:
-            self._take_name(candidate, self._root / f"LOCK.{number}")
-        except (FileExistsError, FileNotFoundError):  # the winner has our number, or has cleared our candidate
+            self.take_name(candidate, self._root / f"LOCK.{number}")
+        except (FileExistsError, FileNotFoundError):  # The winner has our number, or has removed our candidate.
             raise Locked("another process has just opened the store") from None
-        if self._highest() != number:  # we were slow, and our number was used and cleared meanwhile
+        if self._highest_number() != number:  # We were so slow that our number was used and removed meanwhile.
             raise Locked("another process has just opened the store")
-        self._clear_all_but(number)
+        self.remove_all_but(number)
 
-    def _clear_all_but(self, number: int) -> None:
+    def remove_all_but(self, number: int) -> None:
+        """Removes the older locks, and every opener's candidate."""
         for path in sorted(self._root.glob("LOCK.*")):
             if re.fullmatch(r"LOCK\.([0-9]+|new-.*)", path.name) and path.name != f"LOCK.{number}":
                 path.unlink(missing_ok=True)
 
     def release(self) -> None:
-        """The file stays, so that the numbers only ever rise."""
+        """Unlocks the file. The file itself stays, so that the numbers only ever rise."""
         self._file.close()

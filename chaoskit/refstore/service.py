@@ -1,142 +1,128 @@
-"""What the daemon answers: JSON-RPC 2.0, with namespaces, sessions and a bounded queue of writes for each namespace."""
+"""The protocol of the reference store's daemon: JSON-RPC 2.0, with sessions and namespaces.
+
+daemon.py hands the body of each HTTP request to this module, which has a Namespace carry it out.
+"""
 
 import json
 import os
-import threading
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from chaoskit.refstore.errors import Busy, Cancelled, StoreError
+from chaoskit.refstore.errors import (
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    METHOD_NOT_FOUND,
+    PARSE_ERROR,
+    Busy,
+    Cancelled,
+    StoreError,
+)
+from chaoskit.refstore.namespace import Namespace
 from chaoskit.refstore.store import Store
 
-MAX_QUEUED = 2048
 MAX_NAMESPACES = 256
-_WRITES = ("put", "delete", "deliver")
-_OTHERS = ("get", "entries", "checkpoint", "health", "open_session", "cancel")
-_SEPARATOR = "\x1f"
+_QUEUED_METHODS = ("put", "delete", "deliver")
+_METHODS = (*_QUEUED_METHODS, "get", "entries", "checkpoint", "health", "open_session", "cancel")
 Reply = dict[str, Any]
 
 
-def _error(code: int, message: str) -> Reply:
-    return {"error": {"code": code, "message": message}}
+class _Pending(NamedTuple):
+    """A request that has been started, and has not been answered yet."""
+
+    request: Any
+    outcome: Future[Any] | None  # This is None if the request is malformed.
 
 
-class Namespace:
-    """Its keys are stored behind its name. Only writes queue, so a stuck disk holds up no reader."""
+def _error(request_id: object, code: int, message: str) -> Reply:
+    return {"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": message}}
 
-    max_queued = MAX_QUEUED
 
-    def __init__(self, store: Store, name: str) -> None:
-        self._store, self._prefix = store, name + _SEPARATOR if name else ""
-        self.checkpoint = store.checkpoint
-        self._writer = ThreadPoolExecutor(1)
-        self._guard = threading.Lock()
-        self._queued: dict[Future[Any], object] = {}  # with the id of its request, until it is done
-        self._refused = 0
-
-    def _stored(self, key: str) -> str:
-        if not isinstance(key, str) or _SEPARATOR in key:
-            raise ValueError("a key or an id is a string without U+001F")
-        return self._prefix + key
-
-    def get(self, key: str) -> str | None:
-        return self._store.get(self._stored(key))
-
-    def entries(self) -> dict[str, tuple[str, int]]:
-        own = (
-            (key.removeprefix(self._prefix), e)
-            for key, e in self._store.entries().items()
-            if key.startswith(self._prefix)
-        )
-        return {key: entry for key, entry in own if _SEPARATOR not in key}
-
-    def put(self, key: str, value: str, sync: bool = True) -> None:
-        self._store.put(self._stored(key), value, sync)
-
-    def delete(self, key: str) -> None:
-        self._store.delete(self._stored(key))
-
-    def deliver(self, batch: list[tuple[str, str, str]]) -> list[int]:
-        return self._store.deliver([(self._stored(id), self._stored(key), value) for id, key, value in batch])
-
-    def health(self) -> dict[str, int]:
-        return self._store.health() | {"queued": len(self._queued), "refused": self._refused}
-
-    def enqueue(self, id: object, write: Callable[[], object]) -> Future[Any]:
-        with self._guard:
-            if len(self._queued) >= self.max_queued:
-                self._refused += 1
-                raise Busy(f"{self.max_queued} writes are queued in this namespace. This one was not made.")
-            self._queued[future := self._writer.submit(write)] = id
-        future.add_done_callback(self._queued.pop)
-        return future
-
-    def cancel(self, id: object) -> bool:
-        """False if no such write is waiting any more."""
-        return any(future.cancel() for future, its_id in self._queued.copy().items() if its_id == id)
+def _await_reply(pending: _Pending) -> Reply | None:
+    """Waits for the request's outcome. A request without an id is a notification, which gets no reply."""
+    if pending.outcome is None:
+        return _error(None, INVALID_REQUEST, "a request is an object with a method")
+    if "id" not in pending.request:
+        return None
+    request_id = pending.request["id"]
+    try:
+        return {"jsonrpc": "2.0", "id": request_id, "result": pending.outcome.result()}
+    except CancelledError:
+        return _error(request_id, Cancelled.code, "the write was cancelled, and not made")
+    except NotImplementedError as problem:
+        return _error(request_id, METHOD_NOT_FOUND, str(problem))
+    except (TypeError, ValueError) as problem:
+        return _error(request_id, INVALID_PARAMS, str(problem))
+    except StoreError as problem:
+        return _error(request_id, problem.code, str(problem))
 
 
 class Service:
-    _Namespace = Namespace
+    """Answers the requests for one store. Any thread may call it."""
+
+    namespace_class = Namespace
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._life = os.urandom(8).hex()
+        self._session_prefix = os.urandom(8).hex()
         self._namespaces: dict[str, Namespace] = {}
 
     def knows(self, session: str) -> bool:
-        """A session ends with the process, and with it the ids of the requests that could be cancelled."""
-        return session.startswith(self._life)
+        """Says whether this process opened the session. A restart forgets the requests that it could cancel."""
+        return session.startswith(self._session_prefix)
+
+    def namespace(self, name: str) -> Namespace:
+        """Returns the namespace, which is created on its first use."""
+        if name not in self._namespaces:
+            if len(self._namespaces) >= MAX_NAMESPACES:
+                raise Busy(f"{MAX_NAMESPACES} namespaces are in use")
+            # If two threads get here at once, `setdefault` makes them agree on one object.
+            self._namespaces.setdefault(name, self.namespace_class(self._store, name))
+        return self._namespaces[name]
 
     def answer(self, namespace: str, session: str, body: bytes) -> Reply | list[Reply] | None:
+        """Carries out one request or a batch, and returns the reply if one is due."""
         try:
             request = json.loads(body)
         except (ValueError, RecursionError):
-            return {"jsonrpc": "2.0", "id": None} | _error(-32700, "the request is not JSON")
-        is_batch = isinstance(request, list) and request
-        waiting = [self._begin(namespace, session, one) for one in (request if is_batch else [request])]
-        replies = [reply for finish in waiting if (reply := finish())]
-        return (replies if is_batch else replies[0]) if replies else None
+            return _error(None, PARSE_ERROR, "the request is not JSON")
+        if isinstance(request, list) and request:
+            return self._answer_batch(namespace, session, request)
+        return _await_reply(self._start(namespace, session, request))
 
-    def _begin(self, name: str, session: str, request: Any) -> Callable[[], Reply | None]:
-        """Queues a write, or does anything else. What it returns waits for the reply."""
-        if not isinstance(request, dict) or not isinstance(method := request.get("method"), str):
-            return lambda: {"jsonrpc": "2.0", "id": None} | _error(-32600, "a request is an object with a method")
+    def _answer_batch(self, namespace: str, session: str, requests: list[Any]) -> list[Reply] | None:
+        """Starts every request before it waits for any, so that the writes of a batch are in the queue together."""
+        started = [self._start(namespace, session, request) for request in requests]
+        replies = [_await_reply(pending) for pending in started]
+        return [reply for reply in replies if reply] or None
+
+    def _start(self, namespace_name: str, session: str, request: Any) -> _Pending:
+        """Queues the request if it is a write, and otherwise carries it out at once."""
+        if not isinstance(request, dict) or not isinstance(request.get("method"), str):
+            return _Pending(request, None)
+        method = request["method"]
+        params = request.get("params", [])
         outcome: Future[Any] = Future()
         try:
-            if method not in _WRITES + _OTHERS:
-                raise NotImplementedError(f"the methods are {', '.join(_WRITES + _OTHERS)}")
-            namespace, params = self._namespace(name), request.get("params", [])
-            own = {
-                "open_session": lambda: self._life + os.urandom(8).hex(),
-                "cancel": lambda id: namespace.cancel((session, id)),
-            }
-            function: Any = own.get(method) or getattr(namespace, method)
+            if method not in _METHODS:
+                raise NotImplementedError(f"the methods are {', '.join(_METHODS)}")
+            namespace = self.namespace(namespace_name)
+            function = self._function_for(method, namespace, session)
             call = partial(function, *params) if isinstance(params, list) else partial(function, **params)
-            if method in _WRITES:
+            if method in _QUEUED_METHODS:
                 outcome = namespace.enqueue((session, request.get("id")), call)
             else:
                 outcome.set_result(call())
         except (NotImplementedError, TypeError, ValueError, StoreError) as problem:
             outcome.set_exception(problem)
-        return lambda: {"jsonrpc": "2.0", "id": request["id"]} | _reply(outcome) if "id" in request else None
+        return _Pending(request, outcome)
 
-    def _namespace(self, name: str) -> Namespace:
-        if name not in self._namespaces and len(self._namespaces) >= MAX_NAMESPACES:
-            raise Busy(f"{MAX_NAMESPACES} namespaces are in use")
-        return self._namespaces.get(name) or self._namespaces.setdefault(name, self._Namespace(self._store, name))
-
-
-def _reply(outcome: Future[Any]) -> Reply:
-    try:
-        return {"result": outcome.result()}
-    except CancelledError:
-        return _error(Cancelled.code, "the write was cancelled, and not made")
-    except NotImplementedError as problem:
-        return _error(-32601, str(problem))
-    except (TypeError, ValueError) as problem:
-        return _error(-32602, str(problem))
-    except StoreError as problem:
-        return _error(problem.code, str(problem))
+    def _function_for(self, method: str, namespace: Namespace, session: str) -> Callable[..., object]:
+        """Finds what carries out a method. Only the two that concern sessions are not the namespace's own."""
+        if method == "open_session":
+            return lambda: self._session_prefix + os.urandom(8).hex()
+        if method == "cancel":
+            return lambda id: namespace.cancel((session, id))
+        function: Callable[..., object] = getattr(namespace, method)
+        return function

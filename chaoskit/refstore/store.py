@@ -1,4 +1,4 @@
-"""The store: a dictionary in memory, made durable by the log and compacted by checkpoints."""
+"""The reference store itself: a dictionary in memory, which wal.py makes durable and checkpoints.py compacts."""
 
 import logging
 import os
@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 from chaoskit.refstore.checkpoints import Checkpoints, Entry, Snapshot
 from chaoskit.refstore.errors import Corrupt, Degraded, StoreError
@@ -20,7 +20,7 @@ MAX_KEY_BYTES = 1 << 10
 MAX_VALUE_BYTES = 1 << 20
 KEPT_RECEIPTS = 10_000
 _SLOW_HOLD_S = 0.05
-_OWN_NAMES = ("FORMAT", "LOCK.", "CURRENT", "wal", "checkpoints", "lost+found")
+_OWN_NAME_PREFIXES = ("FORMAT", "LOCK.", "CURRENT", "wal", "checkpoints", "lost+found")
 _log = logging.getLogger(__package__)
 
 
@@ -34,50 +34,56 @@ def _require_text(what: str, text: object, limit_bytes: int) -> None:
 class Store:
     """Opens the store in `directory`, creating or recovering it. Any thread may call any method."""
 
-    _Files, _Wal, _Checkpoints, _Lock = Files, Wal, Checkpoints, InstanceLock
+    # A mutant is a subclass that replaces one of these parts.
+    _files_class: ClassVar[type[Files]] = Files
+    _wal_class: ClassVar[type[Wal]] = Wal
+    _checkpoints_class: ClassVar[type[Checkpoints]] = Checkpoints
+    _instance_lock_class: ClassVar[type[InstanceLock]] = InstanceLock
 
     def __init__(
         self, directory: str | os.PathLike[str], *, host: str | None = None, sync_every_s: float = 0.2
     ) -> None:
-        self._files = self._Files(Path(directory).absolute())
-        self._wal = self._Wal(self._files)
-        self._checkpoints = self._Checkpoints(self._files)
-        self._checkpointing = threading.Lock()  # these three are taken in this order
-        self._writing = threading.Lock()
-        self._memory = threading.RLock()  # all that a reader needs, so no I/O happens under it
-        self._failure: OSError | None = None
+        self._files = self._files_class(Path(directory).absolute())
+        self._wal = self._wal_class(self._files)
+        self._checkpoints = self._checkpoints_class(self._files)
+        # A thread that needs several of these three locks takes them in this order.
+        self._checkpoint_lock = threading.Lock()
+        self._write_lock = threading.Lock()
+        self._memory_lock = threading.RLock()  # Readers take only this one, so no I/O may happen under it.
+        self._failure: OSError | None = None  # The store is degraded while this is set.
         self._closed = False
         self._sync_every_s = sync_every_s
         self._timer: threading.Timer | None = None
         with ExitStack() as resources:
+            self._files.root.mkdir(exist_ok=True)
             is_new = self._is_new()
-            resources.callback(self._Lock(self._files.root, host or os.uname().nodename).release)
+            instance_lock = self._instance_lock_class(self._files.root, host or os.uname().nodename)
+            resources.callback(instance_lock.release)
             resources.callback(self._wal.close)
             if is_new:
                 self._create()
-            self._generation, self._last, self._entries, self._receipts = self._checkpoints.load()
-            for record in self._wal.recover(self._last):
-                self._apply(record)
+            self._recover()
             self._resources = resources.pop_all()
 
     @classmethod
     def probe(cls, directory: str | os.PathLike[str]) -> str:
-        """The directory's format. This takes no lock, so it works beside a running store."""
+        """Returns the directory's format. This takes no lock, so it works beside a running store."""
         return Path(directory, "FORMAT").read_text(errors="replace").strip()
 
     def _is_new(self) -> bool:
+        """Says whether the store has yet to be created. Raises Corrupt if the directory holds something else."""
         root = self._files.root
-        root.mkdir(exist_ok=True)
         if (root / "FORMAT").exists():
-            if (found := (root / "FORMAT").read_bytes()) != FORMAT:
+            found = (root / "FORMAT").read_bytes()
+            if found != FORMAT:
                 raise Corrupt(f"{root} has the format {found[:40]!r}, and this version reads {FORMAT!r}")
             return False
-        if any(not name.startswith(_OWN_NAMES) for name in os.listdir(root)):
+        if any(not name.startswith(_OWN_NAME_PREFIXES) for name in os.listdir(root)):
             raise Corrupt(f"{root} is neither empty nor a store")
         return True
 
     def _create(self) -> None:
-        """FORMAT comes last, so a crash in here leads here again, and what exists is kept."""
+        """Lays out an empty store. FORMAT is written last, so after a crash this runs again and keeps what exists."""
         for name in ("wal", "checkpoints"):
             (self._files.root / name).mkdir(exist_ok=True)
         self._files.sync_directory("..")
@@ -86,14 +92,24 @@ class Store:
             self._wal.start_segment(1)
         self._files.replace("FORMAT", FORMAT)
 
+    def _recover(self) -> None:
+        """Loads the checkpoint, and replays the log records that came after it."""
+        snapshot = self._checkpoints.load()
+        self._generation = snapshot.generation
+        self._last_number = snapshot.covered
+        self._entries = snapshot.entries
+        self._receipts = snapshot.receipts
+        for record in self._wal.recover(snapshot.covered):
+            self._apply(record)
+
     def get(self, key: str) -> str | None:
-        with self._memory:
+        with self._memory_lock:
             entry = self._entries.get(key)
         return entry.value if entry else None
 
     def entries(self) -> dict[str, tuple[str, int]]:
-        """Each key's value, and how often the key has been written."""
-        with self._memory:
+        """Returns each key's value, and how often the key has been written."""
+        with self._memory_lock:
             started = time.monotonic()
             entries: dict[str, tuple[str, int]] = dict(self._entries)
             held_s = time.monotonic() - started
@@ -102,7 +118,8 @@ class Store:
         return entries
 
     def health(self) -> dict[str, int]:
-        with self._memory:
+        """Returns the generation, whether the store is degraded, and how much of an unlinked log it has restored."""
+        with self._memory_lock:
             return {
                 "generation": self._generation,
                 "degraded": self._failure is not None,
@@ -124,85 +141,108 @@ class Store:
 
     def deliver(self, batch: Sequence[tuple[str, str, str]]) -> list[int]:
         """Puts each (id, key, value) unless its id has been delivered before. Returns each one's write number."""
-        for id, key, value in batch:
-            _require_text("id", id or None, MAX_KEY_BYTES)
+        for delivery_id, key, value in batch:
+            # In a record an empty id means that there is none, so it is refused like a missing one.
+            _require_text("id", delivery_id or None, MAX_KEY_BYTES)
             _require_text("key", key, MAX_KEY_BYTES)
             _require_text("value", value, MAX_VALUE_BYTES)
-        return [self._write(key, value, id) for id, key, value in batch]
+        return [self._write(key, value, delivery_id) for delivery_id, key, value in batch]
 
     def _write(self, key: str, value: str | None, receipt: str = "", *, sync: bool = True) -> int:
+        """Logs and applies one change, and returns the number of its record. A value of None deletes the key."""
         _require_text("key", key, MAX_KEY_BYTES)
-        with self._writing, self._persisting("the write"):
+        with self._write_lock, self._degrading_on_error("the write"):
             if self._failure:
                 raise Degraded(f"writes are refused until a checkpoint succeeds, after: {self._failure}")
             if receipt in self._receipts:
                 return self._receipts[receipt]
-            record = Record(self._last + 1, key, value, receipt)
+            record = Record(self._last_number + 1, key, value, receipt)
             self._wal.append(record, sync)
             self._apply(record)
             if not sync and not self._timer:
-                self._timer = threading.Timer(self._sync_every_s, self._sync_late)
+                self._timer = threading.Timer(self._sync_every_s, self._sync_on_timer)
                 self._timer.start()
             return record.number
 
-    def _sync_late(self) -> None:
-        with suppress(StoreError), self._writing, self._persisting("the timer's sync"):  # which logs a failure
+    def _sync_on_timer(self) -> None:
+        """Syncs the writes that did not wait for it. There is no caller to tell of a failure, so it is only logged."""
+        with suppress(StoreError), self._write_lock, self._degrading_on_error("the timer's sync"):
             self._timer = None
             if not self._failure:
                 self._wal.sync()
 
     def _apply(self, record: Record) -> None:
-        with self._memory:
-            self._last = record.number
+        """Makes a logged change visible to readers."""
+        with self._memory_lock:
+            self._last_number = record.number
             if record.receipt:
                 self._receipts[record.receipt] = record.number
             old = self._entries.pop(record.key, None)
             if record.value is not None:
-                self._entries[record.key] = Entry(record.value, old.version + 1 if old else 1)
+                earlier_writes = old.version if old else 0
+                self._entries[record.key] = Entry(record.value, earlier_writes + 1)
 
     def checkpoint(self) -> int:
         """Saves a new generation and returns its number. Reads and writes go on meanwhile."""
-        with self._checkpointing, self._persisting("the checkpoint"):
-            with self._writing, self._persisting("the checkpoint"):
+        with self._checkpoint_lock, self._degrading_on_error("the checkpoint"):
+            with self._write_lock, self._degrading_on_error("the checkpoint"):
                 earlier_failure = self._failure
-                self._wal.start_segment(self._last + 1)
-                self._receipts = dict(list(self._receipts.items())[-KEPT_RECEIPTS:])
-                generation = self._checkpoints.next_generation()
-                snapshot = Snapshot(generation, self._last, dict(self._entries), dict(self._receipts))
+                snapshot = self._take_snapshot()
             self._save(snapshot)
-            with self._memory:
+            with self._memory_lock:
                 self._generation = snapshot.generation
-                if self._failure is earlier_failure:  # a write that failed meanwhile has spoilt the new segment
+                # If a write has failed meanwhile, it has spoilt the new segment, and the store stays degraded.
+                if self._failure is earlier_failure:
                     self._failure = None
-            try:
-                self._wal.prune(snapshot.covered)
-                self._checkpoints.prune(snapshot.generation)
-            except OSError as error:
-                _log.warning("pruning is left to the next checkpoint: %s", error)
+            self._prune(snapshot)
             return snapshot.generation
 
+    def _take_snapshot(self) -> Snapshot:
+        """Starts a new log segment, and copies the state that the older ones lead to. Needs the write lock."""
+        self._wal.start_segment(self._last_number + 1)
+        newest_receipts = list(self._receipts.items())[-KEPT_RECEIPTS:]
+        self._receipts = dict(newest_receipts)
+        generation = self._checkpoints.next_generation()
+        return Snapshot(generation, self._last_number, dict(self._entries), dict(self._receipts))
+
     def _save(self, snapshot: Snapshot) -> None:
+        """Writes the snapshot and publishes it. Several mutants override this step."""
         self._checkpoints.save(snapshot)
 
+    def _prune(self, snapshot: Snapshot) -> None:
+        """Removes what the published snapshot has made obsolete. A failure here costs only space."""
+        try:
+            self._wal.prune(snapshot.covered)
+            self._checkpoints.prune(snapshot.generation)
+        except OSError as error:
+            _log.warning("pruning is left to the next checkpoint: %s", error)
+
     @contextmanager
-    def _persisting(self, what: str) -> Iterator[None]:
-        """Entered inside `_writing` too, so that no write slips in between a failure and its record."""
+    def _degrading_on_error(self, what: str) -> Iterator[None]:
+        """Turns an OSError in the block into Degraded, and leaves the store degraded. A closed store is refused.
+
+        Whoever holds the write lock enters this inside that lock, so that the failure is noted before the next write.
+        """
         if self._closed:
             raise StoreError("the store is closed")
         try:
             yield
         except OSError as error:
-            with self._memory:
+            with self._memory_lock:
                 self._failure = error
             _log.error("%s failed, and the store is degraded: %s", what, error)
             raise Degraded(f"{what} failed: {error}") from error
 
     def close(self) -> None:
-        with self._checkpointing, self._writing, self._resources:
+        """Syncs the log and releases the lock. A degraded store does not sync, since a failed sync is not repeated."""
+        with self._checkpoint_lock, self._write_lock, self._resources:
             self._closed = True
             if self._timer:
                 self._timer.cancel()
-            (self._wal.restore_if_unlinked if self._failure else self._wal.sync)()
+            if self._failure:
+                self._wal.restore_if_unlinked()
+            else:
+                self._wal.sync()
 
     def __enter__(self) -> Self:
         return self

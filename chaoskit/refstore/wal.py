@@ -1,4 +1,4 @@
-"""The write-ahead log: numbered records, in segments that are named after their first number.
+"""The reference store's write-ahead log: numbered records, in segment files that are named after their first number.
 
 Only the records since the last sync can be torn. Each says whether all before it were synced, so that recovery can
 tell a torn tail, which it drops, from damage to what was acknowledged, which it refuses.
@@ -9,6 +9,8 @@ import os
 import re
 import struct
 import zlib
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from chaoskit.refstore.errors import Corrupt
@@ -16,40 +18,50 @@ from chaoskit.refstore.files import Files
 
 SEGMENT_BYTES = 4 << 20
 _CHECKSUM = struct.Struct("<I")
-_HEADER = struct.Struct("<Q?HHi")  # number, follows_sync, and the bytes of receipt, key and value (-1: a deletion)
+# The header holds a record's number, its `follows_sync`, and the sizes in bytes of its receipt, key and value.
+_HEADER = struct.Struct("<Q?HHi")
+_DELETION = -1  # This stands in the header in place of the value's size.
 _log = logging.getLogger(__package__)
 
 
 class Record(NamedTuple):
+    """One change to one key."""
+
     number: int
     key: str
-    value: str | None
-    receipt: str = ""  # in the same record as the change, so that neither survives alone
-    follows_sync: bool = True
+    value: str | None  # None deletes the key.
+    receipt: str = ""  # The id of a delivery is in the same record as its change, so that neither survives alone.
+    follows_sync: bool = True  # This says that all earlier records were durable when this one was written.
 
     def encode(self) -> bytes:
-        receipt, key, value = self.receipt.encode(), self.key.encode(), (self.value or "").encode()
-        sizes = len(receipt), len(key), -1 if self.value is None else len(value)
-        body = _HEADER.pack(self.number, self.follows_sync, *sizes) + receipt + key + value
+        receipt = self.receipt.encode()
+        key = self.key.encode()
+        value = (self.value or "").encode()
+        value_bytes = _DELETION if self.value is None else len(value)
+        header = _HEADER.pack(self.number, self.follows_sync, len(receipt), len(key), value_bytes)
+        body = header + receipt + key + value
         return _CHECKSUM.pack(zlib.crc32(body)) + body
 
 
-def _name(first: int) -> str:
+def _segment_name(first: int) -> str:
     return f"wal/{first:012}.log"
 
 
 class Wal:
+    """The directory `wal`. Records are appended to its last segment, which is called the active one."""
+
     def __init__(self, files: Files) -> None:
         self._files = files
         self._fd: int | None = None
-        self._first = 0
-        self._content = bytearray()  # the active segment, kept so that it can be written again
-        self.is_dirty = False
+        self._active = 0  # This is the first number of the active segment.
+        self._content = bytearray()  # The active segment is kept in memory, so that it can be written again.
+        self._has_unsynced = False
         self.restored_bytes = 0
 
     def segments(self) -> list[int]:
+        """Returns the first number of each segment, in order."""
         names = os.listdir(self._files.root / "wal")
-        return sorted(int(name[:12]) for name in names if re.fullmatch(r"[0-9]{12}\.log", name))
+        return sorted(int(name.removesuffix(".log")) for name in names if re.fullmatch(r"[0-9]{12}\.log", name))
 
     def recover(self, covered: int) -> list[Record]:
         """Returns the records after number `covered`, and opens the log for appending."""
@@ -59,103 +71,136 @@ class Wal:
             raise Corrupt(f"the log has no segment with record {covered + 1}")
         needed = segments[segments.index(start) :]
         records: list[Record] = []
-        for first, following in zip(needed, [*needed[1:], None], strict=True):
-            found = self._read(first)
-            if following is not None:
-                found = found[: following - first]  # a record past that was never acknowledged
-                if len(found) < following - first:
-                    raise Corrupt(f"record {first + len(found)} is missing from the log")
-            records += found
-        if needed[-1] + len(found) <= covered:
+        for first, next_first in pairwise(needed):
+            records += self._read_finished_segment(first, next_first)
+        active = needed[-1]
+        active_records = self._read_segment(active)
+        if active + len(active_records) <= covered:
             raise Corrupt(f"the log ends before record {covered}, which the checkpoint holds")
-        # What was read may be only in the page cache, and may have a torn tail: so it is written anew.
-        self._publish(needed[-1], b"".join(record.encode() for record in found))
-        return [record for record in records if record.number > covered]
+        # What was read may be only in the page cache, and may have a torn tail, so it is written anew.
+        self._write_active_segment(active, b"".join(record.encode() for record in active_records))
+        return [record for record in records + active_records if record.number > covered]
 
-    def _read(self, first: int) -> list[Record]:
-        data = (self._files.root / _name(first)).read_bytes()
+    def _read_finished_segment(self, first: int, next_first: int) -> list[Record]:
+        """Reads the records up to the next segment's first. Any beyond that were never acknowledged."""
+        expected_count = next_first - first
+        records = self._read_segment(first)
+        if len(records) < expected_count:
+            raise Corrupt(f"record {first + len(records)} is missing from the log")
+        return records[:expected_count]
+
+    def _read_segment(self, first: int) -> list[Record]:
+        """Reads a segment without its torn tail. Raises Corrupt if a record that had been synced is damaged."""
+        data = (self._files.root / _segment_name(first)).read_bytes()
         records: list[Record] = []
-        at = 0
-        while decoded := self._decode(data, at, first + len(records)):
-            records.append(decoded[0])
-            at = decoded[1]
-        following = first + len(records) + 1
-        for match in re.finditer(re.escape(following.to_bytes(8, "little")), data[at + _CHECKSUM.size :]):
-            position, number = at + match.start(), following
-            while later := self._decode(data, position, number):
-                if later[0].follows_sync:
-                    raise Corrupt(f"record {following - 1} of {_name(first)} is damaged, and it is not the last")
-                position, number = later[1], number + 1
+        intact_bytes = 0
+        for record, end in self._decode_from(data, 0, first):
+            records.append(record)
+            intact_bytes = end
+        unread_number = first + len(records)
+        if self._was_synced(data[intact_bytes:], unread_number):
+            raise Corrupt(f"record {unread_number} of {_segment_name(first)} is damaged, and it is not the last")
         return records
 
-    def _decode(self, data: bytes, at: int, expected: int) -> tuple[Record, int] | None:
-        receipt_at = at + _CHECKSUM.size + _HEADER.size
-        if receipt_at > len(data):
-            return None
-        number, follows_sync, receipt_bytes, key_bytes, value_bytes = _HEADER.unpack_from(data, at + _CHECKSUM.size)
-        key_at, value_at = receipt_at + receipt_bytes, receipt_at + receipt_bytes + key_bytes
-        end = value_at + max(0, value_bytes)
-        if number != expected or end > len(data) or not self._is_intact(data[at:end]):
-            return None
-        value = None if value_bytes < 0 else data[value_at:end].decode()
-        return Record(
-            number, data[key_at:value_at].decode(), value, data[receipt_at:key_at].decode(), follows_sync
-        ), end
+    def _was_synced(self, tail: bytes, number: int) -> bool:
+        """Says whether a later record in `tail` shows that the unreadable record `number` had been synced.
 
-    def _is_intact(self, encoded: bytes) -> bool:
+        The damaged record's length can't be trusted, so the next one is found by searching for its number.
+        """
+        next_number = (number + 1).to_bytes(8, "little")
+        # A record's number comes right after its checksum, so with this slice a match starts where its record does.
+        for match in re.finditer(re.escape(next_number), tail[_CHECKSUM.size :]):
+            if any(record.follows_sync for record, _ in self._decode_from(tail, match.start(), number + 1)):
+                return True
+        return False
+
+    def _decode_from(self, data: bytes, offset: int, number: int) -> Iterator[tuple[Record, int]]:
+        """Yields each record with the offset of its end, while they are intact and numbered on from `number`."""
+        while offset + _CHECKSUM.size + _HEADER.size <= len(data):
+            header_at = offset + _CHECKSUM.size
+            found_number, follows_sync, receipt_bytes, key_bytes, value_bytes = _HEADER.unpack_from(data, header_at)
+            receipt_at = header_at + _HEADER.size
+            key_at = receipt_at + receipt_bytes
+            value_at = key_at + key_bytes
+            end = value_at + max(0, value_bytes)
+            if found_number != number or end > len(data) or not self.is_intact(data[offset:end]):
+                return
+            value = None if value_bytes < 0 else data[value_at:end].decode()
+            key = data[key_at:value_at].decode()
+            receipt = data[receipt_at:key_at].decode()
+            yield Record(number, key, value, receipt, follows_sync), end
+            offset = end
+            number += 1
+
+    def is_intact(self, encoded: bytes) -> bool:
+        """Says whether an encoded record matches its checksum."""
         return encoded[: _CHECKSUM.size] == _CHECKSUM.pack(zlib.crc32(encoded[_CHECKSUM.size :]))
 
     def append(self, record: Record, sync: bool) -> None:
-        """With `sync`, the record and all before it are durable when this returns."""
+        """Adds a record. With `sync`, the record and all before it are durable when this returns."""
         if len(self._content) >= SEGMENT_BYTES:
             self.start_segment(record.number)
         assert self._fd is not None
-        encoded = record._replace(follows_sync=not self.is_dirty).encode()
+        follows_sync = not self._has_unsynced
+        encoded = Record(record.number, record.key, record.value, record.receipt, follows_sync).encode()
         self._files.write_all(self._fd, encoded)
         if sync:
-            self._files.sync(self._fd, _name(self._first))
+            self._files.sync(self._fd, _segment_name(self._active))
         self._content += encoded
-        self.is_dirty = not sync
+        self._has_unsynced = not sync
         self.restore_if_unlinked()
 
     def sync(self) -> None:
-        if self.is_dirty and self._fd is not None:
-            self._files.sync(self._fd, _name(self._first))
-            self.is_dirty = False
+        """Makes every record durable."""
+        if self._has_unsynced and self._fd is not None:
+            self._files.sync(self._fd, _segment_name(self._active))
+            self._has_unsynced = False
         self.restore_if_unlinked()
 
     def start_segment(self, first: int) -> None:
-        if self.is_dirty:  # written anew and not synced, since a sync of it may have failed already
-            self._publish(self._first, bytes(self._content))
+        """Makes the active segment durable, and starts an empty one whose first record will be number `first`."""
+        if self._has_unsynced:
+            # A sync of this segment may have failed already, so it is written anew instead of being synced.
+            self._write_active_segment(self._active, bytes(self._content))
         self.restore_if_unlinked()
-        self._publish(first, b"")
+        self._write_active_segment(first, b"")
 
     def restore_if_unlinked(self) -> None:
-        """Writes to a file without a name succeed, and vanish with the process."""
-        if self._fd is not None and not self._has_its_name(self._fd):
-            self._publish(self._first, bytes(self._content))
+        """Writes the active segment again if it has lost its name, since its records would vanish with the process."""
+        if self._fd is not None and not self.has_its_name(self._fd):
+            self._write_active_segment(self._active, bytes(self._content))
             self.restored_bytes += len(self._content)
-            _log.warning("restored %d bytes of the unlinked %s", len(self._content), _name(self._first))
+            _log.warning("restored %d bytes of the unlinked %s", len(self._content), _segment_name(self._active))
 
-    def _has_its_name(self, fd: int) -> bool:
-        """The link count can't tell: NFS renames an open file to .nfsXXXX, and the count stays 1."""
+    def has_its_name(self, fd: int) -> bool:
+        """Says whether the active segment's name still leads to `fd`.
+
+        The link count can't tell that: NFS renames an open file to .nfsXXXX when it is unlinked, and the count stays 1.
+        """
         try:
-            return os.path.samestat(os.fstat(fd), os.stat(self._files.root / _name(self._first)))
+            return os.path.samestat(os.fstat(fd), os.stat(self._files.root / _segment_name(self._active)))
         except FileNotFoundError:
             return False
 
-    def _publish(self, first: int, content: bytes) -> None:
-        self._files.replace(_name(first), content)
-        fd = os.open(self._files.root / _name(first), os.O_WRONLY | os.O_APPEND)
+    def _write_active_segment(self, first: int, content: bytes) -> None:
+        """Durably creates or replaces a segment, and makes it the one that is appended to."""
+        self._files.replace(_segment_name(first), content)
+        fd = os.open(self._files.root / _segment_name(first), os.O_WRONLY | os.O_APPEND)
         self.close()
-        self._fd, self._first, self._content, self.is_dirty = fd, first, bytearray(content), False
+        self._fd = fd
+        self._active = first
+        self._content = bytearray(content)
+        self._has_unsynced = False
 
     def prune(self, covered: int) -> None:
         """Removes the segments that hold nothing after number `covered`."""
-        for first in [first for first in self.segments() if first <= covered + 1][:-1]:
-            os.unlink(self._files.root / _name(first))
+        begun = [first for first in self.segments() if first <= covered + 1]
+        # The last of these holds record `covered + 1`, or is going to.
+        for first in begun[:-1]:
+            os.unlink(self._files.root / _segment_name(first))
 
     def close(self) -> None:
-        if self._fd is not None:
-            fd, self._fd = self._fd, None
+        fd = self._fd
+        self._fd = None  # The descriptor is gone even if closing it reports an error.
+        if fd is not None:
             os.close(fd)

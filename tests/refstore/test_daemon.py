@@ -1,3 +1,6 @@
+"""The reference store's daemon serves its store, and speaks JSON-RPC."""
+
+import json
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -47,3 +50,12 @@ def test_a_killed_daemon_comes_back_with_its_writes(tmp_path, monkeypatch, optio
 def test_a_bad_request_gets_its_error_code(tmp_path, body, code):
     with Store(tmp_path) as store:
         assert Service(store).answer("", "", body)["error"]["code"] == code
+
+
+def test_a_batch_is_answered_in_order_and_a_notification_is_not_answered(tmp_path):
+    batch = [{"method": "put", "params": ["a", "1"]}, 5, {"id": "last", "method": "put", "params": ["b", "2"]}]
+    with Store(tmp_path) as store:
+        malformed, last = Service(store).answer("", "", json.dumps(batch).encode())
+        assert malformed["error"]["code"] == -32600
+        assert last == {"jsonrpc": "2.0", "id": "last", "result": None}
+        assert store.entries().keys() == {"a", "b"}

@@ -1,3 +1,5 @@
+"""The reference store keeps its data across reopening, and refuses a directory that is damaged."""
+
 import threading
 
 import pytest
@@ -15,7 +17,8 @@ actions = st.lists(
 
 @given(actions)
 def test_the_store_behaves_as_a_dictionary(tmp_path_factory, actions):
-    directory, model = tmp_path_factory.mktemp("store"), {}
+    directory = tmp_path_factory.mktemp("store")
+    model = {}
     store = Store(directory)
     for action, key, value in [*actions, ("reopen", "", "")]:
         if action == "put":
@@ -65,7 +68,10 @@ def test_a_torn_last_record_is_dropped_and_later_writes_survive(filled):
 )
 def test_damage_is_refused_and_left_as_it_is(filled, pattern, damage, message):
     (path,) = filled.glob(pattern)
-    path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
+    if damage:
+        path.write_bytes(damage(path.read_bytes()))
+    else:
+        path.unlink()
     before = {path: path.read_bytes() for path in filled.glob("*/**/*") if path.is_file()}
     with pytest.raises(Corrupt, match=message):
         Store(filled)
@@ -87,10 +93,8 @@ def test_segments_roll_over_and_are_pruned(tmp_path, monkeypatch):
         assert len(store.entries()) == len(list(tmp_path.glob("wal/*"))) == 3
         store.checkpoint()
         store.checkpoint()
-    assert [path.name for path in tmp_path.glob("[wc]*/*")] in (
-        ["gen-2", "000000000004.log"],
-        ["000000000004.log", "gen-2"],
-    )
+    assert [path.name for path in tmp_path.glob("wal/*")] == ["000000000004.log"]
+    assert [path.name for path in tmp_path.glob("checkpoints/*")] == ["gen-2"]
 
 
 def test_an_unlinked_log_is_restored(tmp_path):
@@ -118,8 +122,12 @@ def test_a_value_at_the_limit_is_stored_and_one_byte_more_is_not(tmp_path):
 
 
 def test_writes_during_checkpoints_survive_once_each(tmp_path):
+    def write_often(key):
+        for number in range(50):
+            store.put(key, str(number))
+
     with Store(tmp_path) as store:
-        writers = [threading.Thread(target=lambda w=w: [store.put(w, str(n)) for n in range(50)]) for w in "abc"]
+        writers = [threading.Thread(target=write_often, args=[key]) for key in "abc"]
         for writer in writers:
             writer.start()
         while any(writer.is_alive() for writer in writers):
@@ -140,10 +148,13 @@ def test_a_checkpoint_keeps_the_newest_receipts(tmp_path, monkeypatch):
 
 def test_the_timer_syncs_a_write_that_did_not_wait(tmp_path, monkeypatch):
     synced = threading.Event()
+
+    def note_sync_by_timer(fd):
+        if threading.current_thread() is not threading.main_thread():
+            synced.set()
+
     with Store(tmp_path, sync_every_s=0.01) as store:
-        monkeypatch.setattr(
-            "os.fsync", lambda fd: threading.current_thread() is threading.main_thread() or synced.set()
-        )
+        monkeypatch.setattr("os.fsync", note_sync_by_timer)
         store.put("a", "1", sync=False)
         assert synced.wait(30)
 

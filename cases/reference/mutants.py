@@ -1,14 +1,15 @@
-"""Stores with one mistake each, which prove that the cases can fail.
+"""Variants of the reference store with one mistake each, which prove that the scripts can fail.
 
-`python -m chaoskit.cases.targets.mutants NAME DIRECTORY` serves one.
+A mutant is a subclass of the store, its service or its client. Its docstring is what `chaoskit list` says of it.
+`python -m chaoskit.cases.reference.mutants NAME DIRECTORY` serves one, with the options of the real daemon.
 """
 
 import errno
 import os
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from chaoskit.refstore import Locked, Store
 from chaoskit.refstore.__main__ import main
@@ -16,49 +17,56 @@ from chaoskit.refstore.checkpoints import Checkpoints, Snapshot
 from chaoskit.refstore.client import Client
 from chaoskit.refstore.files import Files
 from chaoskit.refstore.lock import InstanceLock
-from chaoskit.refstore.service import Namespace, Service
+from chaoskit.refstore.namespace import Namespace
+from chaoskit.refstore.service import Service
 from chaoskit.refstore.store import MAX_VALUE_BYTES
 from chaoskit.refstore.wal import Record, Wal
-
-Part = TypeVar("Part")
 
 
 class AckBeforeWrite(Store):
     """A write is acknowledged at once, and reaches the log with the next one."""
 
-    class _Wal(Wal):
+    class FaultyWal(Wal):
         _waiting: Record | None = None
 
         def append(self, record: Record, sync: bool) -> None:
-            waiting, self._waiting = self._waiting, None
+            waiting = self._waiting
+            self._waiting = None  # If the append fails, neither record is tried again.
             if waiting:
                 super().append(waiting, sync)
             self._waiting = record
+
+    _wal_class = FaultyWal
 
 
 class CurrentInPlace(Store):
     """CURRENT is truncated and rewritten, not replaced."""
 
-    class _Files(Files):
+    class FaultyFiles(Files):
         def replace(self, name: str, data: bytes) -> None:
             if name != "CURRENT":
-                return super().replace(name, data)
+                super().replace(name, data)
+                return
             with open(self.root / name, "wb", buffering=0) as file:
                 self.write_all(file.fileno(), data)
                 self.sync(file.fileno(), name)
-            return self.sync_directory(".")
+            self.sync_directory(".")
+
+    _files_class = FaultyFiles
 
 
 class PublishBeforeBlobs(Store):
     """CURRENT points to a generation before its blobs are written."""
 
-    class _Checkpoints(Checkpoints):
-        def _write_blobs(self, home: str, blobs: dict[str, bytes]) -> None:
+    class FaultyCheckpoints(Checkpoints):
+        def write_blobs(self, directory: str, blobs: dict[str, bytes]) -> None:
             self._late_blobs = blobs
 
         def save(self, snapshot: Snapshot) -> None:
             super().save(snapshot)
-            super()._write_blobs(f"checkpoints/gen-{snapshot.generation}", self._late_blobs)
+            super().write_blobs(f"checkpoints/gen-{snapshot.generation}", self._late_blobs)
+
+    _checkpoints_class = FaultyCheckpoints
 
 
 class PruneWalEarly(Store):
@@ -72,7 +80,7 @@ class PruneWalEarly(Store):
 class SwallowEnospc(Store):
     """ENOSPC from a write is ignored."""
 
-    class _Files(Files):
+    class FaultyFiles(Files):
         def write_all(self, fd: int, data: bytes) -> None:
             try:
                 super().write_all(fd, data)
@@ -80,101 +88,119 @@ class SwallowEnospc(Store):
                 if error.errno != errno.ENOSPC:
                     raise
 
+    _files_class = FaultyFiles
+
 
 class IgnoreShortWrite(Store):
     """The count that a write returns is not looked at."""
 
-    class _Files(Files):
+    class FaultyFiles(Files):
         def write_all(self, fd: int, data: bytes) -> None:
             if data:
                 os.write(fd, data)
+
+    _files_class = FaultyFiles
 
 
 class TrustNlink(Store):
     """The log counts as linked while its link count is not 0, which misses an unlink on NFS."""
 
-    class _Wal(Wal):
-        def _has_its_name(self, fd: int) -> bool:
+    class FaultyWal(Wal):
+        def has_its_name(self, fd: int) -> bool:
             return os.fstat(fd).st_nlink > 0
+
+    _wal_class = FaultyWal
 
 
 class StealForeignLock(Store):
     """A lock counts as stale if its pid is not running here, whichever host holds it."""
 
-    class _Lock(InstanceLock):
-        def _is_stale(self, pid: int, host: str) -> bool:
-            return super()._is_stale(pid, self._host)
+    class FaultyLock(InstanceLock):
+        def is_stale(self, pid: int, host: str) -> bool:
+            return super().is_stale(pid, self.host)
+
+    _instance_lock_class = FaultyLock
 
 
 class NeverBreakLock(Store):
     """A dead holder's lock is respected for ever."""
 
-    class _Lock(InstanceLock):
-        def _is_stale(self, pid: int, host: str) -> bool:
+    class FaultyLock(InstanceLock):
+        def is_stale(self, pid: int, host: str) -> bool:
             return False
+
+    _instance_lock_class = FaultyLock
 
 
 class RenameOverLock(Store):
     """A stale lock is replaced by a rename, which two openers can both do."""
 
-    class _Lock(InstanceLock):
-        def _take_name(self, candidate: Path, name: Path) -> None:
+    class FaultyLock(InstanceLock):
+        def take_name(self, candidate: Path, name: Path) -> None:
             os.rename(candidate, name)
 
-        def _clear_all_but(self, number: int) -> None:
-            """Clearing the other's candidate would hide the race, some of the time."""
+        def remove_all_but(self, number: int) -> None:
+            """Removes nothing, because removing the other opener's candidate would hide the race some of the time."""
+
+    _instance_lock_class = FaultyLock
 
 
 class IoUnderReadLock(Store):
     """The checkpoint is written under the lock that readers need."""
 
     def _save(self, snapshot: Snapshot) -> None:
-        with self._memory:
+        with self._memory_lock:
             super()._save(snapshot)
 
 
 class RetryFsync(Store):
     """A failed fsync is repeated, and its success is believed."""
 
-    class _Files(Files):
+    class FaultyFiles(Files):
         def sync(self, fd: int, name: str) -> None:
             try:
                 super().sync(fd, name)
             except OSError:
                 super().sync(fd, name)
 
+    _files_class = FaultyFiles
+
 
 class NoWalChecksum(Store):
     """A record of the log is taken for whole if it is long enough."""
 
-    class _Wal(Wal):
-        def _is_intact(self, encoded: bytes) -> bool:
+    class FaultyWal(Wal):
+        def is_intact(self, encoded: bytes) -> bool:
             return True
+
+    _wal_class = FaultyWal
 
 
 class AnonymousLock(Store):
     """A refusal does not say who holds the lock."""
 
-    class _Lock(InstanceLock):
-        def _require_free(self, number: int) -> int | None:
+    class FaultyLock(InstanceLock):
+        def require_free(self, number: int) -> int | None:
             try:
-                return super()._require_free(number)
+                return super().require_free(number)
             except Locked:
                 raise Locked("the store is in use") from None
+
+    _instance_lock_class = FaultyLock
 
 
 class ForgetReceipts(Store):
     """A checkpoint leaves out the receipts."""
 
     def _save(self, snapshot: Snapshot) -> None:
-        super()._save(snapshot._replace(receipts={}))
+        super()._save(Snapshot(snapshot.generation, snapshot.covered, snapshot.entries, receipts={}))
 
 
 class TimerSyncsAll(Store):
     """A write that asks for a sync is left to the timer too."""
 
     def put(self, key: str, value: str, sync: bool = True) -> None:
-        super().put(key, value, False)
+        super().put(key, value, sync=False)
 
 
 class ProbeTakesLock(Store):
@@ -190,8 +216,10 @@ class TruncateLargeValue(Store):
     """A value over the limit is cut to fit."""
 
     def put(self, key: str, value: str, sync: bool = True) -> None:
-        fits = value.encode()[:MAX_VALUE_BYTES].decode(errors="ignore") if isinstance(value, str) else value
-        super().put(key, fits, sync)
+        # The daemon passes on whatever a request holds. What is not text goes on unchanged, for the store to refuse.
+        with suppress(AttributeError):
+            value = value.encode()[:MAX_VALUE_BYTES].decode(errors="ignore")
+        super().put(key, value, sync)
 
 
 class AcceptAnySession(Service):
@@ -204,15 +232,17 @@ class AcceptAnySession(Service):
 class SharedNamespace(Service):
     """Namespaces are told apart by their first letter."""
 
-    def _namespace(self, name: str) -> Namespace:
-        return super()._namespace(name[:1])
+    def namespace(self, name: str) -> Namespace:
+        return super().namespace(name[:1])
 
 
 class UnboundedQueue(Service):
     """A namespace queues any number of writes."""
 
-    class _Namespace(Namespace):
+    class FaultyNamespace(Namespace):
         max_queued = sys.maxsize
+
+    namespace_class = FaultyNamespace
 
 
 class ClientWaitsForever(Client):
@@ -223,17 +253,21 @@ class ClientWaitsForever(Client):
 
 
 def _without_sync(pattern: str, what: str) -> type[Store]:
+    """Makes a mutant that does not sync the files whose names match `pattern`. `what` describes those files."""
+
     class Mutant(Store):
-        class _Files(Files):
+        class FaultyFiles(Files):
             def sync(self, fd: int, name: str) -> None:
                 if not re.fullmatch(pattern, name):
                     super().sync(fd, name)
+
+        _files_class = FaultyFiles
 
     Mutant.__doc__ = f"The sync of {what} is left out."
     return Mutant
 
 
-MUTANTS: dict[str, type] = {
+_STORES: dict[str, type[Store]] = {
     "ack-before-write": AckBeforeWrite,
     "current-in-place": CurrentInPlace,
     "publish-before-blobs": PublishBeforeBlobs,
@@ -252,10 +286,14 @@ MUTANTS: dict[str, type] = {
     "timer-syncs-all": TimerSyncsAll,
     "probe-takes-lock": ProbeTakesLock,
     "truncate-large-value": TruncateLargeValue,
+}
+_SERVICES: dict[str, type[Service]] = {
     "accept-any-session": AcceptAnySession,
     "shared-namespace": SharedNamespace,
     "unbounded-queue": UnboundedQueue,
-    "client-waits-forever": ClientWaitsForever,
+}
+_CLIENTS: dict[str, type[Client]] = {"client-waits-forever": ClientWaitsForever}
+_STORES_WITHOUT_A_SYNC = {
     "no-fsync-blob": _without_sync(r".*/blobs/.*", "each blob"),
     "no-fsync-blob-dir": _without_sync(r".*/blobs", "the blob directory"),
     "no-fsync-manifest": _without_sync(r".*/manifest\.json", "the manifest"),
@@ -267,13 +305,24 @@ MUTANTS: dict[str, type] = {
     "no-fsync-wal-segment": _without_sync(r"wal/.*\.tmp", "a new or rewritten segment"),
     "no-fsync-wal-dir": _without_sync(r"wal", "the log's directory"),
 }
+MUTANTS: dict[str, type] = {**_STORES, **_SERVICES, **_CLIENTS, **_STORES_WITHOUT_A_SYNC}
 
 
-def variant(part: type[Part], mutant: str | None) -> type[Part]:
-    """The mutant, if its mistake is in this part."""
-    found = MUTANTS.get(mutant or "", part)
-    return found if issubclass(found, part) else part
+def store_class(mutant: str | None) -> type[Store]:
+    """Returns the mutant if its mistake is in the store, and otherwise the sound store."""
+    return (_STORES | _STORES_WITHOUT_A_SYNC).get(mutant or "", Store)
+
+
+def service_class(mutant: str | None) -> type[Service]:
+    """Returns the mutant if its mistake is in the service, and otherwise the sound service."""
+    return _SERVICES.get(mutant or "", Service)
+
+
+def client_class(mutant: str | None) -> type[Client]:
+    """Returns the mutant if its mistake is in the client, and otherwise the sound client."""
+    return _CLIENTS.get(mutant or "", Client)
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[2:], variant(Store, sys.argv[1]), variant(Service, sys.argv[1])))
+    mutant_name, *arguments = sys.argv[1:]
+    sys.exit(main(arguments, store_class(mutant_name), service_class(mutant_name)))

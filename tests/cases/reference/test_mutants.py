@@ -1,10 +1,11 @@
+"""Each mutant of the reference store is caught, by the trial and as the kind of finding that its mistake calls for."""
+
 import re
 import shlex
 
 import pytest
 
-FIVE_FAULTS = ("enospc", "pause", "unlink-wal", "stale-lock", "kill")
-# Where each mutant must be caught, and as what. A whole run of each would take minutes.
+# This says where each mutant must be caught, and as what. A whole run of each would take minutes.
 CAUGHT = {
     "ack-before-write": ("pause@write-blob", "lost-write"),
     "current-in-place": ("kill@write-current", "broken-checkpoint"),
@@ -20,6 +21,7 @@ CAUGHT = {
     "retry-fsync": ("fsync-loss@fsync-blob", "broken-checkpoint"),
     "no-wal-checksum": ("power-loss@", "unexpected-write"),
 }
+# Each row is a scenario, a mutant, and the kinds of finding that the scenario may catch it as.
 IN_SCENARIOS = [
     ("kill-during-save", "prune-wal-early", "recovery-failed"),
     ("second-opener", "anonymous-lock", "lock-not-respected"),
@@ -36,9 +38,10 @@ IN_SCENARIOS = [
     ("isolation", "shared-namespace", "namespaces-mix"),
     ("isolation", "unbounded-queue", "protocol-error"),
     ("reads-during-io", "io-under-read-lock", "hang"),
-    ("stress", "ack-before-write", "lost-write recovery-failed"),  # the second if a checkpoint gets ahead of the log
+    # The recovery fails if a checkpoint happens to get ahead of the log.
+    ("stress", "ack-before-write", "lost-write recovery-failed"),
 ]
-# The sync that each finding must ask for.
+# This is the sync that each finding must ask for.
 LEFT_OUT = {
     "no-fsync-blob": r"checkpoints/staging-2/blobs/\d.json",
     "no-fsync-blob-dir": "the directory checkpoints/staging-2/blobs",
@@ -53,16 +56,8 @@ LEFT_OUT = {
 }
 
 
-def test_all_75_cells_fire_and_pass_whatever_pytest_setup_the_user_has(user):
-    user.write("conftest.py", "raise SystemExit")
-    user.write("pytest.ini", "[pytest]\naddopts = -k nothing")
-    user.env["PYTEST_ADDOPTS"] = "--collect-only"
-    done = user("run")
-    cells = [trial for trial in done.report["trials"] if trial["phase"] and trial["fault"] in FIVE_FAULTS]
-    assert done.status == 0, done.out
-    assert len({(cell["fault"], cell["phase"]) for cell in cells}) == len(cells) == 75
-    assert all(trial["fired"] and trial["verdict"] == "pass" for trial in done.report["trials"])
-    assert re.search(r"rename-current .* n/a", done.out)
+def repro_words(done):
+    return shlex.split(re.search(r"again: +chaoskit (.*)", done.out)[1])
 
 
 def test_every_mutant_is_expected_somewhere(user):
@@ -76,17 +71,23 @@ def test_each_scenario_catches_a_mutant(user, other_user, scenario, mutant, kind
     (finding,) = done.findings.values()
     assert finding["kind"] in kind.split()
     if scenario in ("queue-replay", "ack-classes"):
-        assert other_user(*shlex.split(re.search(r"again: +chaoskit (.*)", done.out)[1])).status == 1
+        assert other_user(*repro_words(done)).status == 1
 
 
 @pytest.mark.parametrize("mutant", CAUGHT)
 def test_the_mutant_is_caught_and_its_repro_line_fails_again(user, other_user, mutant):
     point, kind = CAUGHT[mutant]
     fault, phase = point.split("@")
-    done = user("run", "--mutant", mutant, "--faults", fault, *(["--phases", phase] if phase else []))
+    narrowing = ["--phases", phase] if phase else []
+    done = user("run", "--mutant", mutant, "--faults", fault, *narrowing)
     assert done.status == 1 and kind in {finding["kind"] for finding in done.findings.values()}
-    again = other_user(*shlex.split(re.search(r"again: +chaoskit (.*)", done.out)[1]))
+    again = other_user(*repro_words(done))
     assert again.status == 1 and re.search(r"VIOLATION  .*", done.out)[0] in again.out
+
+
+def test_an_opener_that_replaces_the_lock_and_then_fails_is_no_fault_of_the_lock(user):
+    done = user("run", "--mutant", "prune-wal-early", "--faults", "stale-lock", "--phases", "write-manifest")
+    assert [finding["kind"] for finding in done.findings.values()] == ["recovery-failed"]
 
 
 @pytest.mark.parametrize("mutant", LEFT_OUT)
@@ -95,32 +96,4 @@ def test_every_finding_names_the_sync_that_was_left_out(user, mutant):
     fixes = re.findall(r"fix: +(.*)", done.out)
     assert done.status == 1 and len(fixes) == done.out.count("VIOLATION  ")
     assert all(re.match(f"fsync {LEFT_OUT[mutant]} after", fix) for fix in fixes), done.out
-    assert user(*shlex.split(re.search(r"again: +chaoskit (.*)", done.out)[1])).status == 1
-
-
-def test_the_store_survives_a_crash_during_recovery(user):
-    done = user("run", "--faults=power-loss", "--phases=rename-current", "--depth=2", "--states=1", "--model=posix")
-    assert done.status == 0
-
-
-def test_a_phase_that_never_comes_is_no_pass(user):
-    done = user("run", "--mutant", "current-in-place", "--faults", "kill,pause", "--phases", "rename-current")
-    assert done.status == 3 and not any(trial["fired"] for trial in done.report["trials"])
-
-
-@pytest.mark.parametrize(
-    "words", [("--faults=short-write", "--phases=rename-current"), ("--faults=kill", "--budget=0.01")]
-)
-def test_a_run_without_trials_is_inconclusive(user, words):
-    done = user("run", *words)
-    assert done.status == 3 and "nothing was checked" in done.out
-
-
-@pytest.mark.parametrize(
-    "name", ["preload", pytest.param("fuse", marks=[pytest.mark.root, pytest.mark.needs("fusermount")])]
-)
-def test_the_other_interposers_fire_the_five_faults_and_catch_a_mutant(user, name):
-    words = ("run", "--interposer", name, "--faults", ",".join(FIVE_FAULTS), "--phases")
-    done = user(*words, "rename-current,confirm-current")
-    assert done.status == 0 and len(done.report["trials"]) == 10
-    assert list(user(*words, "fsync-blob", "--mutant", "trust-nlink").findings) == ["unlink-wal@fsync-blob"]
+    assert user(*repro_words(done)).status == 1

@@ -1,0 +1,133 @@
+"""What the scripts require of the reference store when they recover and judge it, beyond what any Target must do."""
+
+import sys
+from collections.abc import Hashable, Iterator, Sequence
+from concurrent.futures import wait
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import cast
+
+from chaoskit import Case, Target, Violation
+from chaoskit.refstore.client import Client
+
+from ..connections import errors_as_refusals
+from ..servers import TIMEOUT_S
+from ..store_under_test import StoreUnderTest
+from . import catalogue, degraded, locks
+from .generations import NEW, OLD, Generations
+from .target import PHASES_AFTER_PUBLICATION, PHASES_UP_TO_PUBLICATION, PUBLISHING_PHASE, Refstore, opened_in_process
+
+_WRITE_WHILE_PAUSED_S = 1.0
+_RECOVER_AND_EXIT = """
+import sys
+from chaoskit.cases.reference.mutants import store_class
+store_class(sys.argv[1])(sys.argv[2]).close()
+"""
+
+
+class ReferenceUnderTest(StoreUnderTest):
+    """The reference store. It promises exact generations, a degraded mode, a restored log and a replaced lock."""
+
+    own_scenarios = frozenset(catalogue.SCENARIOS)
+    mutants_caught_by = catalogue.MUTANTS_CAUGHT_BY
+    client: Refstore
+
+    def __init__(self, case: Case, *, dates_promises: bool = False) -> None:
+        super().__init__(case, dates_promises=dates_promises)
+        self._generations = Generations()
+
+    # These methods drive the store.
+
+    def opened(self, directory: Path, timeout_s: float = TIMEOUT_S) -> AbstractContextManager[Refstore]:
+        """Opens the store in this process. It never waits for its lock, so it needs no timeout."""
+        return opened_in_process(directory, self.case.mutant)
+
+    def _opened_for_setup(self) -> AbstractContextManager[Refstore]:
+        """Has the sound store make the first writes, so that a mutant too starts from a sound directory."""
+        return opened_in_process(self.directory, mutant=None)
+
+    def protocol_client(self, namespace: str = "") -> Client:
+        """Connects a client that has all the daemon's methods, and raises its errors as they are."""
+        return self._connections.enter_context(self.client.client(namespace))
+
+    @property
+    def mid_save_phase(self) -> str:
+        return "write-manifest"
+
+    def ask_health(self, connection: Target) -> None:
+        with errors_as_refusals():
+            cast(Refstore, connection).store.health()
+
+    def checkpoint(self) -> None:
+        self._generations.attempt(self.ledger.acknowledged)
+        with errors_as_refusals():
+            generation = self.client.checkpoint()
+        self._generations.acknowledge(generation)
+        self.promised(generation)
+
+    # These methods judge a recovery.
+
+    def require_checkpoint_on_disk(self, directory: Path, promises: Sequence[Hashable] | None = None) -> None:
+        self._generations.require_on_disk(directory, promises)
+
+    def expect_save_stopped_at(self, point: str, *, after_call: bool = False) -> None:
+        """Expects the old generation until CURRENT has been renamed, and the new one from then on."""
+        if point in PHASES_AFTER_PUBLICATION or (point == PUBLISHING_PHASE and after_call):
+            self._generations.allow_only(NEW)
+        elif point in PHASES_UP_TO_PUBLICATION:
+            self._generations.allow_only(OLD)
+
+    def restart_command(self, directory: Path) -> list[str]:
+        return [sys.executable, "-P", "-c", _RECOVER_AND_EXIT, self.case.mutant or "", str(directory)]
+
+    def connection_after_restart(self, earlier: Target) -> Target:
+        """Requires the same connection to work, because the store's client reconnects by itself."""
+        return earlier
+
+    # These methods judge how the store meets a failed call.
+
+    def may_refuse_to_open(self, fault: str) -> bool:
+        """Excuses every failed call. A short write is none."""
+        return fault != "short-write"
+
+    def work_through_error(self, fault: str, point: str) -> None:
+        degraded.work_through_error(self, self._generations, fault, point)
+
+    # These methods judge how the store meets the loss of its log.
+
+    @contextmanager
+    def write_at_risk(self) -> Iterator[None]:
+        """Makes one more write, because the paused checkpoint has begun a new and empty segment.
+
+        A mutant may make that write wait for the checkpoint, so it need not be acknowledged until the block ends.
+        """
+        write = self.in_background(partial(self.write, self.connect()))
+        wait([write], _WRITE_WHILE_PAUSED_S)
+        yield
+        write.result(TIMEOUT_S)
+
+    def finish_work_with_log_unlinked(self) -> None:
+        """Requires the work to succeed, because the store writes its log again."""
+        self.release_and_finish_work()
+
+    def kill_and_require_unlinked_writes(self) -> None:
+        """Also requires that health has told of the restored log. A lost write is worse, so that is judged first."""
+        restored_bytes = self.protocol_client().health()["restored_bytes"]
+        super().kill_and_require_unlinked_writes()
+        self.case.measure(restored_bytes=restored_bytes)
+        if restored_bytes == 0:
+            raise Violation("failure-not-reported", "health reports no restored bytes")
+
+    # These methods judge the store's lock.
+
+    def require_opener_refused(self, opener: str) -> None:
+        locks.require_refusal(self, opener)
+
+    def require_live_lock_respected(self) -> None:
+        self.require_opener_refused("an opener beside the live holder")
+
+    def require_recovery_from_stale_locks(self, locked_files: Sequence[str]) -> None:
+        """Requires that the store replaces its one lock, without waiting for it to be released."""
+        (lock,) = locked_files
+        locks.require_replacement(self, lock)
