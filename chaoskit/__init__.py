@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from chaoskit.core.rule import Phase
     from chaoskit.core.target import Target
     from chaoskit.oracle.ledger import Ledger
-    from chaoskit.sweep.case import Case
-    from chaoskit.sweep.program import Armed, Program
+    from chaoskit.targets.case import Case
+    from chaoskit.targets.program import Armed, Program
 
 __all__ = [
     "Armed",
@@ -33,8 +33,8 @@ __all__ = [
     "inject",
 ]
 _HOMES = {
-    "Armed": "sweep.program",
-    "Case": "sweep.case",
+    "Armed": "targets.program",
+    "Case": "targets.case",
     "Check": "api.checks",
     "FakeDisk": "api.fake_disk",
     "inject": "api.injection",
@@ -43,7 +43,7 @@ _HOMES = {
     "NotApplicable": "core.errors",
     "Target": "core.target",
     "Phase": "core.rule",
-    "Program": "sweep.program",
+    "Program": "targets.program",
     "Violation": "core.errors",
 }
 

@@ -14,7 +14,8 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if not (marker := metafunc.definition.get_closest_marker("fault_points")):
+    marker = metafunc.definition.get_closest_marker("fault_points")
+    if not marker:
         return
     from chaoskit import Check, Inconclusive
 
@@ -22,7 +23,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         pytest.fail("write @pytest.mark.fault_points(check), with a chaoskit.Check", pytrace=False)
     try:
         metafunc.parametrize("point", marker.args[0].points())
-    except (Inconclusive, ValueError, RuntimeError):  # one test that says why, and the rest of the module runs
+    except (Inconclusive, ValueError, RuntimeError):
+        # One test then runs the whole check and fails with the reason, and the rest of the module is still collected.
         metafunc.parametrize("point", [None], ids=["all"])
 
 
@@ -30,12 +32,16 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def fake_disk(request: pytest.FixtureRequest) -> Iterator["FakeDisk"]:
     """A pyfakefs file system, with chaoskit's errno faults and crash states."""
     from chaoskit import FakeDisk
+    from chaoskit.crash.models import model_named, model_names
     from chaoskit.interpose.fake.calls import Calls
     from chaoskit.sweep.versions import versions
 
-    versions()  # it is read from the real disk
-    real = request.getfixturevalue("tmp_path") if "tmp_path" in request.fixturenames else None
+    # These are read from the real disk when they are first asked for, so ask while Python can still see it.
+    versions()
+    for name in model_names():
+        model_named(name)
+    tmp_path = request.getfixturevalue("tmp_path") if "tmp_path" in request.fixturenames else None
     with Calls() as calls:
-        if real:
-            calls.filesystem.create_dir(real)
+        if tmp_path:
+            calls.filesystem.create_dir(tmp_path)
         yield FakeDisk(calls)

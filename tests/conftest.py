@@ -12,7 +12,7 @@ from hypothesis import settings
 
 from chaoskit.core.request import CheckRequest
 from chaoskit.interpose.interposers import INTERPOSERS
-from chaoskit.sweep.subject import Subject
+from chaoskit.system.command import CommandSystem
 from chaoskit.system.scratch import Scratch
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -99,15 +99,15 @@ def interposer(request):
 
 
 @pytest.fixture
-def subject(tmp_path, interposer):
-    """Makes a Subject of a command, or of Python code, under each interposer in turn."""
+def system(tmp_path, interposer):
+    """Makes a CommandSystem of a command, or of Python code, under each interposer in turn."""
     with Scratch() as scratch:
 
         def make(code, setup=None, **options):
             prelude = "import ctypes, fcntl, mmap, os, sys, threading\n"
             command = [sys.executable, "-ISc", prelude + textwrap.dedent(code)] if isinstance(code, str) else code
             options["interposer"] = interposer.name
-            return Subject(CheckRequest(command=command, origin=str(tmp_path), setup=setup, **options), scratch)
+            return CommandSystem(CheckRequest(command=command, origin=str(tmp_path), setup=setup, **options), scratch)
 
         yield make
 

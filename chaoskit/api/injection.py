@@ -1,4 +1,4 @@
-"""One rule around a block of the caller's own code."""
+"""One rule around a block of the caller's own code. Nothing is recorded or judged, so this is outside the pipeline."""
 
 import ctypes
 import os
@@ -12,6 +12,10 @@ from chaoskit.core.rule import Rule
 from chaoskit.interpose.process_tree import Launch, Method, ProcessTree
 
 _PR_SET_PTRACER = 0x59616D61
+_REFUSALS = dict.fromkeys(
+    (Need.OWN_PROCESS, Need.ATTENDANT, Need.CRASH_STATES),
+    "{fault} can't be done to the calling process. Use Check, or a case.",
+)
 
 
 def never_fired(rule: Rule, directory: Path) -> Inconclusive:
@@ -26,16 +30,17 @@ def inject(rule: str, directory: str | os.PathLike[str], *, seed: int = 0) -> It
 
     Raises Inconclusive at the end if the rule never fired.
     """
-    parsed, directory = Rule.parse(rule), Path(directory).resolve()
-    if parsed.fault.needs & {Need.OWN_PROCESS, Need.ATTENDANT, Need.CRASH_STATES}:
-        raise UsageError(f"{parsed.fault} can't be done to the calling process. Use Check, or a case.")
+    parsed = Rule.parse(rule)
+    parsed.fault.require(_REFUSALS)
+    directory = Path(directory).resolve()
     if not directory.is_dir():
         raise UsageError(f"{directory} is no directory.")
     launch = Launch([], directory, {}, reads=parsed.needs_reads)
-    with closing(ProcessTree(launch, Method.VISITED, [f"-p{os.getpid()}"])) as visit:
-        firing = visit.arm(parsed, seed)
-        ctypes.CDLL(None).prctl(_PR_SET_PTRACER, ctypes.c_ulong(visit.supervisor_pid))  # or Yama lets no child in
-        visit.start()
+    with closing(ProcessTree(launch, Method.VISITED, [f"-p{os.getpid()}"])) as own_process:
+        firing = own_process.arm(parsed, seed)
+        # The supervisor is our child, and Yama lets a child trace its parent only if the parent has said so.
+        ctypes.CDLL(None).prctl(_PR_SET_PTRACER, ctypes.c_ulong(own_process.supervisor_pid))
+        own_process.start()
         yield
-        if not visit.count(firing):
+        if not own_process.count(firing):
             raise never_fired(parsed, directory)

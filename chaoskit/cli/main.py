@@ -1,18 +1,28 @@
-"""The entry point: every way of ending becomes one message and one exit status."""
+"""The entry point: it gathers the commands, and turns every way of ending into one message and one exit status."""
 
 import io
 import signal
 import sys
+from importlib import import_module
 
 import click
 
-from chaoskit.cli import catalogue, evidence, mounts, once, suite, sweeps
+from chaoskit.cli import exit_status
 from chaoskit.core.errors import Inconclusive, ToolError, UsageError
 
-USAGE, INCONCLUSIVE, OWN_ERROR, INTERRUPTED = 2, 3, 4, 130
+# Each of these is a file beside this one, which defines `command`.
+_COMMANDS = (
+    *("check", "run", "repro", "trace", "inject"),
+    *("mount", "arm", "armed", "clear"),
+    *("init", "suite", "report", "merge", "signoff", "evidence", "judge"),
+    *("list", "doctor"),
+)
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    commands={name: import_module(f"{__package__}.{name}").command for name in _COMMANDS},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="chaoskit")
 def chaoskit() -> None:
     """Does a program come back old-or-new, with every acknowledged write, after a fault at any file operation?
@@ -21,36 +31,37 @@ def chaoskit() -> None:
     """
 
 
-for _module in (catalogue, evidence, mounts, once, suite, sweeps):
-    for _command in vars(_module).values():
-        if isinstance(_command, click.Command):
-            chaoskit.add_command(_command)
-
-
-def _fail(status: int, message: str) -> int:
-    click.echo(f"chaoskit: {message}", err=True)
-    return status
-
-
 def main() -> int:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # a background job starts with SIGINT ignored
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
+    _treat_signals_as_interruptions()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(chaoskit.main(prog_name="chaoskit", standalone_mode=False) or 0)
     except click.ClickException as error:
         error.show()
-        return USAGE
+        return exit_status.USAGE
     except (click.Abort, KeyboardInterrupt):
-        return _fail(INTERRUPTED, "interrupted.")
+        return _fail(exit_status.INTERRUPTED, "interrupted.")
     except UsageError as error:
-        return _fail(USAGE, str(error))
+        return _fail(exit_status.USAGE, str(error))
     except Inconclusive as reason:
-        return _fail(INCONCLUSIVE, f"inconclusive: {reason}")
+        return _fail(exit_status.INCONCLUSIVE, f"inconclusive: {reason}")
     except (ToolError, OSError) as error:
-        return _fail(OWN_ERROR, str(error))
-    except Exception:  # Python's own status for this is 1, which would read as a violation
+        return _fail(exit_status.OWN_ERROR, str(error))
+    except Exception:
+        # Python's own status for an uncaught exception is 1, which would read as a violation.
         sys.excepthook(*sys.exc_info())
-        return _fail(OWN_ERROR, "this is a bug in chaoskit, and says nothing about your program.")
+        return _fail(exit_status.OWN_ERROR, "this is a bug in chaoskit, and says nothing about your program.")
+
+
+def _treat_signals_as_interruptions() -> None:
+    """A background job starts with SIGINT ignored, and should obey it all the same. What nohup has asked for stands."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+
+
+def _fail(status: int, message: str) -> int:
+    click.echo(f"chaoskit: {message}", err=True)
+    return status

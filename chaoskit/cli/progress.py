@@ -1,10 +1,10 @@
-"""A progress bar, drawn only on a terminal."""
+"""Shows the progress of the trial loop as a bar, which is drawn only on a terminal."""
 
 from typing import Self
 
 from tqdm import tqdm
 
-from chaoskit.sweep.pool import Progress
+from chaoskit.sweep.progress import Progress
 
 
 class Bar(Progress):

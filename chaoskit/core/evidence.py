@@ -1,4 +1,4 @@
-"""Files that travel inside a result: compressed, and bounded on the way in and on the way out."""
+"""Files that travel inside a report: compressed, and bounded on the way in and on the way out."""
 
 import gzip
 import zlib
@@ -11,6 +11,7 @@ from chaoskit.core.trace import Trace
 MAX_BYTES = 128 << 20
 MAX_LOG_BYTES = 60 << 10
 MAX_KEPT_OPS = 20_000
+_GZIP_WINDOW_BITS = 16 + zlib.MAX_WBITS
 
 
 def pack(data: bytes, limit_bytes: int = MAX_BYTES) -> Evidence:
@@ -19,7 +20,7 @@ def pack(data: bytes, limit_bytes: int = MAX_BYTES) -> Evidence:
 
 
 def unpack(evidence: Evidence, limit_bytes: int = MAX_BYTES) -> bytes:
-    stream = zlib.decompressobj(wbits=31)
+    stream = zlib.decompressobj(wbits=_GZIP_WINDOW_BITS)
     try:
         data = stream.decompress(evidence.gzip, limit_bytes + 1)
     except zlib.error as error:
@@ -31,11 +32,11 @@ def unpack(evidence: Evidence, limit_bytes: int = MAX_BYTES) -> bytes:
     return data
 
 
-def of_run(trace: Trace, log: bytes) -> dict[str, Evidence]:
-    """What a failing trial keeps: its operations as text, with what was printed among them, and its stderr."""
+def of_run(trace: Trace, errors: bytes = b"") -> dict[str, Evidence]:
+    """Gives what a failing trial keeps: its last operations as text, its stdout and its stderr."""
     steps = steps_of(trace.ops[-MAX_KEPT_OPS:], {}).values()
     lines = "".join(f"{step.number}\t{step.op}\t{step.operand}\t{step.note}\n" for step in steps)
-    kept = {"trace": pack(f"chaoskit-trace 1\n{lines}".encode(errors="backslashreplace"))}
-    kept["trace"] = Evidence(kept["trace"].gzip, cut=len(trace.ops) > MAX_KEPT_OPS)
-    logs = {"stdout": trace.told().output, "stderr": log}
+    packed = pack(f"chaoskit-trace 1\n{lines}".encode(errors="backslashreplace"))
+    kept = {"trace": Evidence(packed.gzip, cut=len(trace.ops) > MAX_KEPT_OPS)}
+    logs = {"stdout": trace.output, "stderr": errors}
     return kept | {name: pack(data, MAX_LOG_BYTES) for name, data in logs.items() if data}

@@ -1,4 +1,7 @@
-"""The result record. Every report is drawn from it, and its JSON form is the stored format."""
+"""The result record: the output of the pipeline. Every report is drawn from it, and its JSON is the stored format.
+
+Stored keys never change, and a new field needs a default, so that earlier reports keep opening.
+"""
 
 import datetime
 from collections.abc import Iterable
@@ -6,12 +9,14 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from chaoskit.core.request import CheckRequest, RunRequest
+from chaoskit.core.fault import row_of
+from chaoskit.core.request import Request
 
 SCHEMA = 1
 DEFAULT_MODEL = "linux"
 Verdict = Literal["pass", "violation", "inconclusive"]
 
+# A finding's kind says what went wrong. The case scripts have further kinds of their own.
 TITLES = {
     "lost-write": "acknowledged write lost",
     "neither-old-nor-new": "neither the old state nor the new",
@@ -21,19 +26,8 @@ TITLES = {
     "unexpected-write": "data that was never written",
     "duplicate-write": "write applied twice",
     "hang": "hang",
-    "wrong-generation": "wrong checkpoint generation",
-    "broken-checkpoint": "the published checkpoint is not whole",
-    "failure-not-reported": "a failure is reported as success",
-    "not-degraded": "writes are accepted after a persistence error",
-    "stays-degraded": "the store does not get well once the disk has",
-    "fails-after-pause": "the work fails once it is released",
-    "lock-not-respected": "a held lock is not respected",
-    "replay-changes-state": "a redelivered batch changes the state",
-    "protocol-error": "the daemon does not answer as its protocol says",
-    "too-slow": "an answer comes too late",
-    "namespaces-mix": "one namespace sees another's data",
-    "stale-lock-not-replaced": "a dead holder's lock is not replaced",
 }
+# Its cause says why.
 CAUSES = {
     "partial-file": "the file is written under its final name",
     "error-ignored": "the error is ignored",
@@ -62,7 +56,7 @@ class Step(Struct, frozen=True, omit_defaults=True):
 
 
 class Model(Struct, frozen=True, omit_defaults=True):
-    """What a power loss may leave: see chaoskit/crash/model.py."""
+    """What a power loss may leave. The name is that of a file in chaoskit/crash/models/."""
 
     name: str = DEFAULT_MODEL
     block_bytes: int = 4096
@@ -70,12 +64,17 @@ class Model(Struct, frozen=True, omit_defaults=True):
 
 
 class Loss(Struct, frozen=True, omit_defaults=True):
-    """What did not survive of one operation: the one at the point `op`, or the `later`th change implied after it."""
+    """What did not survive of one operation.
+
+    That is the operation at the fault point `op`. Some changes have no point of their own, and for them `later` counts
+    on from that point. Unless it is lost `whole`, `blocks` has the offsets of its lost blocks, and `sizes` the file
+    sizes that it did not reach.
+    """
 
     op: str
     later: int = 0
     whole: bool = False
-    blocks: list[int] = []  # by offset
+    blocks: list[int] = []
     sizes: list[int] = []
 
 
@@ -84,22 +83,25 @@ class Crash(Struct, frozen=True, kw_only=True):
 
     model: Model
     point: str
-    moment: int  # which of the point's moments, counted from its last
-    lost: list[Loss]  # all else survived
+    # The power may go at several moments of one point: during a synchronous write, and after it has returned. They are
+    # counted back from the last, which is 0, since that is the one that every point has.
+    moment: int
+    lost: list[Loss]  # All else has survived.
 
 
-class Finding(Struct, kw_only=True, omit_defaults=True):
-    kind: str  # what went wrong
-    cause: str = ""  # why, where that is known
+class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    kind: str
+    cause: str = ""  # This is empty where the cause is not known.
+    # Findings with the same cause and the same key, such as the pattern of a path, are shown as one.
     group_key: str = field(default="", name="subject")
     detail: str
     timeline: list[Step] = []
     fix: str = ""
-    hint: str = ""  # advice for a crash state that no sync rules out
-    blamed: str = ""  # the point of the operation that is most to blame
-    site: str = ""  # where the program makes that call
-    crashes: list[Crash] = []  # the state, and with --depth 2 the one in its recovery
-    states: int = 0  # how many fail for this reason at this point
+    hint: str = ""  # This is advice for a crash state that no sync rules out.
+    blamed: str = ""  # This is the fault point of the operation that is most to blame.
+    site: str = ""  # This is where the program's code makes that call.
+    crashes: list[Crash] = []  # This holds the failing state and, with --depth 2, the one in its recovery.
+    states: int = 0  # So many crash states fail for this reason at this point.
     shrunk: bool = False
 
     @property
@@ -118,41 +120,47 @@ class Coverage(Struct, frozen=True):
 
 
 class Usage(Struct, frozen=True):
-    """Of a trial's process families: their CPU time together, and the memory of the largest at its peak."""
+    """What a trial's process trees have cost: their CPU time together, and the memory of the largest at its peak."""
 
     wall_s: float = 0.0
     cpu_s: float = 0.0
     peak_bytes: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
-        wall_s, cpu_s = round(self.wall_s + other.wall_s, 4), round(self.cpu_s + other.cpu_s, 4)
-        return Usage(wall_s, cpu_s, max(self.peak_bytes, other.peak_bytes))
+        return Usage(
+            wall_s=round(self.wall_s + other.wall_s, 4),
+            cpu_s=round(self.cpu_s + other.cpu_s, 4),
+            peak_bytes=max(self.peak_bytes, other.peak_bytes),
+        )
 
 
 class Evidence(Struct, frozen=True, omit_defaults=True):
-    """A file that a trial has kept: see chaoskit/core/evidence.py."""
+    """A file that a trial has kept. evidence.py packs and unpacks it."""
 
     gzip: bytes
     cut: bool = False
 
 
-class Trial(Struct, kw_only=True, omit_defaults=True):
+class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The verdict on one schedule, with what it rests on. Only sweep/verdict.py makes one."""
+
     id: str
     fault: str | None
     phase: str | None
     fired: bool
     verdict: Verdict
-    reason: str = ""  # why it is inconclusive, or which finding was allowed
-    recovery_s: float | None = None
+    reason: str = ""  # This says why it is inconclusive, or remarks on a pass.
+    unreached: bool = False  # It is inconclusive for no other reason than that the run did not come to the point.
+    not_applicable: bool = False  # A report lists such a trial apart, by its reason.
+    recovery_s: Annotated[float, Meta(ge=0, le=1e9)] | None = None
     finding: Finding | None = None
-    more_findings: list[Finding] = []  # the crash states of one point may fail for several reasons
-    states: Coverage | None = None  # those that no earlier trial had checked
-    timeline: list[Step] | None = None  # the whole of it, from `repro`
-    context: list[Step] = []  # the part of it around the fault, in a cell that has no finding
-    invariant: str = ""  # of a scenario or a load gate, which have no fault of their own
-    not_applicable: bool = False  # a report lists such a trial apart, by its reason
+    more_findings: list[Finding] = []  # The crash states of one point may fail for several reasons.
+    states: Coverage | None = None  # This counts the states that no earlier trial had checked.
+    timeline: list[Step] | None = None  # Only `repro` keeps the whole timeline.
+    context: list[Step] = []  # A trial at a phase that has no finding keeps the steps around its fault.
+    invariant: str = ""  # A scenario has no fault of its own, and says here what it asserts.
     usage: Usage | None = None
-    diagnostic: bool = False  # a load gate that was scaled down
+    diagnostic: bool = False  # It is a load gate that was scaled down.
     measures: dict[str, int | float] = {}
     latencies_ms: list[float] = []
     evidence: dict[str, Evidence] = {}
@@ -161,13 +169,19 @@ class Trial(Struct, kw_only=True, omit_defaults=True):
     def findings(self) -> list[Finding]:
         return [self.finding, *self.more_findings] if self.finding else []
 
+    @property
+    def is_power_cut(self) -> bool:
+        """Says whether it is one of the trials that share the recording of a run without any fault."""
+        fault = row_of(self.fault)
+        return fault is not None and fault.cuts_power
+
 
 class Provenance(Struct, frozen=True):
     commit: str | None = None
     dirty: bool = False
-    build: str = ""  # a digest of chaoskit's own files
-    inputs: str = ""  # a digest of uncommitted changes, and of the files that the request names
-    file_system: str = ""  # of the scratch directory
+    build: str = ""  # This is a digest of chaoskit's own files.
+    inputs: str = ""  # This is a digest of uncommitted changes, and of the files that the request names.
+    file_system: str = ""  # This is the type of the one that holds the scratch directory.
     load_average: float = 0.0
     fsync_ms: float = 0.0
 
@@ -175,46 +189,55 @@ class Provenance(Struct, frozen=True):
 class Report(Struct, kw_only=True):
     schema: int = SCHEMA
     verdict: Verdict
-    request: CheckRequest | RunRequest
+    request: Request
     trials: list[Trial]
-    reasons: list[str] = []  # why the run as a whole is inconclusive
+    reasons: list[str] = []  # These say why the run as a whole is inconclusive.
     warnings: list[str] = []
     untried: int = 0
-    not_applicable: dict[str, str] = {}  # the reason, by fault or id
+    not_applicable: dict[str, str] = {}  # This gives the reason for each fault or id that does not apply.
     wall_s: float = 0.0
     versions: dict[str, str] = {}
     started: Annotated[datetime.datetime, Meta(tz=True)] = datetime.datetime.fromtimestamp(0, datetime.UTC)
     provenance: Provenance = Provenance()
-    planned: list[str] = []  # in all shards
-    shard_count: int = 1  # that it was merged from
+    planned: list[str] = []  # These are the ids of the trials in all shards.
+    shard_count: int = 1  # The report was merged from a run in so many parts.
     missing_shards: list[int] = []
-    seal: str = ""  # see chaoskit/project/stored.py
+    seal: str = ""  # This is a digest of all the rest, which project/stored.py makes and checks.
 
 
 def grouped_findings(trials: Iterable[Trial]) -> list[list[tuple[Trial, Finding]]]:
-    """By cause, the best example first: a shrunk state, or else a phase, which says more than a number."""
+    """Groups the findings that one change to the program would cure, with the best example of each group first."""
     groups: dict[tuple[str, ...], list[tuple[Trial, Finding]]] = {}
-    for trial in (trial for trial in trials if trial.verdict == "violation"):
-        for finding in trial.findings:
-            lacks_file_sync = finding.crashes and finding.fix and finding.cause != "directory-not-synced"
-            key = ("", finding.group_key) if lacks_file_sync else finding.group  # one sync may cure several symptoms
-            groups.setdefault((*key, trial.id if trial.invariant else ""), []).append((trial, finding))
+    for trial in trials:
+        if trial.verdict == "violation":
+            for finding in trial.findings:
+                groups.setdefault(_group_of(trial, finding), []).append((trial, finding))
+    return [sorted(group, key=lambda member: _rank_as_example(*member)) for group in groups.values()]
 
-    def rank(member: tuple[Trial, Finding]) -> tuple[bool, ...]:
-        trial, finding = member
-        return (
-            bool(finding.crashes),
-            trial.fault != "power-loss" and bool(finding.crashes),
-            not finding.shrunk,
-            finding.cause != "rename-before-sync",
-            finding.cause != "ack-before-sync",
-            not trial.phase,
-        )
 
-    return [sorted(group, key=rank) for group in groups.values()]
+def _group_of(trial: Trial, finding: Finding) -> tuple[str, ...]:
+    """One missing sync of a file may show as several causes. A scenario's finding is never grouped with another's."""
+    lacks_file_sync = finding.crashes and finding.fix and finding.cause != "directory-not-synced"
+    cause, key = ("", finding.group_key) if lacks_file_sync else finding.group
+    return cause, key, trial.id if trial.invariant else ""
+
+
+def _rank_as_example(trial: Trial, finding: Finding) -> tuple[bool, ...]:
+    """Lists the drawbacks of a finding as an example, the worst first. One without any sorts before the others."""
+    is_simulated = bool(finding.crashes)
+    needs_two_faults = is_simulated and not trial.is_power_cut
+    return (
+        is_simulated,
+        needs_two_faults,
+        not finding.shrunk,
+        finding.cause != "rename-before-sync",
+        finding.cause != "ack-before-sync",
+        not trial.phase,
+    )
 
 
 def overall(trials: Iterable[Trial], reasons: Iterable[str] = ()) -> Verdict:
+    """A violation outranks all else. A pass needs at least one trial, every trial passed, and no reason for doubt."""
     verdicts = {trial.verdict for trial in trials}
     if "violation" in verdicts:
         return "violation"

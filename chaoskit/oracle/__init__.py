@@ -1,1 +1,1 @@
-"""Decides whether a recovered state is acceptable. Pure and private."""
+"""Decides whether what a recovery has shown is acceptable, given the history. It is pure, and starts no process."""

@@ -7,59 +7,62 @@ from collections.abc import Iterable
 
 from chaoskit.core.content import Content
 from chaoskit.core.errors import Violation
+from chaoskit.core.history import History
 from chaoskit.core.pattern import escape
+from chaoskit.core.run import Observation
 from chaoskit.core.tree import Tree, summary
+from chaoskit.oracle.protocol import ACCEPTED, Oracle, Outcome
 
 Files = dict[str, Content | str]
+_MAX_SHOWN_FILES = 4
 
 
-def describe(file: Content | str | None) -> str:
-    if isinstance(file, Content):
-        return f"{file.size} bytes" if file.size else "empty"
-    return "missing" if file is None else f"a link to {escape(file)}"
+class FileOracle(Oracle):
+    def __init__(self, before: Tree, after: Tree, *, per_file: bool, durable: bool) -> None:
+        self._before = before.files()
+        self._after = after.files()
+        self._durable = durable
+        # The clean run has made, changed or removed these paths.
+        self.touched = _differing(self._before.keys() | self._after.keys(), self._before, self._after)
+        self._atomic_groups = [[path] for path in self.touched] if per_file else [self.touched]
 
-
-def _unlike(paths: Iterable[str], state: Files, reference: Files) -> list[str]:
-    return sorted(path for path in paths if summary(state.get(path)) != summary(reference.get(path)))
-
-
-class FileOracle:
-    def __init__(self, before: Tree, after: Tree, *, per_file: bool) -> None:
-        self._before, self._after = before.files(), after.files()
-        self._per_file = per_file
-        self.touched = _unlike(self._before.keys() | self._after.keys(), self._before, self._after)
-
-    def judge(self, tree: Tree, *, acknowledged: bool) -> None:
-        state = tree.files()
-        self._judge_bystanders(state)
+    def judge(self, observation: Observation, history: History) -> Outcome:
+        assert observation.files is not None
+        found = observation.files.files()
+        if damaged := self._damaged_bystander(found):
+            return Violation("neither-old-nor-new", self._compare([damaged], found))
         partial: list[str] = []
-        for paths in [[path] for path in self.touched] if self._per_file else [self.touched]:
-            partial += self._judge_together(paths, state, acknowledged)
-        if partial:  # last, so that allowing this kind hides nothing worse
-            raise Violation("partial-file", self._compare(partial, state))
+        for paths in self._atomic_groups:
+            not_new = self._not_as_after(paths, found)
+            if not not_new:
+                continue
+            not_old = _differing((path for path in paths if path in self._before), found, self._before)
+            if not_old:
+                return Violation("neither-old-nor-new", self._compare(sorted({*not_old, *not_new}), found))
+            if self._durable and history.acknowledged:
+                return Violation("lost-write", self._compare(not_new, found))
+            partial += [path for path in not_new if path in found and path not in self._before]
+        # This kind comes last, so that a user who allows it hides nothing worse.
+        return Violation("partial-file", self._compare(partial, found)) if partial else ACCEPTED
 
-    def _judge_bystanders(self, state: Files) -> None:
+    def _damaged_bystander(self, found: Files) -> str | None:
         """A file that the clean run left alone may grow, like an error log, but may lose nothing."""
-        for path in _unlike(self._before.keys() - self.touched, state, self._before):
-            old, now = self._before[path], state.get(path)
+        for path in _differing(self._before.keys() - self.touched, found, self._before):
+            old, now = self._before[path], found.get(path)
             if not (isinstance(old, Content) and isinstance(now, Content) and now.starts_with(old)):
-                raise Violation("neither-old-nor-new", self._compare([path], state))
+                return path
+        return None
 
-    def _judge_together(self, paths: list[str], state: Files, acknowledged: bool) -> list[str]:
-        """Returns the new files that are there but not whole."""
+    def _not_as_after(self, paths: list[str], found: Files) -> list[str]:
+        """An old file may linger beside complete new ones. Only if the run makes nothing must its removals be done."""
         made = [path for path in paths if path in self._after]
-        not_new = _unlike(made or paths, state, self._after)
-        if not not_new:
-            return []
-        if not_old := _unlike((path for path in paths if path in self._before), state, self._before):
-            raise Violation("neither-old-nor-new", self._compare(sorted({*not_old, *not_new}), state))
-        if acknowledged:
-            raise Violation("lost-write", self._compare(not_new, state))
-        return [path for path in not_new if path in state and path not in self._before]
+        return _differing(made or paths, found, self._after)
 
-    def _compare(self, paths: list[str], state: Files) -> str:
-        lines = [self._compare_one(path, state.get(path)) for path in paths[:4]]
-        return "\n".join(lines + [f"and {len(paths) - 4} more files"] * (len(paths) > 4))
+    def _compare(self, paths: list[str], found: Files) -> str:
+        lines = [self._compare_one(path, found.get(path)) for path in paths[:_MAX_SHOWN_FILES]]
+        if len(paths) > _MAX_SHOWN_FILES:
+            lines.append(f"and {len(paths) - _MAX_SHOWN_FILES} more files")
+        return "\n".join(lines)
 
     def _compare_one(self, path: str, file: Content | str | None) -> str:
         old, new = self._before.get(path), self._after.get(path)
@@ -67,5 +70,18 @@ class FileOracle:
             return f"{escape(path)} is {'as after' if new is not None else 'removed'}"
         if summary(file) == summary(old):
             return f"{escape(path)} is {'as before' if old is not None else 'missing'}"
-        other = " of other content" if describe(file) in (describe(old), describe(new)) and file is not None else ""
-        return f"{escape(path)} is {describe(file)}{other} (before: {describe(old)}; after: {describe(new)})"
+        has_a_familiar_size = isinstance(file, Content) and any(
+            isinstance(other, Content) and other.size == file.size for other in (old, new)
+        )
+        now = f"{_describe(file)} of other content" if has_a_familiar_size else _describe(file)
+        return f"{escape(path)} is {now} (before: {_describe(old)}; after: {_describe(new)})"
+
+
+def _describe(file: Content | str | None) -> str:
+    if isinstance(file, Content):
+        return f"{file.size} bytes" if file.size else "empty"
+    return "missing" if file is None else f"a link to {escape(file)}"
+
+
+def _differing(paths: Iterable[str], files: Files, others: Files) -> list[str]:
+    return sorted(path for path in paths if summary(files.get(path)) != summary(others.get(path)))

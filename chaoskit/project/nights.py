@@ -18,8 +18,7 @@ from chaoskit.project.config import Project
 from chaoskit.project.incidents import Tally
 from chaoskit.project.records import InterruptedRun
 from chaoskit.project.trends import Trend, changes
-from chaoskit.project.waivers import unwaived as unwaived
-from chaoskit.project.waivers import waiver_note as waiver_note
+from chaoskit.project.waivers import waiver_note
 from chaoskit.report.findings import plural
 
 _MAX_SHOWN = 15

@@ -46,6 +46,12 @@ def load(path: Path) -> Report:
     return replace(report, trials=[migrated(trial) for trial in report.trials])
 
 
+def require_intact(report: Report) -> None:
+    """A report that is written anew gets a new seal, which would hide the edit."""
+    if not report.seal:
+        raise UsageError("the report has been edited since chaoskit wrote it, so no new one is made from it.")
+
+
 def read(path: Path, kind: type[Document], what: str) -> Document:
     """Reads a document, which errors call `what`. Its `seal` is empty if the file has been edited."""
     try:

@@ -31,6 +31,6 @@ def waiver_note(project: Project, label: str, trial_id: str, today: datetime.dat
     if current := project.waiver_of(label, trial_id, today):
         return f"waived until {current.expires}: {current.reason}"
     for expired in project.waivers:
-        if expired.names(label, trial_id):
+        if expired.matches(label, trial_id):
             return f"its waiver expired on {expired.expires}: {expired.reason}"
     return ""

@@ -12,8 +12,7 @@ from chaoskit.core.schedule import Scenario, ScenarioKind
 from chaoskit.core.timeline import printable
 from chaoskit.report import grid
 from chaoskit.report.findings import Again, finding_lines, repro_line, timeline_lines
-from chaoskit.report.summary import remarks
-from chaoskit.report.summary import verdict_line as verdict_line
+from chaoskit.report.summary import remarks, verdict_line
 
 _LINE_WIDTH = 120
 _VERDICT_COLUMNS: tuple[Verdict, ...] = ("pass", "violation", "inconclusive")

@@ -1,242 +1,203 @@
-"""`chaoskit check`: record, calibrate, plan, and run every trial."""
+"""The runner of `check`, `Check` and the fake disk: it takes a System through the stages for the trial loop.
+
+Read `prepare`, `plan` and `execute` in that order.
+"""
 
 import itertools
-import math
-import os
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from chaoskit.core.errors import Inconclusive, UsageError, unknown_name
-from chaoskit.core.fault import Fault
-from chaoskit.core.naming import Naming
-from chaoskit.core.op import LOOKS, Op
+from chaoskit.core.errors import Inconclusive, UsageError
+from chaoskit.core.fault import Fault, Need, OnDisk
 from chaoskit.core.request import CheckRequest
-from chaoskit.core.result import CAUSES, TITLES, Report, Trial, grouped_findings, overall
-from chaoskit.core.rule import Rule
-from chaoskit.core.trace import Trace
-from chaoskit.oracle.acks import AckReader
-from chaoskit.sweep.crash_trials import CrashTrials
-from chaoskit.sweep.judges import calibrated_judge
-from chaoskit.sweep.kills import Attempt, attempts, can_derive
-from chaoskit.sweep.plan import Plan
-from chaoskit.sweep.pool import Pool, Progress
-from chaoskit.sweep.slot import Slot
-from chaoskit.sweep.subject import Subject
-from chaoskit.sweep.trial import FaultTrials, apply_allowances, require_memory
-from chaoskit.sweep.versions import versions
-from chaoskit.system.scratch import Scratch
+from chaoskit.core.result import DEFAULT_MODEL, Finding, Trial
+from chaoskit.core.rule import locate
+from chaoskit.core.run import State
+from chaoskit.core.schedule import CLEAN, Schedule
+from chaoskit.sweep.calibrate import calibrate
+from chaoskit.sweep.execute import Executor
+from chaoskit.sweep.pipeline import Deliver, Reproduction
+from chaoskit.sweep.plan import Plan, PointPlan
+from chaoskit.sweep.pool import Pool
+from chaoskit.sweep.progress import Progress
+from chaoskit.sweep.record import naming_of, record, record_clean_runs
+from chaoskit.sweep.search import CrashSearch
+from chaoskit.sweep.verdict import Attempt, conclude
+from chaoskit.sweep.verify import VerifiedRun
+from chaoskit.system.protocol import System
 
-DEFAULT_FAULTS = ("kill", "enospc", "disk-full", "eio", "power-loss")
-_REPLANS = 2
-
-
-def _require_runnable(text: str) -> None:
-    try:
-        if b"\0" in os.fsencode(text):
-            raise UsageError(f"{text!a} holds a NUL, which no command can.")
-    except UnicodeEncodeError:
-        raise UsageError(f"{text!a} can't be passed on in this locale. Set LC_ALL=C.UTF-8.") from None
+_STATES_IN_A_RECOVERY = 40
 
 
-def validated_faults(request: CheckRequest) -> list[Fault]:
-    faults = list(dict.fromkeys(map(Fault.parse, request.faults)))
-    for fault in faults:
-        if fault.delay_ms:
-            raise UsageError("a delay damages nothing by itself. Use it with `inject` or `arm`.")
-        if fault.pauses:
-            raise UsageError(f"{fault} needs a case that acts while it lasts. Use it with `run` or `inject`.")
-    if not faults:
-        raise UsageError("the list of faults is empty.")
-    for kind in request.allow:
-        if kind not in CAUSES | TITLES:
-            raise unknown_name("kind of finding", kind, TITLES | CAUSES)
-    if request.verify is not None and request.observe is not None:
-        raise UsageError("give --verify or --observe, not both.")
-    if request.per_file and (request.verify or request.observe):
-        raise UsageError("--per-file is for the built-in oracle. Leave it out with --verify or --observe.")
-    if any(script is not None and not script.strip() for script in (request.verify, request.observe)):
-        raise UsageError("the checker is an empty command, which would accept anything.")
-    if request.depth > 1 and request.verify is None and request.observe is None:
-        raise UsageError("--depth 2 crashes the recovery, which --verify or --observe must run by opening the store.")
-    if request.depth > 1 and not any(fault.on_disk for fault in faults):
-        raise UsageError("--depth 2 is for power-loss and fsync-loss. Add one of them to --faults.")
-    if bool(request.ready) != bool(request.client) or (request.offline and not request.client):
-        raise UsageError("a server needs both --ready, which says when it is up, and --client, which drives it.")
-    if request.client and request.depth > 1 and not request.offline:
-        raise UsageError("--depth 2 records the checker until it ends. For a server, add --offline.")
-    for text in request.texts:
-        _require_runnable(text)
-    AckReader(request.ack)
-    return faults
+def parse_trial_id(trial_id: str) -> Schedule:
+    """Refuses an id that no `check` could have printed."""
+    schedule = Schedule.parse(trial_id)
+    if schedule.scenario:
+        raise UsageError(f"{schedule} is a trial of `run`, and this is a `check`. Write FAULT@OP:PATH#N.")
+    if len(schedule.rules) > 1:
+        raise UsageError("a trial has one fault. Try several together with `chaoskit inject`.")
+    schedule.rule.fault.require({Need.ATTENDANT: "`check` makes no {fault} trials. Try it with `chaoskit inject`."})
+    return schedule
 
 
-def record_clean_runs(subject: Subject, warnings: list[str]) -> list[Trace]:
-    """Two runs show which names are temporary, and a third makes a chance likeness unlikely."""
-    runs = [subject.record(), subject.record()]
-    if Naming([run.trace.ops for run in runs]).found_temporary_names:
-        runs.append(subject.record())
-    if runs[0].left_processes:
-        warnings.append("the program leaves processes running. They are killed 2 s after it exits.")
-    return [run.trace for run in runs]
+class CheckRunner:
+    """This is a Runner: see pipeline.py for what its public methods promise."""
 
+    def __init__(self, system: System, reproduction: Reproduction | None = None) -> None:
+        self.warnings: list[str] = []
+        self._system = system
+        self._reproduction = reproduction
+        self._faults = list(dict.fromkeys(map(Fault.parse, system.request.faults)))
+        self._pool = Pool([system])
+        self._runs: list[VerifiedRun] = []
+        self._is_prepared = False
+        # Power cuts are made in the first clean run, so a new plan has nothing to improve on them.
+        self._power_cuts: PointPlan | None = None
+        self._others: PointPlan | None = None
 
-@dataclass
-class _Tally:
-    trials: list[Trial] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    reasons: list[str] = field(default_factory=list)
-    untried: int = 0
-    planned: list[str] = field(default_factory=list)
+    @property
+    def request(self) -> CheckRequest:
+        return self._system.request
 
+    def prepare(self) -> None:
+        if self._is_prepared:
+            return
+        self._runs = record_clean_runs(self._system)
+        clean = self._runs[0]
+        if clean.run.left_processes:
+            self.warnings = ["the program leaves processes running. They are killed 2 s after it exits."]
+        judge, warnings = calibrate(self._system, self._runs)
+        self.warnings += warnings
+        models = [self.request.model or DEFAULT_MODEL]
+        search = CrashSearch(judge, self.request, models, naming_of(self._runs), _STATES_IN_A_RECOVERY, clean)
+        self._executor = Executor(self._system, clean, search)
+        self._is_prepared = True
 
-def prepare_trials(subject: Subject, warnings: list[str], deadline: float) -> tuple[CrashTrials, list[Trace]]:
-    clean = record_clean_runs(subject, warnings)
-    judge = calibrated_judge(subject, clean)
-    warnings += judge.warnings
-    faults = FaultTrials(subject, judge, clean[0], Naming([trace.ops for trace in clean]))
-    return CrashTrials(subject, judge, clean[0], faults, deadline), clean
-
-
-def finish_findings(trials: list[Trial], runner: CrashTrials) -> None:
-    for trial in trials:
-        apply_allowances(trial, runner.subject.request.allow)
-    for (trial, finding), *_ in grouped_findings(trials):
-        if finding.blamed:
-            finding.site = runner.call_site(runner.subject.slots[0], trial, finding)
-
-
-def check(request: CheckRequest, progress: Progress) -> Report:
-    validated_faults(request)
-    with Scratch(max_memory_bytes=request.max_memory_bytes) as scratch:
-        return check_subject(Subject(request, scratch), progress)
-
-
-def check_subject(subject: Subject, progress: Progress) -> Report:
-    request, tally, started = subject.request, _Tally(), time.monotonic()
-    faults = validated_faults(request)
-    try:
-        runner, clean = prepare_trials(subject, tally.warnings, started + (request.budget_s or math.inf))
-        if request.jobs > 1 and subject.stores_own_path(clean[0]):
-            tally.warnings.append("the data holds its directory's path, so trials run there, one at a time.")
+    def plan(self) -> Plan:
+        if self.request.jobs > 1 and self._system.stores_own_path(self._runs[0].trace):
+            self.warnings.append("the data holds its directory's path, so trials run there, one at a time.")
         else:
-            subject.add_slots(request.jobs)
-        _sweep(runner, clean, faults, Pool(subject.slots, subject.stop), progress, tally)
-        _require_trials(faults, tally)
-        finish_findings(tally.trials, runner)
-    except Inconclusive as reason:
-        tally.reasons.append(str(reason))
-    return Report(
-        verdict=overall(tally.trials, tally.reasons),
-        request=subject.request,
-        trials=tally.trials,
-        reasons=tally.reasons,
-        warnings=tally.warnings,
-        untried=tally.untried,
-        planned=tally.planned,
-        wall_s=round(time.monotonic() - started, 2),
-        versions=versions(),
-    )
+            self._pool = Pool(self._system.replicas(self.request.jobs))
+        self._power_cuts = self._point_plan(self._runs[:1], [fault for fault in self._faults if fault.cuts_power])
+        return self._plan_the_others()
 
+    def replan(self) -> Plan:
+        """The clean runs may have agreed by chance: on a name made from the clock, or on a thread's timing."""
+        self._runs += [record(self._system), record(self._system)]
+        self._executor = replace(self._executor, search=replace(self._executor.search, naming=naming_of(self._runs)))
+        return self._plan_the_others()
 
-def _sweep(
-    runner: CrashTrials, clean: list[Trace], faults: list[Fault], pool: Pool, progress: Progress, tally: _Tally
-) -> None:
-    others = [fault for fault in faults if fault.name != "power-loss"]
-    if others != faults:  # it could fill any budget, so it gets half
-        deadline = (time.monotonic() + runner.deadline) / 2 if others else runner.deadline
-        _sweep_states(runner, pool, progress, deadline, tally)
-    if others:
-        _sweep_runs(runner, [trace.ops for trace in clean], others, pool, progress, tally)
-    order = [fault.name for fault in faults]
-    tally.planned.sort(key=lambda id: order.index(Rule.parse(id).fault.name))
-    tally.trials.sort(key=lambda trial: order.index(trial.fault or ""))
+    def _point_plan(self, runs: Sequence[VerifiedRun], faults: Sequence[Fault]) -> PointPlan:
+        return PointPlan([run.trace.ops for run in runs], faults, self._executor.search.naming)
 
-
-def _sweep_states(runner: CrashTrials, pool: Pool, progress: Progress, deadline: float, tally: _Tally) -> None:
-    tally.planned = ids = [str(rule) for rule in runner.power_loss_rules.values()]
-    if not ids or not runner.subject.request.has_in_shard(ids[0]):
-        return
-    if all(id in progress.earlier for id in ids):
-        tally.trials = [progress.earlier[id] for id in ids]
-        return
-    tally.trials = runner.power_loss(pool, progress, deadline)
-    tally.untried = sum(op.is_point and op.kind not in LOOKS for op in runner.clean.ops) - len(tally.trials)
-    for trial in tally.trials:
-        progress.record(trial)
-
-
-def _attempts(runner: CrashTrials, plan: Plan, waiting: list[Rule]) -> Iterator[tuple[Rule, Attempt]]:
-    """What is new comes before its repeats, in case the budget runs out."""
-    is_derived = can_derive(runner)
-    for _, group in itertools.groupby(
-        sorted(waiting, key=plan.ranks.__getitem__), lambda r: plan.ranks[r].bit_length() // 4
-    ):
-        rules = list(group)
-        kills = {
-            rule: plan.places[rule]
-            for rule in rules
-            if is_derived and rule.fault.name == "kill" and rule in plan.places
-        }
-        yield from attempts(runner, kills)
-        for rule in (rule for rule in rules if rule not in kills):
-            yield (
-                rule,
-                partial(runner.at_one_point if rule.fault.name == "fsync-loss" else runner.faults.run, rule=rule),
-            )
-
-
-def _sweep_runs(
-    runner: CrashTrials, runs: list[list[Op]], faults: list[Fault], pool: Pool, progress: Progress, tally: _Tally
-) -> None:
-    """The trials of one fault at one point."""
-    request = runner.subject.request
-
-    def try_rule(slot: Slot, work: tuple[Rule, Attempt]) -> Trial:
-        (rule, attempt), usage = work, runner.subject.meter()
-        try:
-            trial = attempt(slot)
-        except Inconclusive as reason:
-            trial = Trial(
-                id=str(rule), fault=rule.fault.name, phase=None, fired=True, verdict="inconclusive", reason=str(reason)
-            )
-        trial.usage = usage()
-        require_memory(trial, request)
-        return trial
-
-    def has_time(_: object = None) -> bool:
-        return time.monotonic() < runner.deadline
-
-    results: dict[Rule, Trial] = {}
-    plan = Plan(runs, faults, runner.naming)
-    for replans_left in range(_REPLANS, -1, -1):
-        runner.faults.naming, own = plan.naming, [rule for rule in plan.rules if request.has_in_shard(str(rule))]
-        results = {rule: progress.earlier[str(rule)] for rule in own if str(rule) in progress.earlier} | results
-        progress.expect(len(waiting := [rule for rule in own if rule not in results]))
-        for (rule, _), trial in pool.map(try_rule, itertools.takewhile(has_time, _attempts(runner, plan, waiting))):
-            results[rule] = trial
-            progress.finish(trial)
-        missed = [rule for rule in plan.certain if rule in results and not results[rule].fired]
-        if not (missed and replans_left and has_time()):
-            break
-        # The clean runs may have agreed by chance: on a name made from the clock, or on a thread's timing.
-        runs += [runner.subject.record().trace.ops for _ in range(2)]
-        plan = Plan(runs, faults)
-    counted = [rule for rule in own if rule in results and (results[rule].fired or rule in plan.certain)]
-    tally.trials += [results[rule] for rule in counted]
-    tally.trials += [
-        trial for rule, trial in results.items() if rule not in plan.ranks and trial.verdict == "violation"
-    ]
-    tally.untried += len(own) - len(counted) + plan.left_out
-    tally.planned = [*tally.planned, *(str(rule) for rule in plan.rules if rule in plan.certain)]
-
-
-def _require_trials(faults: list[Fault], tally: _Tally) -> None:
-    if not tally.trials and tally.untried:
-        raise Inconclusive("nothing was checked: no trial ran before the budget was spent. Raise --budget.")
-    if not tally.trials:
-        names = " or ".join(map(str, faults))
-        raise Inconclusive(
-            f"nothing was checked: the program does nothing that {names} can strike. Try other --faults."
+    def _plan_the_others(self) -> Plan:
+        power_cuts = self._power_cuts
+        assert power_cuts
+        others = self._others = self._point_plan(self._runs, [fault for fault in self._faults if not fault.cuts_power])
+        names = [fault.name for fault in self._faults]
+        schedules = sorted(
+            [*power_cuts.schedules, *others.schedules], key=lambda schedule: names.index(schedule.rule.fault.name)
         )
+        uncertain = set(others.schedules) - others.certain
+        any_fault = " or ".join(map(str, self._faults))
+        return Plan(
+            schedules,
+            uncertain,
+            required=[schedule for schedule in schedules if schedule not in uncertain],
+            left_out=power_cuts.left_out + others.left_out,
+            why_empty=f"the program does nothing that {any_fault} can strike. Try other --faults.",
+        )
+
+    def repeatable_schedules(self) -> tuple[list[Schedule], int]:
+        """Gives the schedules that every clean run has, to be tried one by one, and how many others there are."""
+        self.prepare()
+        plan = self._point_plan(self._runs, self._faults)
+        certain = [schedule for schedule in plan.schedules if schedule in plan.certain]
+        return certain, len(plan.schedules) - len(certain)
+
+    def execute(self, schedules: Sequence[Schedule], deadline: float, progress: Progress, deliver: Deliver) -> None:
+        if self._reproduction:
+            (schedule,) = schedules
+            deliver(conclude(self._reproduce(schedule, deadline, progress), self.request))
+        else:
+            for attempt in self._attempts(schedules, deadline, progress):
+                deliver(conclude(attempt, self.request))
+
+    def _attempts(self, schedules: Sequence[Schedule], deadline: float, progress: Progress) -> Iterator[Attempt]:
+        power_cuts = [schedule for schedule in schedules if schedule.cuts_power]
+        others = [schedule for schedule in schedules if not schedule.cuts_power]
+        if power_cuts:
+            # Crash states could fill any budget, so they get half of it if there is other work.
+            halfway = (time.monotonic() + deadline) / 2
+            yield from self._cut_power(power_cuts, halfway if others else deadline, progress)
+
+        def attempt_on(system: System, work: tuple[Schedule, State | None]) -> Attempt:
+            return _attempt(self._executor.on(system), *work, deadline)
+
+        in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, self._in_order(others))
+        for _, attempt in self._pool.map(attempt_on, in_time):
+            yield attempt
+
+    def _cut_power(self, schedules: Sequence[Schedule], deadline: float, progress: Progress) -> Iterator[Attempt]:
+        planned = self._power_cuts.indexes if self._power_cuts else {}
+        indexes = {}
+        for schedule in schedules:
+            index = planned[schedule] if schedule in planned else locate(schedule.rule.steps, self._runs[0].trace.ops)
+            if index is None:
+                yield Attempt(schedule=schedule, fired=False)
+            else:
+                indexes[schedule] = index
+        yield from self._executor.with_power_cuts(indexes, deadline, self._pool, progress)
+
+    def _in_order(self, schedules: Sequence[Schedule]) -> Iterator[tuple[Schedule, State | None]]:
+        """What is new comes before its repeats, in case the budget runs out. A derived kill comes with its state."""
+        plan = self._others
+        if not plan:
+            yield from ((schedule, None) for schedule in schedules)
+            return
+        due = set(schedules)
+        newest_first = sorted(
+            (schedule for schedule in plan.schedules if schedule in due), key=plan.repeats.__getitem__
+        )
+        derivable = plan.indexes if self._executor.can_derive_kills() else {}
+        for _, group in itertools.groupby(newest_first, plan.novelty_tier):
+            tier = list(group)
+            kills = {each: derivable[each] for each in tier if each.rule.fault.kills and each in derivable}
+            yield from self._executor.states_after_kills(kills)
+            yield from ((schedule, None) for schedule in tier if schedule not in kills)
+
+    def _reproduce(self, schedule: Schedule, deadline: float, progress: Progress) -> Attempt:
+        assert self._reproduction
+        keep, crashes, attendant = self._reproduction.keep, self._reproduction.crashes, self._reproduction.attendant
+        # If the trial is tried again after a timeout, the person has seen it already.
+        self._reproduction = replace(self._reproduction, attendant=None)
+        if not schedule.rule.fault.on_disk:
+            usage = self._system.meter()
+            return replace(self._executor.with_real_fault(schedule, keep, attendant), usage=usage())
+        if attendant:
+            self._system.run(CLEAN, hold=(schedule.rule.point, attendant))
+        if not crashes:
+            (attempt,) = self._attempts([schedule], deadline, progress)
+            if not attempt.findings:
+                return attempt
+            crashes = attempt.findings[0].crashes
+        return self._executor.with_recorded_state(schedule, crashes, keep)
+
+    def call_site(self, trial: Trial, finding: Finding) -> str:
+        return self._executor.call_site(Schedule.parse(trial.id), finding)
+
+
+def _attempt(executor: Executor, schedule: Schedule, derived_state: State | None, deadline: float) -> Attempt:
+    usage = executor.system.meter()
+    try:
+        if derived_state:
+            attempt = executor.with_derived_kill(schedule, derived_state)
+        elif schedule.rule.fault.on_disk is OnDisk.SYNC_LOST:
+            attempt = executor.with_lost_sync(schedule, deadline)
+        else:
+            attempt = executor.with_real_fault(schedule)
+    except Inconclusive as reason:
+        # The run has hit one of chaoskit's limits, which says nothing about the other trials.
+        attempt = Attempt(schedule=schedule, fired=True, outcome=reason)
+    return replace(attempt, usage=usage())

@@ -1,67 +1,53 @@
-"""Runs work on the slots in parallel."""
+"""Runs work in parallel, with one thread for each replica of a system."""
 
+import itertools
 import queue
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
 from typing import TypeVar
 
-from chaoskit.core.result import Trial
-from chaoskit.sweep.slot import Slot
+from chaoskit.system.protocol import System
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class Progress:
-    """Hears of a sweep as it goes. This one does nothing about it."""
-
-    earlier: Mapping[str, Trial] = {}  # by id, from the run that this one resumes
-
-    def expect(self, count: int) -> None:
-        """There are `count` more things to do."""
-
-    def advance(self) -> None:
-        """One of them is done."""
-
-    def record(self, trial: Trial) -> None:
-        """The trial need not be run again."""
-
-    def finish(self, trial: Trial) -> None:
-        self.record(trial)
-        self.advance()
-
-
+@dataclass(frozen=True)
 class Pool:
-    def __init__(self, slots: Sequence[Slot], stop: Callable[[], None]) -> None:
-        self._stop = stop
-        self._slots = slots
+    systems: Sequence[System]
 
-    def map(self, work: Callable[[Slot, Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
-        """Yields results as they come. An item is taken only when it can be started."""
-        free: queue.SimpleQueue[Slot] = queue.SimpleQueue()
-        for slot in self._slots:
-            free.put(slot)
+    def map(self, work: Callable[[System, Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
+        """Yields results as they come. An item is taken only when it can be started, so `items` may be endless."""
+        if len(self.systems) == 1:
+            return ((item, work(self.systems[0], item)) for item in items)
+        return self._in_threads(work, iter(items))
 
-        def on_a_slot(item: Item) -> tuple[Item, Result]:
-            slot = free.get()
+    def _in_threads(
+        self, work: Callable[[System, Item], Result], items: Iterator[Item]
+    ) -> Iterator[tuple[Item, Result]]:
+        idle: queue.SimpleQueue[System] = queue.SimpleQueue()
+        for system in self.systems:
+            idle.put(system)
+
+        def on_an_idle_system(item: Item) -> tuple[Item, Result]:
+            system = idle.get()
             try:
-                return item, work(slot, item)
+                return item, work(system, item)
             finally:
-                free.put(slot)
+                idle.put(system)
 
-        waiting = iter(items)
         running: set[Future[tuple[Item, Result]]] = set()
-        with ThreadPoolExecutor(len(self._slots)) as threads:
+        with ThreadPoolExecutor(len(self.systems)) as threads:
             try:
                 while True:
-                    while len(running) < len(self._slots):
-                        if (item := next(waiting, None)) is None:
-                            break
-                        running.add(threads.submit(on_a_slot, item))
+                    for item in itertools.islice(items, len(self.systems) - len(running)):
+                        running.add(threads.submit(on_an_idle_system, item))
                     if not running:
                         return
                     done, running = wait(running, return_when=FIRST_COMPLETED)
                     yield from (future.result() for future in done)
             except BaseException:
-                self._stop()  # or leaving the executor would wait for the trials that run
+                # Leaving the executor would otherwise wait for the trials that still run.
+                self.systems[0].stop()
                 raise

@@ -48,7 +48,8 @@ def run(request):
 
 @pytest.mark.parametrize("oracle", [{}, {"observe": load}, {"verify": lambda directory: load(directory) in (1, 2)}])
 def test_a_careful_save_passes(run, oracle):
-    assert run(Check(saver(), setup=start, **oracle)) is None
+    report = run(Check(saver(), setup=start, **oracle))
+    assert report.verdict == "pass" and {"kill", "power-loss"} < {trial.fault for trial in report.trials}
 
 
 @pytest.mark.parametrize(

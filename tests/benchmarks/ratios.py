@@ -13,9 +13,11 @@ from pathlib import Path
 from chaoskit import Check
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.rule import Rule
-from chaoskit.sweep.check import check
-from chaoskit.sweep.pool import Progress
-from chaoskit.sweep.program import Recording
+from chaoskit.core.run import Volume
+from chaoskit.interpose.recording import Recording, RecordingOptions
+from chaoskit.project.recorded_sweep import runner_for
+from chaoskit.sweep import pipeline
+from chaoskit.sweep.progress import Progress
 from chaoskit.system import disk
 from chaoskit.system.scratch import Scratch
 
@@ -68,12 +70,13 @@ def interposed(command, interposer, records=True):
     def measure():
         with Scratch() as scratch:
             (directory := scratch.root / "data").mkdir()
-            options = {"interposer": interposer, "records": records}
-            with Recording(scratch, command, directory, disk.load(directory), os.environ, **options) as recording:
-                family = recording.family
-                family.arm(Rule.parse("enospc@write:other*"))
-                took_s = timed(lambda: (family.start(), family.wait(lambda: family.status is not None, 60)))
-                assert family.status == 0
+            volume = Volume(directory, *disk.load(directory))
+            options = RecordingOptions(interposer, records=records)
+            with Recording(scratch, command, volume, os.environ, options) as recording:
+                processes = recording.processes
+                processes.arm(Rule.parse("enospc@write:other*"))
+                took_s = timed(lambda: (processes.start(), processes.wait(lambda: processes.status is not None, 60)))
+                assert processes.status == 0
                 return took_s
 
     return measure
@@ -81,7 +84,8 @@ def interposed(command, interposer, records=True):
 
 def sweep(fault, count, **options):
     request = {"command": commits(count), "setup": shlex.join(commits(0)), "origin": os.getcwd(), "faults": [fault]}
-    report = check(CheckRequest(**request, **options), Progress())
+    with runner_for(CheckRequest(**request, **options)) as runner:
+        report = pipeline.sweep(runner, Progress())
     assert report.verdict == "pass", report
     return report
 

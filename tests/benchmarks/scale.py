@@ -22,8 +22,9 @@ int main(int count, char **words) {
 CHECK = """
 import resource, sys, time
 from chaoskit.core.request import CheckRequest
-from chaoskit.sweep.check import DEFAULT_FAULTS, check
-from chaoskit.sweep.pool import Progress
+from chaoskit.project.recorded_sweep import runner_for
+from chaoskit.sweep.pipeline import sweep
+from chaoskit.sweep.progress import Progress
 
 class Clock(Progress):
     times = {}
@@ -31,7 +32,8 @@ class Clock(Progress):
     def advance(self): self.times.setdefault("verdict", time.monotonic())
 
 started = time.monotonic()
-report = check(CheckRequest(**eval(sys.argv[1]), origin=".", faults=list(DEFAULT_FAULTS), jobs=2), Clock())
+with runner_for(CheckRequest(**eval(sys.argv[1]), origin=".", jobs=2)) as runner:
+    report = sweep(runner, Clock())
 mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
 times = (Clock.times["planned"], Clock.times["verdict"], time.monotonic())
 print(*(round(each - started, 1) for each in times), mib, report.verdict, len(report.trials))

@@ -15,15 +15,16 @@ from pathlib import Path
 
 from chaoskit.core.content import Content
 from chaoskit.core.result import Model
+from chaoskit.core.run import Volume
 from chaoskit.core.timeline import timeline
 from chaoskit.crash.choices import independent_sequences
 from chaoskit.crash.moments import Moment, unsynced_at
 from chaoskit.crash.unsynced import Part
+from chaoskit.interpose.recording import Recording, RecordingOptions
 from chaoskit.report.findings import timeline_lines
-from chaoskit.sweep.program import Recording
-from chaoskit.sweep.slot import run_to_end
 from chaoskit.system import disk
 from chaoskit.system.scratch import Scratch
+from chaoskit.workload.batch import BatchWorkload
 
 MKFS_EXT4 = ["mkfs.ext4", "-q", "-b4096", "-O^fast_commit"]  # some crash images of fast_commit don't mount
 FILE_SYSTEMS = {
@@ -50,9 +51,12 @@ def run_and_cut_power(directory, seed):
     (directory / "d/b").write_bytes(b"p" * 9000)
     subprocess.run(["sync", "--file-system", directory], check=True)
     command = [sys.executable, "-IS", str(Path(__file__).resolve().with_name("random_operations.py")), seed]
-    with Scratch() as scratch:
-        run = run_to_end(Recording(scratch, command, directory, disk.load(directory), os.environ), [], 60)
-    assert run.trace.told().status == 0, run.errors
+    volume = Volume(directory, *disk.load(directory))
+    workload = BatchWorkload()
+    with Scratch() as scratch, Recording(scratch, command, volume, os.environ, RecordingOptions()) as recording:
+        workload.start(recording)
+        run = workload.finish(recording, 60)
+    assert run.history.exit_status == 0, run.errors
     replayed, left = run.trace.final, disk.scan(directory)[0]
     assert not replayed.differences(left), f"{seed}\n{describe(run.trace, left)}"
     fd = os.open(directory, os.O_RDONLY)

@@ -8,6 +8,7 @@ import pytest
 from chaoskit import Inconclusive, Program
 from chaoskit.core.pattern import matches
 from chaoskit.core.rule import Rule
+from chaoskit.core.schedule import CLEAN, Schedule
 from chaoskit.interpose.interposers import INTERPOSERS
 
 WRITER = """
@@ -21,8 +22,8 @@ WRITER = """
 
 
 def outcome(made, *rules):
-    run = made.run(made.slots[0], [Rule.parse(rule) for rule in rules])
-    return run, [int(word) for word in run.trace.told().output.split()]
+    run = made.run(Schedule.of(*map(Rule.parse, rules)))
+    return run, [int(word) for word in run.history.output.split()]
 
 
 @pytest.mark.parametrize(
@@ -39,50 +40,50 @@ def outcome(made, *rules):
         ("kill:after@write:f#2", [6000], 12000),
     ],
 )
-def test_the_program_really_gets_the_fault(subject, rule, results, size):
-    made = subject(WRITER)
+def test_the_program_really_gets_the_fault(system, rule, results, size):
+    made = system(WRITER)
     run, printed = outcome(made, rule)
-    assert run.fired and printed == results
-    assert (made.slots[0].directory / "f").stat().st_size == run.trace.final.files()["f"].size == size
+    assert not run.unfired and printed == results
+    assert (made.workspace.directory / "f").stat().st_size == run.trace.final.files()["f"].size == size
 
 
-def test_a_full_disk_still_takes_an_overwrite(subject):
+def test_a_full_disk_still_takes_an_overwrite(system):
     code = """
         try: os.mkdir('d')
         except OSError: print(os.write(os.open('f', os.O_WRONLY), b'ab'))
     """
-    assert outcome(subject(code, "echo old > f"), "disk-full@mkdir:d#1")[1] == [2]
+    assert outcome(system(code, "echo old > f"), "disk-full@mkdir:d#1")[1] == [2]
 
 
 @pytest.mark.parametrize("interposer", [INTERPOSERS["syscall"], INTERPOSERS["preload"]])
-def test_a_store_into_a_hole_ends_the_program_on_a_full_disk(subject):
+def test_a_store_into_a_hole_ends_the_program_on_a_full_disk(system):
     code = "m = mmap.mmap(os.open('f', os.O_RDWR), 0); m[9000] = 1; m.flush(); print(1)"
-    run, printed = outcome(subject(code, "truncate -s 64K f"), "disk-full@store:f#1")
-    assert run.fired and not printed
+    run, printed = outcome(system(code, "truncate -s 64K f"), "disk-full@store:f#1")
+    assert not run.unfired and not printed
 
 
-def test_a_kill_takes_the_whole_family(subject):
-    run, (sleeper,) = outcome(subject(["sh", "-c", "setsid sleep 100 & echo $!; echo > f"]), "kill@create:f#1")
-    assert run.trace.told().status is None and not psutil.pid_exists(sleeper)
+def test_a_kill_takes_the_whole_process_tree(system):
+    run, (sleeper,) = outcome(system(["sh", "-c", "setsid sleep 100 & echo $!; echo > f"]), "kill@create:f#1")
+    assert run.history.exit_status is None and not psutil.pid_exists(sleeper)
 
 
 @pytest.mark.parametrize("pattern", ["a/*", "*", "**", "a/?.x", "**.x", "a*x", "a/%62.x", "?/b*x*", "a/b"])
-def test_c_and_python_agree_on_a_pattern(subject, pattern):
-    run, _ = outcome(subject(["touch", "a/b.x"], "mkdir a"), f"eio@create:{pattern}")
-    assert run.fired == matches(pattern, "a/b.x")
+def test_c_and_python_agree_on_a_pattern(system, pattern):
+    run, _ = outcome(system(["touch", "a/b.x"], "mkdir a"), f"eio@create:{pattern}")
+    assert bool(run.unfired) != matches(pattern, "a/b.x")
 
 
 @pytest.fixture
-def running(subject, request):
+def running(system, request):
     def start(code, *rules):
-        made = subject(code)
-        recording = made.prepare(made.slots[0])
+        made = system(code)
+        recording = made.prepare(CLEAN)
         request.addfinalizer(recording.__exit__)
         program = Program(recording, ())
         armed = [program.arm(rule) for rule in rules]
         program.start()
         assert armed[0].wait(30)
-        return program, recording.directory, armed
+        return program, recording.volume.root, armed
 
     return start
 
@@ -146,9 +147,9 @@ def test_tampering_with_what_is_not_there_is_inconclusive(running):
     assert psutil.pid_exists(program.pid)
 
 
-def test_a_delay_holds_the_call_for_at_least_its_time(subject):
+def test_a_delay_holds_the_call_for_at_least_its_time(system):
     code = "import time; t = time.monotonic_ns(); os.mkdir('d'); print((time.monotonic_ns() - t) // 10**6)"
-    assert outcome(subject(code), "delay=0.1s@mkdir:d")[1][0] >= 100
+    assert outcome(system(code), "delay=0.1s@mkdir:d")[1][0] >= 100
 
 
 def test_a_chance_depends_on_the_seed_and_not_on_other_files(user, interposer):

@@ -1,6 +1,6 @@
 """Conformance: each interposer records the same, except where it declares a limit.
 
-`Subject.record` refuses a trace whose replay differs from the real directory, so each route is held to that.
+`record` refuses a trace whose replay differs from the real directory, so each route is held to that.
 """
 
 import platform
@@ -11,8 +11,10 @@ from msgspec.structs import replace
 
 from chaoskit import Inconclusive
 from chaoskit.core.op import CHANGES, SYNCS, Flag, Kind
+from chaoskit.core.schedule import CLEAN
 from chaoskit.interpose.interposers import ABILITIES, INTERPOSERS
-from chaoskit.sweep.subject import Subject
+from chaoskit.sweep.record import record
+from chaoskit.system.command import CommandSystem
 from chaoskit.system.scratch import Scratch
 
 SETUP = "printf 0123456789 > old; mkdir sub; ln -s old alias"
@@ -105,55 +107,55 @@ def mutations(trace):
 
 def as_the_default_records(made):
     with Scratch() as scratch:
-        return mutations(Subject(replace(made.request, interposer="syscall"), scratch).record().trace)
+        return mutations(record(CommandSystem(replace(made.request, interposer="syscall"), scratch)).trace)
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_the_trace_rebuilds_what_the_program_left(subject, interposer, route):
-    made = subject(ROUTES[route], SETUP)
+def test_the_trace_rebuilds_what_the_program_left(system, interposer, route):
+    made = system(ROUTES[route], SETUP)
     if NEEDS.get(route) in interposer.limits:
         with pytest.raises(Inconclusive):
-            made.record()
+            record(made)
         return
-    trace = made.record().trace
+    trace = record(made).trace
     assert trace.final.differences(trace.initial)
     if route not in ("large write", "racing appends"):  # these differ from run to run
         assert mutations(trace) == as_the_default_records(made)
 
 
 @pytest.mark.parametrize("flags", [["-O0"], ["-O2", "-D_FORTIFY_SOURCE=2", "-D_FILE_OFFSET_BITS=64"], ["-static"]])
-def test_stdio_and_temporary_files_are_seen(subject, interposer, compile_c, flags):
-    made = subject([compile_c(STDIO, *flags)], SETUP)
+def test_stdio_and_temporary_files_are_seen(system, interposer, compile_c, flags):
+    made = system([compile_c(STDIO, *flags)], SETUP)
     if "-static" in flags and "raw-calls" in interposer.limits:
         with pytest.raises(Inconclusive, match="use --interposer syscall"):
-            made.record()
+            record(made)
     else:
-        assert mutations(made.record().trace) == as_the_default_records(made)
+        assert mutations(record(made).trace) == as_the_default_records(made)
 
 
-def test_a_hidden_call_that_leaves_no_mark_is_still_noticed(subject, interposer):
+def test_a_hidden_call_that_leaves_no_mark_is_still_noticed(system, interposer):
     code = "fd = os.open('f', os.O_CREAT | os.O_WRONLY); ctypes.CDLL('libc.so.6').fsync(fd)"  # past any preload
     if "raw-calls" in interposer.limits:
         with pytest.raises(Inconclusive, match="use --interposer syscall"):
-            subject(code).record()
+            record(system(code))
     else:
-        assert Kind.FSYNC in [op.kind for op in subject(code).record().trace.ops]
+        assert Kind.FSYNC in [op.kind for op in record(system(code)).trace.ops]
 
 
-def test_the_users_own_preload_is_kept(subject, compile_c, monkeypatch):
+def test_the_users_own_preload_is_kept(system, compile_c, monkeypatch):
     monkeypatch.setenv("LD_PRELOAD", compile_c("int getppid(void) { return 424242; }", "-shared", "-fPIC"))
-    assert subject("open('f', 'w').write(str(os.getppid()))").record().trace.final.files()["f"].read() == b"424242"
+    assert record(system("open('f', 'w').write(str(os.getppid()))")).trace.final.files()["f"].read() == b"424242"
 
 
-def test_a_sanitized_program_runs_where_that_is_declared(subject, interposer, compile_c):
-    made = subject([compile_c(STDIO, "-fsanitize=address")], SETUP)
-    status = made.run(made.slots[0], []).trace.told().status
+def test_a_sanitized_program_runs_where_that_is_declared(system, interposer, compile_c):
+    made = system([compile_c(STDIO, "-fsanitize=address")], SETUP)
+    status = made.run(CLEAN).history.exit_status
     assert (status == 0) == (interposer.name != "syscall")
 
 
-def test_a_change_to_the_users_own_files_is_noticed(subject, tmp_path):
+def test_a_change_to_the_users_own_files_is_noticed(system, tmp_path):
     with pytest.raises(Inconclusive, match="your own files"):
-        subject(f"open('f', 'w'); open('{tmp_path}/mine', 'w')").record()
+        record(system(f"open('f', 'w'); open('{tmp_path}/mine', 'w')"))
 
 
 def test_the_table_in_the_docs_says_what_each_declares():
@@ -165,28 +167,34 @@ def test_the_table_in_the_docs_says_what_each_declares():
     assert header + "\n".join(rows) + "\n\n" in (Path(__file__).parents[2] / "docs/interposers.md").read_text()
 
 
-def test_output_is_in_order_with_the_operations(subject):
+def test_output_is_in_order_with_the_operations(system):
     code = "fd = os.open('f', os.O_CREAT | os.O_WRONLY | os.O_DSYNC); os.write(1, b'a'); os.write(fd, b'x'); print('b')"
-    ops = subject(code).record().trace.ops
+    ops = record(system(code)).trace.ops
     assert [op.kind for op in ops] == [Kind.CREATE, Kind.PRINT, Kind.WRITE, Kind.PRINT, Kind.EXIT]
     assert ops[2].flags & Flag.SYNCED
 
 
-def test_a_change_that_is_not_seen_is_inconclusive(subject, monkeypatch):
-    unseen = subject("open('f', 'w').write('x')")
-    slot, fill = unseen.slots[0], unseen.slots[0].fill
-    monkeypatch.setattr(slot, "fill", lambda tree: (fill(tree), (slot.directory / "h").touch())[0])
+def test_a_change_that_is_not_seen_is_inconclusive(system, monkeypatch):
+    unseen = system("open('f', 'w').write('x')")
+    fill = unseen.workspace.fill
+
+    def fill_and_add_a_file(tree):
+        volume = fill(tree)
+        (volume.root / "h").touch()
+        return volume
+
+    monkeypatch.setattr(unseen.workspace, "fill", fill_and_add_a_file)
     with pytest.raises(Inconclusive, match="does not rebuild h"):
-        unseen.record()
+        record(unseen)
 
 
-def test_io_uring_is_refused_so_that_programs_fall_back(subject):
+def test_io_uring_is_refused_so_that_programs_fall_back(system):
     code = "ctypes.CDLL(None, use_errno=True).syscall(425, 1, 0); open('f', 'w').write(str(ctypes.get_errno()))"
-    assert subject(code).record().trace.final.files()["f"].read() == b"38"
+    assert record(system(code)).trace.final.files()["f"].read() == b"38"
 
 
 @pytest.mark.parametrize("interposer", [INTERPOSERS["syscall"], INTERPOSERS["preload"]])
-def test_a_store_into_the_last_block_is_seen_although_an_append_follows(subject):
+def test_a_store_into_the_last_block_is_seen_although_an_append_follows(system):
     code = "fd = os.open('f', os.O_RDWR | os.O_APPEND); mmap.mmap(fd, 0)[0] = 88; os.write(fd, b'!')"
-    ops = subject(code, "printf abc > f").record().trace.ops
+    ops = record(system(code, "printf abc > f")).trace.ops
     assert [(str(op.kind), op.data) for op in ops if op.changes] == [("store", b"Xbc"), ("write", b"!")]

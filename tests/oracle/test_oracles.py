@@ -2,12 +2,14 @@ import pytest
 
 from chaoskit import Inconclusive, Ledger, Violation
 from chaoskit.core.content import Content
+from chaoskit.core.history import Ack, Acknowledged, History, Printed
 from chaoskit.core.op import ROOT_NODE
-from chaoskit.core.trace import Told
+from chaoskit.core.run import Completed, Observation
 from chaoskit.core.tree import Tree
-from chaoskit.oracle.acks import AckReader
+from chaoskit.oracle.exit_status import ExitStatusOracle
 from chaoskit.oracle.files import FileOracle
-from chaoskit.oracle.observed import ObservationOracle
+from chaoskit.oracle.observed import ObserveOracle
+from chaoskit.oracle.protocol import Accepted
 
 
 def tree(**files):
@@ -25,6 +27,18 @@ def verdict(judge, *arguments, **options):
     except Violation as violation:
         return violation.kind
     return "pass"
+
+
+def kind_of(outcome):
+    return "pass" if isinstance(outcome, Accepted) else outcome.kind
+
+
+def history_of(acks):
+    return History(acknowledged=tuple(Acknowledged(position, ack) for position, ack in enumerate(acks)))
+
+
+def printing(output, status=0):
+    return Observation(checker=Completed(status, output, b"", 0))
 
 
 BEFORE, AFTER = tree(a="1", b="1", gone="1", log="x"), tree(a="2", b="2", new="22", log="x")
@@ -47,12 +61,13 @@ BEFORE, AFTER = tree(a="1", b="1", gone="1", log="x"), tree(a="2", b="2", new="2
     ],
 )
 def test_files_are_all_as_before_or_all_as_after(state, acknowledged, together, per_file):
-    found = [verdict(FileOracle(BEFORE, AFTER, per_file=p).judge, state, acknowledged=acknowledged) for p in (0, 1)]
+    history = history_of([Ack("done")] if acknowledged else [])
+    oracles = [FileOracle(BEFORE, AFTER, per_file=each, durable=True) for each in (False, True)]
+    found = [kind_of(oracle.judge(Observation(files=state), history)) for oracle in oracles]
     assert found == [together, per_file]
 
 
-READER = AckReader(r"ack (\w+)")
-CLEAN = READER.read(Told(b"ack a\nnoise\nack b\n", 0))
+CLEAN = [Ack("ack a", "a"), Ack("ack b", "b"), Ack("exit status 0")]
 
 
 @pytest.mark.parametrize(
@@ -67,26 +82,39 @@ CLEAN = READER.read(Told(b"ack a\nnoise\nack b\n", 0))
     ],
 )
 def test_an_observation_is_the_last_acknowledged_one_or_the_next(seen, acks, durable, atomic):
-    oracles = [ObservationOracle(CLEAN, [b"", b"a", b"a b", b"a b"], durable=promise) for promise in (True, False)]
-    assert [verdict(oracle.judge, seen, CLEAN[:acks]) for oracle in oracles] == [durable, atomic]
+    oracles = [ObserveOracle(CLEAN, [b"", b"a", b"a b", b"a b"], durable=promise) for promise in (True, False)]
+    assert [kind_of(oracle.judge(printing(seen), history_of(CLEAN[:acks]))) for oracle in oracles] == [durable, atomic]
 
 
 def test_a_captured_group_catches_a_store_that_acknowledges_first():
-    oracle = ObservationOracle(CLEAN, [b"", b"", b"a", b"a b"], durable=True)
-    assert verdict(oracle.judge, b"", CLEAN[:1]) == "lost-write"
+    oracle = ObserveOracle(CLEAN, [b"", b"", b"a", b"a b"], durable=True)
+    assert kind_of(oracle.judge(printing(b""), history_of(CLEAN[:1]))) == "lost-write"
 
 
 def test_a_value_may_be_replaced_by_the_write_in_flight():
-    assert verdict(ObservationOracle(CLEAN, [b"", b"a", b"b", b"b"], durable=True).judge, b"b", CLEAN[:1]) == "pass"
+    oracle = ObserveOracle(CLEAN, [b"", b"a", b"b", b"b"], durable=True)
+    assert kind_of(oracle.judge(printing(b"b"), history_of(CLEAN[:1]))) == "pass"
 
 
 def test_acknowledgements_that_are_no_prefix_are_inconclusive():
-    with pytest.raises(Inconclusive, match="clean run had 'ack a'"):
-        ObservationOracle(CLEAN, [b""] * 4, durable=True).judge(b"", READER.read(Told(b"ack b\n")))
+    outcome = ObserveOracle(CLEAN, [b""] * 4, durable=True).judge(printing(b""), history_of(CLEAN[1:2]))
+    assert isinstance(outcome, Inconclusive) and "clean run had 'ack a'" in str(outcome)
 
 
-def test_a_line_cut_off_by_the_crash_is_no_acknowledgement():
-    assert [ack.captured for ack in READER.read(Told(b"ack 1\r\nack 1"))] == ["1"]
+@pytest.mark.parametrize(
+    ("status", "durable", "kind", "retried_with"),
+    [
+        (1, True, "rejected", []),
+        (1, False, "rejected", [b"a\nb\n", b"a\n", b""]),
+        (None, False, "hang", []),
+    ],
+)
+def test_only_a_rejection_without_durability_is_tried_again_with_less_output(status, durable, kind, retried_with):
+    oracle = ExitStatusOracle(durable=durable)
+    history = History(printed=(Printed(0, b"a\nb\n"),))
+    violation = oracle.judge(printing(b"", status), history)
+    assert violation.kind == kind
+    assert [each.output for each in oracle.lenient_histories(violation, history)] == retried_with
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,10 @@
 import pytest
 
 from chaoskit.core.request import CheckRequest
-from chaoskit.sweep import subject
-from chaoskit.sweep.check import check
-from chaoskit.sweep.pool import Progress
+from chaoskit.project.recorded_sweep import runner_for
+from chaoskit.sweep.pipeline import sweep
+from chaoskit.sweep.progress import Progress
+from chaoskit.system import command
 
 MAPPED = (
     "python -ISc \"import mmap, os; m = mmap.mmap(os.open('f', 2), 0); m[0] = 65; print(1, flush=True); m[1] = 66\""
@@ -20,7 +21,8 @@ PROGRAMS = [
 
 
 def verdicts(tmp_path, script, setup="echo old > f", **options):
-    report = check(CheckRequest(command=["sh", "-c", script], setup=setup, origin=str(tmp_path), **options), Progress())
+    with runner_for(CheckRequest(command=["sh", "-c", script], setup=setup, origin=str(tmp_path), **options)) as runner:
+        report = sweep(runner, Progress())
     assert report.trials, report.reasons
     return {trial.id: (trial.verdict, trial.finding and trial.finding.kind) for trial in report.trials}
 
@@ -45,7 +47,7 @@ def test_a_patched_directory_gets_the_verdicts_of_a_rebuilt_one_whatever_the_che
         "faults": ["kill", "eio", "power-loss"],
     }
     rebuilt = verdicts(tmp_path, **options)
-    monkeypatch.setattr(subject, "_LARGE_BYTES", 0)
+    monkeypatch.setattr(command, "LARGE_BYTES", 0)
     assert verdicts(tmp_path, **options) == rebuilt and {verdict for verdict, _ in rebuilt.values()} == {
         "pass",
         "violation",

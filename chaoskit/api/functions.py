@@ -1,0 +1,43 @@
+"""Makes programs of the Python functions that a `Check` is given, so that a system can run them like commands."""
+
+import inspect
+import os
+import pprint
+import subprocess
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from chaoskit.interpose.forks import Function
+from chaoskit.workload.script import PRELUDE_VARIABLE
+
+Step = Callable[[Path], object]
+
+
+def as_program(role: str, step: Step) -> Function:
+    """`role` is the parameter of `Check` that the function was given for."""
+
+    def program(directory: Path) -> int:
+        # For a server, this starts it again or waits until it is ready.
+        if prelude := os.environ.get(PRELUDE_VARIABLE):
+            status = subprocess.call(["/bin/sh", "-c", prelude])
+            if status:
+                return status
+        result = _result_of(step(directory), role)
+        if role == "observe":
+            pprint.pprint(result, width=1 << 30)
+        is_rejected = role == "verify" and result is not None and not result
+        return 1 if is_rejected else 0
+
+    return program
+
+
+def _result_of(returned: object, role: str) -> object:
+    """A coroutine or a generator has done nothing yet when it is returned."""
+    if inspect.iscoroutine(returned):
+        # Importing this for every function would make each fork heavier.
+        import asyncio
+
+        returned = asyncio.run(returned)
+    if inspect.isasyncgen(returned) or (inspect.isgenerator(returned) and role != "observe"):
+        raise TypeError(f"{role} is a generator, whose body nothing would run")
+    return list(returned) if isinstance(returned, Iterator) else returned

@@ -1,0 +1,31 @@
+"""Where `repro` and `inject` keep the directory that their run has left."""
+
+import os
+import re
+from pathlib import Path
+
+import click
+
+_MAX_NAME_LENGTH = 40
+
+
+def place_to_keep(name: str) -> Path:
+    """Gives a path that does not exist yet. It is a new one each time, since the user may be looking at the last."""
+    import tempfile
+
+    from chaoskit.project import records
+
+    try:
+        home: Path | None = records.make_home().resolve()
+    except OSError:
+        # Where .chaoskit/ can't be made, the temporary directory will do.
+        home = None
+    prefix = re.sub(r"[^A-Za-z0-9]+", "-", name)[:_MAX_NAME_LENGTH]
+    place = Path(tempfile.mkdtemp(prefix=f"{prefix}-", dir=home))
+    place.rmdir()
+    return place
+
+
+def say_kept(place: Path) -> None:
+    shown = os.path.relpath(place) if place.is_relative_to(Path.cwd()) else place
+    click.echo(f"The directory is kept in {shown}")

@@ -1,0 +1,45 @@
+"""`chaoskit list`. It names what the fault table and the bundled cases offer."""
+
+from collections.abc import Mapping
+
+import click
+
+_TOPICS = ("faults", "phases", "scenarios", "mutants", "targets", "kinds")
+
+
+@click.command("list")
+@click.argument("topic", type=click.Choice(_TOPICS), required=False)
+@click.option("--target", metavar="T", help="Whose phases and mutants.")
+def command(topic: str | None, target: str | None) -> None:
+    """Print the names of one topic, one a line; or describe them all."""
+    topics = _descriptions(target)
+    if topic:
+        for name in topics[topic]:
+            click.echo(name)
+        return
+    for title, descriptions in topics.items():
+        click.echo(f"{title}:")
+        for name, description in descriptions.items():
+            click.echo(f"  {name:30}{description}")
+
+
+def _descriptions(target_name: str | None) -> dict[str, Mapping[str, str]]:
+    from chaoskit.core.fault import FAULTS
+    from chaoskit.project.requests import kinds_of_finding, run_request
+    from chaoskit.targets.catalogue import catalogue
+    from chaoskit.targets.loader import load_target
+
+    target = load_target(run_request({} if target_name is None else {"target": target_name}))
+    phases = {}
+    for phase in target.phases:
+        phases[phase.name] = (
+            f"{phase.op} {phase.path}, after {phase.after}" if phase.after else f"{phase.op} {phase.path}"
+        )
+    return {
+        "faults": {name: fault.summary for name, fault in FAULTS.items()},
+        "phases": phases,
+        "scenarios": catalogue().SCENARIOS,
+        "mutants": target.mutants,
+        "targets": {name: bundled.__doc__ or "" for name, bundled in catalogue().TARGETS.items()},
+        "kinds": kinds_of_finding(),
+    }

@@ -1,0 +1,54 @@
+"""The options that write a report to files, and the last step of the commands that end in a report."""
+
+import os
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from chaoskit.cli import exit_status
+
+if TYPE_CHECKING:
+    from chaoskit.core.result import Report
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+# Apart from JSON, each format is drawn by the file of its name in chaoskit/report/.
+_FORMATS = {"json": "JSON", "html": "one HTML page", "junit": "JUnit XML", "markdown": "Markdown"}
+Outputs = Mapping[str, Path | None]
+
+
+def output_options(function: Function) -> Function:
+    path_type = click.Path(dir_okay=False, writable=True, readable=False, path_type=Path)
+    for name, description in reversed(_FORMATS.items()):
+        add = click.option(f"--{name}", type=path_type, callback=_writable, help=f"Write the report as {description}.")
+        function = add(function)
+    return function
+
+
+def _writable(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
+    """It is better to find this out now than after the sweep."""
+    if path and not path.exists() and not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise click.BadParameter(f"{str(path.parent)!r} is no directory that can be written to.")
+    return path
+
+
+def write_outputs(report: "Report", outputs: Outputs) -> None:
+    from chaoskit.project import stored
+
+    for name, path in outputs.items():
+        if path:
+            text = stored.encode(report) if name == "json" else import_module(f"chaoskit.report.{name}").render(report)
+            path.write_text(text, encoding="utf-8")
+
+
+def deliver(report: "Report", outputs: Outputs) -> int:
+    """Writes the files, prints the report even if that fails, and gives the exit status."""
+    from chaoskit.report import terminal
+
+    try:
+        write_outputs(report, outputs)
+    finally:
+        click.echo(terminal.render(report))
+    return exit_status.OF_VERDICT[report.verdict]

@@ -1,0 +1,97 @@
+"""`chaoskit repro`. project/repro.py takes the one trial through the pipeline."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from chaoskit.cli import exit_status
+from chaoskit.cli.attendants import Gdb, Prompt
+from chaoskit.cli.keeping import place_to_keep, say_kept
+from chaoskit.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from chaoskit.core.request import Request
+
+
+@click.command("repro")
+@click.argument("trial_id", metavar="ID")
+@click.option("--from", "source", type=click.Path(path_type=Path), metavar="REPORT", help="A report from --json.")
+@click.option("--of", "name", metavar="NAME", help="The last run of this check or target in chaoskit.toml.")
+@click.option("--mutant", metavar="NAME", help="Use the bundled cases, on this mutant.")
+@click.option("--finding", type=click.IntRange(1), default=1, metavar="N", help="Which of the point's findings.")
+@click.option("--hold", is_flag=True, help="Stop at the point, and print the pid and the directory.")
+@click.option("--gdb", is_flag=True, help="Open gdb, stopped at the point.")
+@click.option("--yes", is_flag=True, help="Run the report's commands without asking.")
+def command(
+    trial_id: str,
+    source: Path | None,
+    name: str | None,
+    mutant: str | None,
+    finding: int,
+    hold: bool,
+    gdb: bool,
+    yes: bool,
+) -> int:
+    """Try one fault point again, and keep the damaged directory.
+
+    The point is from the last run in this directory, or from the bundled cases if there is none.
+    """
+    from chaoskit.cli.progress import Bar
+    from chaoskit.project.repro import Repro, earlier_run, request_of
+    from chaoskit.report import terminal
+
+    attendant: Gdb | Prompt | None = None
+    if gdb or hold:
+        attendant = Gdb() if gdb else Prompt()
+    earlier = earlier_run(trial_id, source, name, mutant)
+    request = request_of(earlier, mutant)
+    if source:
+        _confirm(request, yes)
+    repro = Repro.of(request, earlier, trial_id, finding)
+    keep = place_to_keep(trial_id)
+    with Bar() as bar:
+        report = repro.run(keep, attendant, bar)
+    click.echo(terminal.render(report, table=False))
+    if keep.exists():
+        say_kept(keep)
+    return exit_status.OF_VERDICT[report.verdict]
+
+
+def _confirm(request: "Request", yes: bool) -> None:
+    """A report is data, so what it would have run is shown first."""
+    from chaoskit.core.timeline import printable
+
+    code = _code_in(request)
+    if not code:
+        return
+    click.echo("The report holds these commands:")
+    for name, text in code.items():
+        click.echo(printable(f"  {name + ':':9} {text}"))
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise UsageError("add --yes to run them.")
+    click.confirm("Run them?", abort=True)
+
+
+def _code_in(request: "Request") -> dict[str, str]:
+    from chaoskit.core.request import RunRequest
+
+    if isinstance(request, RunRequest):
+        if request.target_source is None:
+            return {}
+        return {"target": request.target if Path(request.target).is_file() else f"\n{request.target_source}"}
+    copies = (f"{item.name} (from {'the report' if item.archive else item.source})" for item in request.copies)
+    code = {
+        "setup": request.setup,
+        "ready": request.ready,
+        "client": request.client,
+        "verify": request.verify,
+        "observe": request.observe,
+        "command": shlex.join(request.command),
+        "copies": ", ".join(copies),
+    }
+    return {name: text for name, text in code.items() if text}

@@ -1,0 +1,60 @@
+"""`chaoskit signoff`. It reads finished reports, and project/signoff.py holds them to the gates."""
+
+from pathlib import Path
+
+import click
+
+from chaoskit.cli import exit_status
+from chaoskit.core.errors import UsageError
+
+
+@click.command("signoff")
+@click.argument("sources", metavar="[REPORT]...", nargs=-1, type=click.Path(path_type=Path))
+@click.option(
+    "--out", type=click.Path(dir_okay=False, path_type=Path), default="signoff", help="Write OUT.md and OUT.json."
+)
+@click.option("--verify", is_flag=True, help="Check that a sign-off and its reports have not been edited.")
+def command(sources: tuple[Path, ...], out: Path, verify: bool) -> int:
+    """Judge a release by its reports. Without any, by the newest recorded runs."""
+    if verify:
+        return _verify(_json_path(sources[0] if sources else out))
+    return _draw_up(sources, _json_path(out))
+
+
+def _json_path(typed: Path) -> Path:
+    """A sign-off may be named by either of its files, or without a suffix."""
+    return Path(str(typed).removesuffix(".json").removesuffix(".md") + ".json")
+
+
+def _verify(document: Path) -> int:
+    from chaoskit.project import project_file, signoff
+
+    signed, problems = signoff.verify(document, project_file.load())
+    if not problems and not signed.accepted:
+        problems = ["it is unchanged, but it refuses the release."]
+    if problems:
+        click.echo("\n".join(f"FAIL  {problem}" for problem in problems))
+        return exit_status.VIOLATION
+    click.echo(f"{document} and its reports are unchanged.")
+    return exit_status.PASS
+
+
+def _draw_up(sources: tuple[Path, ...], document: Path) -> int:
+    import datetime
+    import tempfile
+
+    from chaoskit.project import gates, project_file, records, signoff, stored
+    from chaoskit.project.provenance import provenance
+
+    project = project_file.load()
+    if document.resolve() in map(Path.resolve, sources):
+        raise UsageError(f"{document} would be written over. Choose another --out, or add --verify.")
+    here = provenance(Path(tempfile.gettempdir()), [])
+    circumstances = gates.Circumstances(project, here, datetime.datetime.now(datetime.UTC))
+    signed = signoff.draw_up(sources or records.newest_of(project.labels("nightly")), circumstances, document.parent)
+    click.echo(signoff.as_text(signed))
+    document.write_text(stored.encode(signed))
+    document.with_suffix(".md").write_text(signoff.as_markdown(signed), encoding="utf-8")
+    if signed.accepted:
+        return exit_status.PASS
+    return exit_status.VIOLATION if any(gate.status == "FAIL" for gate in signed.gates) else exit_status.INCONCLUSIVE

@@ -1,0 +1,30 @@
+"""What `check`, `run` and `suite` share: they start or resume a recorded sweep, and show its progress."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from chaoskit.core.result import Report
+    from chaoskit.project.config import Project
+    from chaoskit.project.options import Settings
+    from chaoskit.project.recorded_sweep import RecordedSweep
+
+resume_option = click.option("--resume", is_flag=True, help="Complete the run that was last interrupted here.")
+
+
+def names_no_run(settings: "Settings") -> bool:
+    """Says whether --resume is to take the options of the interrupted run, since none was typed."""
+    return settings.keys() <= {"jobs"}
+
+
+def run_with_progress(sweep: "RecordedSweep", project: "Project") -> "Report":
+    from chaoskit.cli.progress import Bar
+
+    try:
+        with Bar() as bar:
+            return sweep.run(bar, project.keep_runs)
+    except KeyboardInterrupt:
+        if sweep.kept_trials:
+            click.echo(f"\nchaoskit: {sweep.kept_trials} trials are kept. --resume completes the run.", err=True)
+        raise

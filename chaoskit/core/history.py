@@ -1,0 +1,81 @@
+"""What the world was told during a run. A workload writes the history, and an oracle holds a recovery to it.
+
+Each event has a position, which is the index of the operation that made it. So the history at any moment of a crash
+is a prefix of the whole.
+"""
+
+from bisect import bisect_left
+from collections.abc import Hashable
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import NamedTuple
+
+# This is the position of an event from before the trace began.
+BEFORE_THE_RUN = -1
+_position = attrgetter("position")
+
+
+class Ack(NamedTuple):
+    """What a program promises by a line of output, or by exit status 0."""
+
+    text: str  # Only the part that matched is kept, so that a timestamp beside it does not count.
+    captured: str = ""
+
+
+class Printed(NamedTuple):
+    position: int
+    data: bytes
+
+
+class Acknowledged(NamedTuple):
+    position: int
+    promise: Hashable  # This is an Ack, or whatever a case script has passed to `promised`.
+
+
+class Exited(NamedTuple):
+    position: int
+    status: int
+
+
+@dataclass(frozen=True)
+class History:
+    printed: tuple[Printed, ...] = ()
+    acknowledged: tuple[Acknowledged, ...] = ()
+    exited: Exited | None = None
+
+    @property
+    def output(self) -> bytes:
+        return b"".join([event.data for event in self.printed])
+
+    @property
+    def exit_status(self) -> int | None:
+        """This is None if the program has not exited by itself."""
+        return self.exited.status if self.exited else None
+
+    @property
+    def promises(self) -> tuple[Hashable, ...]:
+        return tuple([event.promise for event in self.acknowledged])
+
+    @property
+    def acks(self) -> list[Ack]:
+        return [promise for promise in self.promises if isinstance(promise, Ack)]
+
+    @property
+    def acknowledged_at(self) -> list[int]:
+        return [event.position for event in self.acknowledged]
+
+    def after(self, op_count: int) -> "History":
+        """Gives the history as it was when the first `op_count` operations were done."""
+        return History(
+            self.printed[: bisect_left(self.printed, op_count, key=_position)],
+            self.acknowledged[: bisect_left(self.acknowledged, op_count, key=_position)],
+            self.exited if self.exited and self.exited.position < op_count else None,
+        )
+
+    def in_the_past(self) -> "History":
+        """Gives the same events for a later run, such as a recovery, which they bind from its first operation on."""
+        return History(
+            (Printed(BEFORE_THE_RUN, self.output),),
+            tuple(Acknowledged(BEFORE_THE_RUN, promise) for promise in self.promises),
+            Exited(BEFORE_THE_RUN, self.exited.status) if self.exited else None,
+        )

@@ -1,0 +1,68 @@
+"""The values that a system and the pipeline hand each other: a volume, a run on it, a state, and an observation."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from chaoskit.core.errors import Inconclusive, Violation
+from chaoskit.core.history import History
+from chaoskit.core.rule import Rule
+from chaoskit.core.timeline import excerpt
+from chaoskit.core.trace import Trace
+from chaoskit.core.tree import Tree
+
+
+@dataclass(frozen=True)
+class Volume:
+    """A watched directory at the start of a run. It counts as a disk with its own unsynced changes."""
+
+    root: Path
+    initial: Tree
+    nodes: Mapping[int, int]  # This gives the node in `initial` of each inode number.
+
+
+@dataclass(frozen=True)
+class Run:
+    """One life of the program, from its start until it has exited or been killed."""
+
+    trace: Trace
+    history: History
+    unfired: tuple[Rule, ...] = ()  # These rules were armed, and never struck.
+    timed_out: bool = False
+    left_processes: bool = False
+    errors: bytes = b""
+    wall_s: float = 0.0
+
+
+@dataclass(frozen=True)
+class State:
+    """Files to recover, with what had been promised. Without that, a lost write would look like an older state."""
+
+    tree: Tree
+    history: History
+    # A run has just left this state in the system's directory, so it is recovered there, and not from a rebuilt copy.
+    in_place: bool = False
+
+
+@dataclass(frozen=True)
+class Completed:
+    """The result of a helper, such as --setup or the checker."""
+
+    status: int | None  # This is None if it timed out.
+    output: bytes
+    errors: bytes
+    wall_s: float
+
+    def describe(self, name: str) -> str:
+        ending = f"does not end in {self.wall_s:.0f} s" if self.status is None else f"exits {self.status}"
+        said = excerpt(self.errors) or excerpt(self.output)
+        return f"{name} {ending}:\n{said}" if said else f"{name} {ending}"
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What the recovery of a state has shown. A system fills in the part that its kind of recovery has."""
+
+    files: Tree | None = None  # With no checker nothing is run, and the files themselves are observed.
+    checker: Completed | None = None
+    objection: Violation | Inconclusive | None = None  # A case script raises this as it recovers the store.

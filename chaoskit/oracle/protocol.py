@@ -1,0 +1,34 @@
+"""What the judge stage asks of an oracle, and the outcome that it gets."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+from chaoskit.core.errors import Inconclusive, Violation
+from chaoskit.core.history import History
+from chaoskit.core.run import Observation
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """Something was looked at, and found right. A trial passes only with this; the lack of a violation won't do."""
+
+    remark: str = ""
+
+
+ACCEPTED = Accepted()
+Outcome = Accepted | Violation | Inconclusive
+
+
+class Oracle(Protocol):
+    """An oracle that subclasses this need define only `judge`."""
+
+    def judge(self, observation: Observation, history: History) -> Outcome: ...
+
+    def relevant_part(self, history: History) -> Hashable:
+        """Gives all of the history that can change an outcome. Equal files with equal parts are judged only once."""
+        return history.promises
+
+    def lenient_histories(self, violation: Violation, history: History) -> Iterable[History]:
+        """Gives other histories to recover a rejected state with. If it is right for any of them, it is accepted."""
+        return ()

@@ -1,0 +1,88 @@
+"""`chaoskit repro`: finds the run that an id is from, and takes that one schedule through the pipeline again."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from chaoskit.core.errors import UsageError
+from chaoskit.core.request import CheckRequest, Request, RunRequest
+from chaoskit.core.result import Finding, Report, overall
+from chaoskit.core.schedule import Scenario, Schedule, names_a_phase
+from chaoskit.interpose.interposers import fit_for
+from chaoskit.project import records, stored
+from chaoskit.project.recorded_sweep import runner_for
+from chaoskit.project.requests import require_sense, run_request
+from chaoskit.sweep import check
+from chaoskit.sweep.pipeline import Reproduction, sweep
+from chaoskit.sweep.progress import Progress
+from chaoskit.system.resolver import Resolver
+from chaoskit.targets import matrix
+from chaoskit.workload.attended import Attendant
+
+
+def earlier_run(trial_id: str, source: Path | None, name: str | None, mutant: str | None) -> Report | None:
+    """Gives the report that the id is meant for. With None, it is meant for the bundled cases."""
+    if name and not source:
+        return _last_run_of(name)
+    if not source and not records.finished():
+        return None
+    report = stored.load(source or records.last())
+    if isinstance(report.request, RunRequest):
+        return report if mutant in (None, report.request.mutant) else None
+    if source and mutant:
+        raise UsageError("--mutant is for the bundled cases, and this report is from `check`.")
+    is_for_the_cases = mutant or Scenario.kind_of(trial_id) or names_a_phase(trial_id)
+    return None if is_for_the_cases and not source else report
+
+
+def _last_run_of(name: str) -> Report:
+    for path in reversed(records.finished()):
+        report = stored.load(path)
+        if report.request.name == name:
+            return report
+    raise UsageError(f"no run of {name!r} is recorded here. Run `chaoskit suite`.")
+
+
+def request_of(earlier: Report | None, mutant: str | None) -> Request:
+    return earlier.request if earlier else run_request({"mutant": mutant})
+
+
+@dataclass(frozen=True)
+class Repro:
+    request: Request
+    schedule: Schedule
+    finding: Finding | None  # The earlier run had this finding at the point.
+
+    @staticmethod
+    def of(request: Request, earlier: Report | None, trial_id: str, finding_number: int) -> "Repro":
+        """For a user's own target this runs that file, so the user must have agreed by now."""
+        if isinstance(request, CheckRequest):
+            require_sense(request)
+            schedule = check.parse_trial_id(trial_id)
+        else:
+            schedule = matrix.parse_trial_id(request, trial_id)
+        failed = (trial for trial in (earlier.trials if earlier else []) if trial.verdict == "violation")
+        findings = next((trial.findings for trial in failed if trial.id == str(schedule)), [])
+        if finding_number > max(1, len(findings)):
+            raise UsageError(f"that run has no finding {finding_number} at {schedule}.")
+        return Repro(request, schedule, findings[finding_number - 1] if findings else None)
+
+    def run(self, keep: Path, attendant: Attendant | None, progress: Progress) -> Report:
+        reproduction = Reproduction(keep, self.finding.crashes if self.finding else (), attendant)
+        with runner_for(self._request_for_here(attendant), reproduction) as runner:
+            report = sweep(runner, progress, only=self.schedule)
+        if report.verdict == "pass" and self.finding:
+            reasons = ["the failure does not recur. It has been fixed, or it depends on timing."]
+            return replace(report, verdict=overall(report.trials, reasons), reasons=reasons)
+        return report
+
+    def _request_for_here(self, attendant: Attendant | None) -> Request:
+        request = replace(self.request, budget_s=None, shard=(1, 1))
+        if attendant and attendant.uses_debugger:
+            request = replace(request, interposer=fit_for("debugger", request.interposer))
+        if isinstance(request, RunRequest):
+            return replace(request, tx=[])
+        # The program's scripts are taken from where the user stands now, unless they are only where they stood then.
+        is_here = Resolver(Path.cwd(), ()).finds_script(request.command) or not Path(request.origin).is_dir()
+        return replace(request, origin=str(Path.cwd())) if is_here else request

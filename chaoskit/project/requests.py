@@ -1,0 +1,93 @@
+"""Makes the pipeline's request from the options that a user has given, and refuses those that don't go together."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from chaoskit.core.errors import UsageError, unknown_name
+from chaoskit.core.fault import Action, Fault, Need
+from chaoskit.core.request import MAX_JOBS, CheckRequest, RunRequest
+from chaoskit.core.result import CAUSES, TITLES
+from chaoskit.project.options import Settings
+from chaoskit.system import copies
+from chaoskit.targets.catalogue import catalogue
+from chaoskit.targets.loader import load_target, with_source
+from chaoskit.workload.acks import AckReader
+
+_CHECK_REFUSALS = {Need.ATTENDANT: "{fault} needs a case that acts while it lasts. Use it with `run` or `inject`."}
+
+
+def check_request(command: Sequence[str], settings: Settings) -> CheckRequest:
+    origin = Path.cwd()
+    described = [copies.describe(path, origin) for path in settings.get("copies", ())]
+    fields = {"jobs": _cores(), **settings, "copies": described}
+    request = CheckRequest(command=list(command), origin=str(origin), **fields)
+    require_sense(request)
+    return request
+
+
+def run_request(settings: Settings) -> RunRequest:
+    fields = {"jobs": _cores(), "target": catalogue().DEFAULT_TARGET, **settings}
+    request = with_source(RunRequest(**fields))
+    load_target(request)
+    return request
+
+
+def kinds_of_finding() -> dict[str, str]:
+    """Describes each kind and cause that a finding may have."""
+    return {**CAUSES, **TITLES, **catalogue().KINDS}
+
+
+def _cores() -> int:
+    return min(MAX_JOBS, len(os.sched_getaffinity(0)))
+
+
+def require_sense(request: CheckRequest) -> None:
+    """A request that comes from a report or a journal is held to this too, since anyone may have written it."""
+    faults = [Fault.parse(name) for name in request.faults]
+    if not faults:
+        raise UsageError("the list of faults is empty.")
+    for fault in faults:
+        if fault.action is Action.DELAY:
+            raise UsageError("a delay damages nothing by itself. Use it with `inject` or `arm`.")
+        fault.require(_CHECK_REFUSALS)
+    for kind in request.allow:
+        # The cases are slow to import, so their kinds are looked at last.
+        if kind not in CAUSES | TITLES and kind not in kinds_of_finding():
+            raise unknown_name("kind of finding", kind, TITLES | CAUSES)
+    _require_one_oracle(request)
+    if request.depth > 1:
+        _require_recovery_to_crash(request, faults)
+    if bool(request.ready) != bool(request.client) or (request.offline and not request.client):
+        raise UsageError("a server needs both --ready, which says when it is up, and --client, which drives it.")
+    for text in request.texts:
+        _require_runnable(text)
+    # This raises if the pattern is no regular expression.
+    AckReader(request.ack)
+
+
+def _require_one_oracle(request: CheckRequest) -> None:
+    if request.verify is not None and request.observe is not None:
+        raise UsageError("give --verify or --observe, not both.")
+    if request.per_file and request.checker:
+        raise UsageError("--per-file is for the built-in oracle. Leave it out with --verify or --observe.")
+    if request.checker is not None and not request.checker.strip():
+        raise UsageError("the checker is an empty command, which would accept anything.")
+
+
+def _require_recovery_to_crash(request: CheckRequest, faults: Sequence[Fault]) -> None:
+    if request.checker is None:
+        raise UsageError("--depth 2 crashes the recovery, which --verify or --observe must run by opening the store.")
+    if not any(fault.on_disk for fault in faults):
+        raise UsageError("--depth 2 is for power-loss and fsync-loss. Add one of them to --faults.")
+    if request.client and not request.offline:
+        raise UsageError("--depth 2 records the checker until it ends. For a server, add --offline.")
+
+
+def _require_runnable(text: str) -> None:
+    try:
+        encoded = os.fsencode(text)
+    except UnicodeEncodeError:
+        raise UsageError(f"{text!a} can't be passed on in this locale. Set LC_ALL=C.UTF-8.") from None
+    if b"\0" in encoded:
+        raise UsageError(f"{text!a} holds a NUL, which no command can.")

@@ -1,0 +1,41 @@
+"""The requests that a profile of chaoskit.toml stands for, and their verdicts once waivers are counted."""
+
+import datetime
+
+from chaoskit.core.errors import UsageError, unknown_name
+from chaoskit.core.fault import NIGHTLY_CHECK_FAULTS
+from chaoskit.core.request import Request
+from chaoskit.core.result import Report, Verdict, overall
+from chaoskit.project.config import Project
+from chaoskit.project.options import Settings
+from chaoskit.project.requests import check_request, run_request
+from chaoskit.project.waivers import unwaived
+
+
+def requests_of(project: Project, profile: str, given: Settings) -> list[Request]:
+    """`given` has what was typed on the command line, which outranks the file."""
+    known_profiles = {"quick", "nightly", *project.profiles}
+    if profile not in known_profiles:
+        raise unknown_name("profile", profile, sorted(known_profiles))
+    if not project.labels(profile):
+        raise UsageError(f"no chaoskit.toml here names a check or a target for {profile}. `chaoskit init` writes one.")
+    return [_request(project, profile, name, given) for name in project.labels(profile)]
+
+
+def _request(project: Project, profile_name: str, name: str, given: Settings) -> Request:
+    profile = project.profile(profile_name)
+    size = profile.table.size or ("nightly" if profile_name == "nightly" else "quick")
+    overrides = profile.settings | given | {"name": name, "suite": profile_name}
+    if name in project.targets:
+        return run_request(project.targets[name] | overrides | {"profile": size})
+    check = project.checks[name]
+    defaults = {"faults": list(NIGHTLY_CHECK_FAULTS)} if size == "nightly" else {}
+    return check_request(check.command, defaults | check.settings | overrides)
+
+
+def verdict_with_waivers(report: Report, project: Project, today: datetime.date) -> Verdict:
+    """If every violation is waived, the rest of the report decides."""
+    if report.verdict != "violation" or unwaived(report, project, today):
+        return report.verdict
+    others = [trial for trial in report.trials if trial.verdict != "violation"]
+    return overall(others, report.reasons) if others or report.reasons else "pass"

@@ -1,0 +1,224 @@
+"""The execute stage of `check`: tries schedules on a system, and takes each through the later stages to an Attempt.
+
+The fault's row says how a schedule is tried:
+
+- Most faults are really injected, and what the run leaves is judged where it lies: `with_real_fault`.
+- A kill leaves a prefix of the clean run, so its state is built without another run: `with_derived_kill`.
+- The crash states of a power cut are built from the clean run too: `with_power_cuts`.
+- A lost sync is really injected, and the crash states of that run are searched: `with_lost_sync`.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from chaoskit.core import evidence
+from chaoskit.core.errors import Inconclusive, Violation
+from chaoskit.core.fault import Action
+from chaoskit.core.op import Flag, Kind, Op
+from chaoskit.core.result import Crash, Finding, Usage
+from chaoskit.core.rule import Point, locate
+from chaoskit.core.run import Run, State
+from chaoskit.core.schedule import CLEAN, Schedule
+from chaoskit.core.timeline import timeline
+from chaoskit.crash import stored
+from chaoskit.oracle.protocol import Accepted, Outcome
+from chaoskit.sweep.explain import explain, timeline_of
+from chaoskit.sweep.judge import Judge
+from chaoskit.sweep.pool import Pool
+from chaoskit.sweep.progress import Progress
+from chaoskit.sweep.search import CrashSearch, points_from
+from chaoskit.sweep.search_run import Candidate, Limit
+from chaoskit.sweep.verdict import Attempt
+from chaoskit.sweep.verify import VerifiedRun, verify
+from chaoskit.system import disk
+from chaoskit.system.protocol import System
+from chaoskit.workload.attended import Attendant
+
+_MIN_STATES = 1000
+_STATES_FOR_EACH_POWER_CUT = 10
+_STATES_AFTER_A_LOST_SYNC = 50
+
+
+@dataclass(frozen=True)
+class Executor:
+    system: System
+    clean: VerifiedRun
+    search: CrashSearch
+
+    def on(self, system: System) -> "Executor":
+        """Gives the executor for another replica of the system."""
+        return replace(self, system=system, search=self.search.on(system))
+
+    @property
+    def _judge(self) -> Judge:
+        return self.search.plain_judge
+
+    def with_real_fault(
+        self, schedule: Schedule, keep: Path | None = None, attendant: Attendant | None = None
+    ) -> Attempt:
+        run = self.system.run(schedule, hold=(schedule.rule.point, attendant) if attendant else None)
+        if keep:
+            self.system.keep_files(keep)
+        started = time.monotonic()
+        outcome = self._judge_what_is_left(run)
+        recovery_s = round(time.monotonic() - started, 4)
+        attempt = Attempt(
+            schedule=schedule,
+            fired=not run.unfired,
+            outcome=self._explain(run, outcome) if isinstance(outcome, Violation) else outcome,
+            recovery_s=recovery_s if isinstance(outcome, Accepted) else None,
+            timeline=timeline_of(run, whole=True) if keep else None,
+        )
+        return _with_evidence(attempt, run)
+
+    def _judge_what_is_left(self, run: Run) -> Outcome | None:
+        if run.unfired:
+            return Inconclusive("it timed out before the fault. Raise --timeout.") if run.timed_out else None
+        if run.timed_out:
+            return Violation("hang", f"after the fault, the program does not end in {run.wall_s:.0f} s")
+        outcome = self._judge.judge_uncached(State(run.trace.final, run.history, in_place=True))
+        if isinstance(outcome, Violation) and self._accepts_a_copy(run, outcome):
+            return Inconclusive(
+                "the state was rejected, and a copy of it accepted. The checker is flaky, or depends on "
+                f"more than the files' names and content. At first, {outcome.detail}"
+            )
+        return outcome
+
+    def _accepts_a_copy(self, run: Run, violation: Violation) -> bool:
+        """A rejection is tried again, so that a flaky checker raises no false alarm.
+
+        The copy can never earn a pass, so its trace need not be verified. It would lack a socket or a FIFO that is in
+        the way, and a hang is tried again by the trial loop.
+        """
+        can_be_copied = violation.kind != "hang" and not run.trace.notes(Kind.SPECIAL)
+        return can_be_copied and self._judge.accepts(State(run.trace.final, run.history))
+
+    def _explain(self, run: Run, violation: Violation) -> Finding:
+        request = self.system.request
+        advice = ""
+        if request.observe and request.ack is None and self.clean.history.printed:
+            advice = "If the program commits in several steps, name the line that reports each with --ack."
+        return explain(run, violation, self._judge, self.search.naming, self.clean.trace.final, advice)
+
+    def can_derive_kills(self) -> bool:
+        """A socket or a FIFO that is left behind may block a recovery, and is in no rebuilt state."""
+        request = self.system.request
+        return not (request.real_kills or request.client or self.clean.trace.notes(Kind.SPECIAL))
+
+    def states_after_kills(self, indexes: Mapping[Schedule, int]) -> Iterator[tuple[Schedule, State]]:
+        """SIGKILL keeps the page cache, so each kill leaves a prefix of the clean run. Each builds on the last."""
+        ops = self.clean.trace.ops
+        ends = {schedule: _ops_done_at_kill(ops, index, schedule) for schedule, index in indexes.items()}
+        tree, done = self.clean.trace.initial, 0
+        for schedule in sorted(ends, key=ends.__getitem__):
+            tree = tree.after(ops[index] for index in range(done, ends[schedule]))
+            done = ends[schedule]
+            # Here the digest is cheap, since it builds on that of the state before. The copies inherit it.
+            tree.digest()
+            yield schedule, State(tree.copy(), self.clean.history.after(done))
+
+    def with_derived_kill(self, schedule: Schedule, state: State) -> Attempt:
+        """A state that is not accepted is tried with a real SIGKILL, so that no finding rests on the shortcut."""
+        started = time.monotonic()
+        outcome = self._judge.judge(state)
+        if isinstance(outcome, Accepted):
+            return Attempt(
+                schedule=schedule, fired=True, outcome=outcome, recovery_s=round(time.monotonic() - started, 4)
+            )
+        real = self.with_real_fault(schedule)
+        if real.has_failed:
+            return real
+        reason = "the recorded state at this point is rejected, and a real kill leaves one that is accepted."
+        return replace(real, outcome=Inconclusive(f"{reason} It depends on timing."))
+
+    def with_power_cuts(
+        self, indexes: Mapping[Schedule, int], deadline: float, pool: Pool, progress: Progress
+    ) -> Iterator[Attempt]:
+        """Searches at all the points together, with the states spread over the pool."""
+        usage_by_point: defaultdict[int, Usage] = defaultdict(Usage)
+
+        def judge_one(system: System, candidate: Candidate) -> tuple[Outcome, Usage]:
+            usage = system.meter()
+            return self.search.on(system).judge.judge_uncached(candidate.state), usage()
+
+        def judge_all(candidates: Iterable[Candidate]) -> Iterator[tuple[Candidate, Outcome]]:
+            for candidate, (outcome, usage) in pool.map(judge_one, candidates):
+                usage_by_point[stored.point_before(self.clean.trace.ops, candidate.moment.done - 1)] += usage
+                progress.expect(1)
+                progress.advance()
+                yield candidate, outcome
+
+        states = self.system.request.states or max(_MIN_STATES, _STATES_FOR_EACH_POWER_CUT * len(indexes))
+        results = self.search.at_points(
+            self.clean, list(indexes.values()), Limit(states, deadline), judge_all=judge_all
+        )
+        # The trials share one recording, so only the first that fails keeps it.
+        has_kept_evidence = False
+        for schedule, index in indexes.items():
+            if index in results:
+                attempt = Attempt(schedule=schedule, fired=True, search=results[index], usage=usage_by_point[index])
+                yield attempt if has_kept_evidence else _with_evidence(attempt, self.clean.run)
+                has_kept_evidence |= attempt.has_failed
+
+    def with_lost_sync(self, schedule: Schedule, deadline: float) -> Attempt:
+        run = self.system.run(schedule, whole=True)
+        start = locate(schedule.rule.steps, run.trace.ops)
+        attempt = Attempt(schedule=schedule, fired=start is not None and not run.unfired)
+        try:
+            if attempt.fired or run.timed_out:
+                verified = self._verify(run)
+                limit = Limit(self.system.request.states or _STATES_AFTER_A_LOST_SYNC, deadline)
+                indexes = points_from(run.trace, start or 0)
+                attempt = replace(
+                    attempt, search=self.search.after_point(verified, indexes, limit, failed_syncs_lose_data=True)
+                )
+        except Inconclusive as reason:
+            attempt = replace(attempt, outcome=reason)
+        return _with_evidence(attempt, run)
+
+    def _verify(self, run: Run) -> VerifiedRun:
+        if run.timed_out:
+            raise Inconclusive("the program does not end after the failed sync. --faults eio tells if it hangs.")
+        return verify(run, self.system.current_files())
+
+    def _run_to_crash(self, schedule: Schedule) -> VerifiedRun:
+        """Gives the run in which the schedule cuts the power."""
+        if schedule.cuts_power:
+            return self.clean
+        run = self.system.run(schedule, whole=True)
+        if run.unfired and not run.timed_out:
+            raise Inconclusive(f"the fault never fired: this run did not reach {schedule.rule.point}.")
+        return self._verify(run)
+
+    def with_recorded_state(self, schedule: Schedule, crashes: Sequence[Crash], keep: Path) -> Attempt:
+        """Judges exactly the state that a finding describes, and keeps it."""
+        run, crash, result = self.search.recorded(self._run_to_crash(schedule), crashes)
+        disk.build(run.crash_state(crash).tree, keep)
+        done = crash.moment.done
+        steps = timeline(run.trace.ops[:done], {}, [(done, "power lost")], whole=True)
+        return Attempt(schedule=schedule, fired=True, search=result, timeline=steps)
+
+    def call_site(self, schedule: Schedule, finding: Finding) -> str:
+        """Runs the program, or the recovery, once more up to the operation that is to blame."""
+        blamed = Point.parse(finding.blamed)
+        if finding.crashes[1:]:
+            run = self._run_to_crash(schedule)
+            first_state = run.crash_state(stored.rebuild(run.trace, finding.crashes[0]))
+            return self.system.recovery_call_site(blamed, first_state)
+        # The blamed call may lie on the path that the program takes only after the fault.
+        may_lead_there = not schedule.rule.fault.kills and schedule.rule.point != blamed
+        return self.system.call_site(blamed, schedule if may_lead_there else CLEAN)
+
+
+def _with_evidence(attempt: Attempt, run: Run) -> Attempt:
+    return replace(attempt, evidence=evidence.of_run(run.trace, run.errors)) if attempt.has_failed else attempt
+
+
+def _ops_done_at_kill(ops: Sequence[Op], index: int, schedule: Schedule) -> int:
+    """A store through a mapping has happened by the time that it is seen, so no kill comes before it."""
+    if schedule.rule.fault.action is Action.KILL and ops[index].kind is not Kind.STORE:
+        return index
+    return next((later for later in range(index + 1, len(ops)) if not ops[later].flags & Flag.IMPLIED), len(ops))

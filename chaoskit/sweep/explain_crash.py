@@ -1,0 +1,246 @@
+"""The explain stage for crash states: one finding for each cause, shown by the smallest state that has it.
+
+A failing state is shrunk to its fewest losses, and then moved to the earliest moment at which they do harm. What
+happens at that moment is what relied on the lost changes, so the missing sync belongs between the two.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from chaoskit.core.errors import Inconclusive, Violation
+from chaoskit.core.naming import Naming
+from chaoskit.core.op import CHANGES_NAMES, LOOKS, SYNCS, Flag, Kind
+from chaoskit.core.pattern import escape
+from chaoskit.core.result import Finding, Step
+from chaoskit.core.run import State
+from chaoskit.core.timeline import steps_of, timeline
+from chaoskit.core.trace import LONG_OPS, Trace
+from chaoskit.core.tree import Tree
+from chaoskit.crash import shrink, stored
+from chaoskit.crash.diagnosis import Diagnosis, MissingSync, diagnose
+from chaoskit.crash.explore import CrashState
+from chaoskit.crash.models import model_named
+from chaoskit.crash.moments import Moment, moments_of, unsynced_at
+from chaoskit.crash.unsynced import Change
+from chaoskit.oracle import causes
+from chaoskit.oracle.causes import ADVICE, Cause
+from chaoskit.oracle.protocol import Accepted, Outcome
+from chaoskit.sweep.judge import Judge
+from chaoskit.sweep.verify import VerifiedRun
+
+_MAX_SHRUNK = 100
+_MAX_NOTED_LOSSES = 4
+
+
+class FailedInRecovery(Violation):
+    """The state itself is fine, but a crash of its recovery is not. `finding` tells of that second crash."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding.kind, finding.detail)
+        self.finding = finding
+
+
+@dataclass(frozen=True)
+class _Explanation:
+    kind: str
+    roots: frozenset[Change]  # A state of this kind that has lost all of these is taken to fail for the same reason.
+    cause: Cause
+    blamed: int | None  # This is the index of the operation that is most to blame.
+    fix_is_tested: bool = False  # The fix is a sync that has been tried on the trace. Any other is shown as a hint.
+    shown_as_lost: frozenset[int] = frozenset()
+
+
+class CrashExplainer:
+    def __init__(self, run: VerifiedRun, naming: Naming, judge: Judge, intended_result: Tree | None) -> None:
+        """`intended_result` is what the run was to leave. Without it, a state that has lost nothing gets no cause."""
+        self._run = run
+        self._ops = run.trace.ops
+        self._naming = naming
+        self._points = naming.points(self._ops)
+        self._judge = judge
+        self._intended_result = intended_result
+        self._explanations: list[_Explanation] = []
+        self._findings: dict[Moment, dict[tuple[str, str], Finding]] = {}
+
+    def findings(self) -> dict[Moment, list[Finding]]:
+        return {moment: list(by_group.values()) for moment, by_group in self._findings.items()}
+
+    def add(self, crash: CrashState, violation: Violation, *, is_new: bool = True) -> None:
+        """Files a failing state, and counts it if it `is_new`. Raises Inconclusive if the failure does not recur."""
+        new_states = 1 if is_new else 0
+        for known in self._explanations:
+            if known.kind == violation.kind and known.roots and known.roots <= crash.lost:
+                self._file(crash, violation, known, new_states=new_states)
+                return
+        fails = self._fails_like(violation)
+        if len(self._explanations) < _MAX_SHRUNK:
+            self._confirm(crash, violation)
+            crash = shrink.fewest_losses(crash, fails)
+        earliest = shrink.earliest(self._run.trace, crash, self._all_moments, fails)
+        explanation = self._explain(earliest, violation)
+        self._explanations.append(explanation)
+        self._file(earliest, self._violation_of(earliest), explanation, shrunk=True)
+        self._file(crash, self._violation_of(crash), explanation, new_states=new_states)
+
+    @cached_property
+    def _all_moments(self) -> list[Moment]:
+        """In a long trace no earlier moment is looked for, since each look would take a pass over it."""
+        if len(self._ops) > LONG_OPS:
+            return []
+        indexes = (index for index in self._points if self._ops[index].kind not in LOOKS)
+        return [moment for index in indexes for moment in moments_of(self._ops, index)]
+
+    def _confirm(self, crash: CrashState, violation: Violation) -> None:
+        if not isinstance(self._judge.judge_uncached(self._run.crash_state(crash)), Violation):
+            raise Inconclusive(
+                f"a state was rejected once, and then accepted: the checker is flaky. {violation.detail}"
+            )
+
+    def _violation_of(self, crash: CrashState) -> Violation:
+        outcome = self._judge.judge(self._run.crash_state(crash))
+        assert isinstance(outcome, Violation)
+        return outcome
+
+    def _fails_like(self, violation: Violation) -> Callable[[CrashState], bool]:
+        return lambda crash: _is_like(self._judge.judge(self._run.crash_state(crash)), violation)
+
+    def _explain(self, crash: CrashState, violation: Violation) -> _Explanation:
+        roots = frozenset(crash.unsynced.roots(crash.lost))
+        failed_sync = self._failed_sync_relied_on(crash, violation)
+        if failed_sync is not None and self._passes_if_failed_syncs_keep_data(crash):
+            return self._trusted_sync(violation, roots, failed_sync)
+        if not roots:
+            cause = Cause() if isinstance(violation, FailedInRecovery) else self._cause_without_loss(crash.moment.done)
+            return _Explanation(violation.kind, roots, cause, min(cause.notes, default=None))
+
+        needed_at, by_ack = self._first_harm(crash, violation)
+        diagnosis = diagnose(self._run.trace, crash, needed_at, by_ack=by_ack)
+        # The sync that is missing may be the very one that the program made, and that failed.
+        if failed_sync is not None and any(
+            sync.op.node == self._ops[failed_sync].node and sync.after < failed_sync for sync in diagnosis.syncs
+        ):
+            return self._trusted_sync(violation, roots, failed_sync)
+        notes = self._notes_on_losses(crash)
+        shown_as_lost = frozenset(notes.keys() - {diagnosis.needed_at})
+        if diagnosis.needed_at is not None:
+            notes[diagnosis.needed_at] = "acknowledged here" if by_ack else "on disk"
+        cause = Cause(diagnosis.cause, diagnosis.path, self._fix_for(diagnosis), notes)
+        return _Explanation(violation.kind, roots, cause, diagnosis.lost_at, bool(diagnosis.syncs), shown_as_lost)
+
+    def _first_harm(self, crash: CrashState, violation: Violation) -> tuple[int, bool]:
+        """Gives the index from which on the state is wrong, and whether that is an acknowledgement.
+
+        The files stay the same from the last change up to the crash, and only the history grows.
+        """
+        done = crash.moment.done
+        point = stored.point_before(self._ops, done - 1)
+        last_change = max(index for index in range(point, done) if index == point or self._ops[index].changes)
+        tree = self._run.crash_state(crash).tree
+        for index in range(last_change, done - 1):
+            if _is_like(self._judge.judge(State(tree, self._run.history.after(index + 1))), violation):
+                return index, index > last_change
+        return done - 1, done - 1 > last_change
+
+    def _cause_without_loss(self, done: int) -> Cause:
+        """Such a state is what a kill would leave, so it is explained as one."""
+        if self._intended_result is None:
+            return Cause()
+        history = self._run.history.after(done)
+
+        def is_acceptable(tree: Tree) -> bool:
+            return isinstance(self._judge.judge(State(tree, history)), Accepted)
+
+        so_far = Trace(self._run.trace.initial, self._ops[:done])
+        return causes.explain(so_far, self._intended_result, history.acknowledged_at, is_acceptable)
+
+    def _failed_sync_relied_on(self, crash: CrashState, violation: Violation) -> int | None:
+        """Gives the index of the sync that was made to fail, unless the program has stopped at that failure."""
+        ops = self._ops[: crash.moment.done]
+        for index, op in enumerate(ops):
+            if op.kind in SYNCS and op.flags & Flag.FAULTED and op.error:
+                has_stopped = violation.kind == "recovery-failed" and not any(later.changes for later in ops[index:])
+                return None if has_stopped else index
+        return None
+
+    def _passes_if_failed_syncs_keep_data(self, crash: CrashState) -> bool:
+        kinder_model = replace(crash.unsynced.model, failed_syncs_lose_data=False)
+        kinder = CrashState(crash.moment, unsynced_at(self._run.trace, kinder_model, crash.moment), crash.lost)
+        return isinstance(self._judge.judge(self._run.crash_state(kinder)), Accepted)
+
+    def _trusted_sync(self, violation: Violation, roots: frozenset[Change], index: int) -> _Explanation:
+        notes = {index: "fails, and what it was to save never reaches the disk"}
+        cause = Cause("failed-sync-trusted", self._ops[index].path, ADVICE["failed-sync-trusted"], notes)
+        return _Explanation(violation.kind, roots, cause, index)
+
+    def _fix_for(self, diagnosis: Diagnosis) -> str:
+        if diagnosis.syncs:
+            return "; ".join(map(self._sync_in_words, diagnosis.syncs))
+        return ADVICE.get(diagnosis.cause, "").format(escape(diagnosis.path))
+
+    def _sync_in_words(self, sync: MissingSync) -> str:
+        between = (sync.after, sync.before)
+        steps = steps_of(self._ops[: sync.before + 1], dict.fromkeys(between, ""), between)
+        what = escape(sync.op.path)
+        if sync.is_directory:
+            what = "the directory" if sync.op.path == "." else f"the directory {what}"
+        return f"fsync {what} after {steps[sync.after].number} and before {steps[sync.before].number}"
+
+    def _notes_on_losses(self, crash: CrashState) -> dict[int, str]:
+        notes: dict[int, str] = {}
+        for change in crash.unsynced.roots(crash.lost):
+            if change.index not in notes and len(notes) < _MAX_NOTED_LOSSES:
+                parts = (other for other in crash.unsynced.changes if other.index == change.index)
+                extent = "not" if all(part in crash.lost for part in parts) else "only partly"
+                why = ": the directory is not synced" if change.op.kind in CHANGES_NAMES else ""
+                notes[change.index] = f"{extent} on disk{why}"
+        return notes
+
+    def _file(
+        self, crash: CrashState, violation: Violation, why: _Explanation, *, shrunk: bool = False, new_states: int = 0
+    ) -> None:
+        """A moment keeps one finding for each group: the first, unless a shrunk one comes later."""
+        if isinstance(violation, FailedInRecovery):
+            name, key = violation.finding.group
+            group = name, f"recovery of {key}"
+        else:
+            # Numbered files, like the segments of a log, are written by the same code.
+            group = why.cause.name or why.kind, re.sub("[0-9]+", "*", self._naming.pattern(why.cause.path))
+        by_group = self._findings.setdefault(crash.moment, {})
+        finding = by_group.get(group)
+        states = (finding.states if finding else 0) + new_states
+        if not finding or (shrunk and not finding.shrunk):
+            finding = replace(self._finding(crash, violation, why), group_key=group[1], shrunk=shrunk)
+        by_group[group] = replace(finding, states=states)
+
+    def _finding(self, crash: CrashState, violation: Violation, why: _Explanation) -> Finding:
+        ops = self._ops[: crash.moment.done]
+        during = "" if crash.moment.returned else " before the write returns"
+        ending = [(len(ops), f"power lost{during}{model_named(crash.unsynced.model.name).remark}")]
+        steps = timeline(ops, why.cause.notes, ending, lost=why.shown_as_lost)
+        described = stored.describe(self._run.trace, self._points, crash)
+        if isinstance(violation, FailedInRecovery):
+            second = violation.finding
+            steps = [*steps, Step(None, "recovery starts"), *second.timeline]
+            return replace(second, timeline=steps, crashes=[described, *second.crashes])
+        blamed = ""
+        if why.blamed is not None and self._ops[why.blamed].kind not in (Kind.PRINT, Kind.EXIT):
+            blamed = str(self._points.get(stored.point_before(self._ops, why.blamed), ""))
+        return Finding(
+            kind=violation.kind,
+            cause=why.cause.name,
+            detail=violation.detail,
+            timeline=steps,
+            fix=why.cause.fix if why.fix_is_tested else "",
+            hint="" if why.fix_is_tested else why.cause.fix,
+            blamed=blamed,
+            crashes=[described],
+        )
+
+
+def _is_like(outcome: Outcome, violation: Violation) -> bool:
+    """A failure of the state itself is not like one of its recovery, even if they are of one kind."""
+    return isinstance(outcome, Violation) and type(outcome) is type(violation) and outcome.kind == violation.kind

@@ -1,0 +1,22 @@
+"""How the trial loop tells its caller what is going on: for a progress bar, and for the journal of a run."""
+
+from collections.abc import Mapping
+
+from chaoskit.core.result import Trial
+
+
+class Progress:
+    """This one ignores what it is told. A subclass shows it, or writes it down."""
+
+    def earlier_trials(self) -> Mapping[str, Trial]:
+        """Gives, by id, the trials of an interrupted run that this one resumes. They are not run again."""
+        return {}
+
+    def expect(self, count: int) -> None:
+        """There are `count` more things to do."""
+
+    def advance(self) -> None:
+        """One of them is done."""
+
+    def record(self, trial: Trial) -> None:
+        """The trial's verdict is final."""

@@ -1,0 +1,78 @@
+"""The first stage: runs the program without any fault, and makes sure that a plan can be made from those runs."""
+
+from chaoskit.core.errors import Inconclusive
+from chaoskit.core.naming import Naming
+from chaoskit.core.op import CHANGES, Kind
+from chaoskit.core.pattern import some_paths
+from chaoskit.core.run import Run
+from chaoskit.core.schedule import CLEAN
+from chaoskit.core.timeline import excerpt
+from chaoskit.core.trace import Trace, require_understood
+from chaoskit.sweep.verify import VerifiedRun, verify
+from chaoskit.system.protocol import System
+
+
+def record_clean_runs(system: System) -> list[VerifiedRun]:
+    """Two runs show which names are temporary, and a third makes a chance likeness unlikely."""
+    runs = [record(system), record(system)]
+    if naming_of(runs).found_temporary_names:
+        runs.append(record(system))
+    return runs
+
+
+def naming_of(runs: list[VerifiedRun]) -> Naming:
+    return Naming([run.trace.ops for run in runs])
+
+
+def record(system: System) -> VerifiedRun:
+    usage = system.meter()
+    with system.timeouts.learning():
+        run = system.run(CLEAN)
+    limit_bytes = system.request.max_memory_bytes
+    if limit_bytes and usage().peak_bytes > limit_bytes:
+        raise Inconclusive(
+            f"without any fault, the program uses more than the {limit_bytes >> 20} MiB of --max-memory."
+        )
+    system.require_user_files_unchanged(run.trace, "No fault was injected.")
+    if system.request.client:
+        _require_served(run)
+    else:
+        _require_success(run)
+    verified = verify(run, system.current_files())
+    _require_activity(run.trace)
+    return verified
+
+
+def _require_served(run: Run) -> None:
+    if run.timed_out or run.history.exit_status:
+        problem = "the server never gets --ready, or --client does not end" if run.timed_out else "--client fails"
+        raise Inconclusive(f"without any fault, {problem}.\n{excerpt(run.errors)}".strip())
+
+
+def _require_success(run: Run) -> None:
+    if run.timed_out:
+        raise Inconclusive(f"the program does not end in {run.wall_s:.0f} s without any fault. Raise --timeout.")
+    # A call that was not understood may be why it has failed, so that is said first.
+    require_understood(run.trace)
+    if status := run.history.exit_status:
+        said = excerpt(run.errors) or excerpt(run.history.output)
+        raise Inconclusive(
+            f"the program exits {status} without any fault. It runs in a scratch directory: "
+            f"give it its files with --copy or --setup.\n{said}".strip()
+        )
+
+
+def _require_activity(trace: Trace) -> None:
+    if any(op.kind in CHANGES for op in trace.ops):
+        return
+    outside = [path for path in trace.notes(Kind.OUTSIDE) if _could_hold_data(path)]
+    where = f"It wrote to {some_paths(outside)}." if outside else "It wrote no file anywhere."
+    raise Inconclusive(
+        f"the program changed nothing in the data directory. {where} "
+        "Make it keep its data in its working directory, or pass it {dir} or $CHAOSKIT_DIR."
+    )
+
+
+def _could_hold_data(path: str) -> bool:
+    """The kernel adds " (deleted)" to the path of a nameless file, such as the one behind the program's stderr."""
+    return not path.startswith(("/dev/", "/proc/")) and not path.endswith(" (deleted)")

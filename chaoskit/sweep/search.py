@@ -1,0 +1,133 @@
+"""The search stage: cuts the power at points of a verified run, and has the states that this may leave judged.
+
+`check` and `run` both search with this. It chooses the models, and with --depth 2 crashes each recovery in turn.
+search_run.py goes through the states, and explain_crash.py makes findings of those that fail.
+"""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from chaoskit.core.errors import Inconclusive, Violation
+from chaoskit.core.naming import Naming
+from chaoskit.core.op import LOOKS, Kind
+from chaoskit.core.request import Options
+from chaoskit.core.result import Coverage, Crash, Model
+from chaoskit.core.run import State
+from chaoskit.core.trace import Trace
+from chaoskit.crash import stored
+from chaoskit.crash.explore import CrashState
+from chaoskit.oracle.protocol import ACCEPTED, Outcome
+from chaoskit.sweep.explain_crash import CrashExplainer, FailedInRecovery
+from chaoskit.sweep.judge import Judge, VerdictCache
+from chaoskit.sweep.search_run import JudgeAll, Limit, RunSearch, SearchResult, combined
+from chaoskit.sweep.verify import VerifiedRun, verify
+from chaoskit.system.protocol import Recovery
+
+
+def points_from(trace: Trace, start: int = 0) -> list[int]:
+    """Gives the indexes, from `start` on, of the operations after which the power can be cut."""
+    return [index for index, op in enumerate(trace.ops) if index >= start and op.is_point and op.kind not in LOOKS]
+
+
+@dataclass(frozen=True)
+class CrashSearch:
+    plain_judge: Judge
+    options: Options
+    model_names: Sequence[str]
+    naming: Naming
+    states_in_a_recovery: int  # This is the Limit for each recovery that --depth 2 crashes.
+    # With a clean run to compare to, a cause can be named for a state that fails although nothing is lost in it.
+    clean: VerifiedRun | None = None
+    # A state that is acceptable itself may not be so with --depth 2, so those outcomes are kept apart.
+    deep_cache: VerdictCache = field(default_factory=dict)
+
+    def on(self, system: Recovery) -> "CrashSearch":
+        """Gives the same search for another replica of the system. The two share their caches."""
+        return replace(self, plain_judge=self.plain_judge.on(system))
+
+    @property
+    def judge(self) -> Judge:
+        if self.options.depth == 1:
+            return self.plain_judge
+        return replace(self.plain_judge, cache=self.deep_cache, further_test=self._crash_the_recovery)
+
+    def at_points(
+        self,
+        run: VerifiedRun,
+        indexes: Sequence[int],
+        limit: Limit,
+        *,
+        failed_syncs_lose_data: bool = False,
+        judge_all: JudgeAll | None = None,
+    ) -> dict[int, SearchResult]:
+        """Gives a result for each index. One that the deadline has cut off, or too many hangs, is left out."""
+        search = RunSearch(run, self.judge, self.naming, lambda: self._explainer(run, self.judge), self.options.seed)
+        return search.under_each(self._models(failed_syncs_lose_data), indexes, limit, judge_all)
+
+    def after_point(
+        self, run: VerifiedRun, indexes: Sequence[int], limit: Limit, *, failed_syncs_lose_data: bool = False
+    ) -> SearchResult:
+        """Gives one result for all the indexes, as a trial needs that cuts the power at any point after its fault."""
+        results = self.at_points(run, indexes, limit, failed_syncs_lose_data=failed_syncs_lose_data)
+        return _as_one(results, indexes, limit)
+
+    def recorded(self, run: VerifiedRun, crashes: Sequence[Crash]) -> tuple[VerifiedRun, CrashState, SearchResult]:
+        """Judges exactly the state that a report describes. With two crashes, the run that it gives is the recovery."""
+        crash = stored.rebuild(run.trace, crashes[0])
+        explainer = self._explainer(run, self.plain_judge)
+        if crashes[1:]:
+            first_state = run.crash_state(crash)
+            run = self._record_recovery(first_state)
+            crash = stored.rebuild(run.trace, crashes[1])
+            explainer = self._recovery_explainer(run, first_state)
+        outcome = self.plain_judge.judge(run.crash_state(crash))
+        if isinstance(outcome, Violation):
+            explainer.add(crash, outcome)
+        reason = str(outcome) if isinstance(outcome, Inconclusive) else ""
+        return run, crash, SearchResult(explainer.findings().get(crash.moment, []), reason, Coverage(1, False), 1)
+
+    def _models(self, failed_syncs_lose_data: bool = False) -> list[Model]:
+        return [Model(name, self.options.block_bytes, failed_syncs_lose_data) for name in self.model_names]
+
+    def _explainer(self, run: VerifiedRun, judge: Judge) -> CrashExplainer:
+        return CrashExplainer(run, self.naming, judge, self.clean.trace.final if self.clean else None)
+
+    def _crash_the_recovery(self, state: State) -> Outcome:
+        recovery = self._record_recovery(state)
+        naming = Naming([recovery.trace.ops])
+        search = RunSearch(
+            recovery, self.plain_judge, naming, lambda: self._recovery_explainer(recovery, state), self.options.seed
+        )
+        indexes, limit = points_from(recovery.trace), Limit(self.states_in_a_recovery)
+        result = _as_one(search.under_each(self._models(), indexes, limit), indexes, limit)
+        if result.findings:
+            return FailedInRecovery(result.findings[0])
+        return Inconclusive(result.inconclusive_reason) if result.inconclusive_reason else ACCEPTED
+
+    def _record_recovery(self, state: State) -> VerifiedRun:
+        """A recovery promises nothing itself. It is bound by what was promised before the first crash."""
+        system = self.plain_judge.system
+        run = system.record_recovery(state)
+        if run.timed_out:
+            raise Inconclusive("a recovery does not end while it is recorded for --depth 2. Raise --timeout.")
+        return verify(replace(run, history=state.history.in_the_past()), system.current_files())
+
+    def _recovery_explainer(self, recovery: VerifiedRun, state: State) -> CrashExplainer:
+        """A finding must name its points so that they hold for another run. A second one shows temporary names."""
+        runs = [recovery]
+        if any(op.kind in (Kind.CREATE, Kind.MKDIR) for op in recovery.trace.ops):
+            runs.append(self._record_recovery(state))
+        naming = Naming([run.trace.ops for run in runs], self.naming.wildcards)
+        return CrashExplainer(recovery, naming, self.plain_judge, recovery.trace.final if self.clean else None)
+
+
+def _as_one(results: Mapping[int, SearchResult], indexes: Sequence[int], limit: Limit) -> SearchResult:
+    result = combined(results.values())
+    if len(results) == len(indexes):
+        return result
+    if time.monotonic() > limit.deadline:
+        reason = "the budget ran out before the power was cut at every later point. Raise --budget."
+    else:
+        reason = "a recovery hangs, so the power was not cut at every later point."
+    return replace(result, inconclusive_reason=reason)

@@ -1,0 +1,149 @@
+"""The last stage: gives a trial its verdict. No other file makes a Trial, or changes one.
+
+A runner only says what has happened, as an Attempt. Nothing starts out as a pass: that takes a fault that has fired,
+and a state that was judged and accepted.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from chaoskit.core.errors import Inconclusive, NotApplicable
+from chaoskit.core.request import CheckRequest, Request
+from chaoskit.core.result import Evidence, Finding, Step, Trial, Usage, Verdict
+from chaoskit.core.schedule import Schedule
+from chaoskit.oracle.protocol import Accepted
+from chaoskit.sweep.search_run import SearchResult
+
+_POINT_UNREACHED = "the fault never fired: this run did not reach the point. Make the program do the same in every run."
+_PHASE_UNREACHED = "the fault never fired: the store did its work without this phase. Check how the phase is declared."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """What happened when a schedule was tried."""
+
+    schedule: Schedule
+    fired: bool
+    # This is the outcome for what the run has really left. It is None if that was not judged.
+    outcome: Accepted | Finding | Inconclusive | None = None
+    # This is the result for the run's crash states. It is None if they were not searched.
+    search: SearchResult | None = None
+    usage: Usage | None = None
+
+    # The rest decides nothing, and goes into the report as it is.
+    recovery_s: float | None = None
+    timeline: list[Step] | None = None
+    context: Sequence[Step] = ()
+    invariant: str = ""
+    diagnostic: bool = False
+    measures: Mapping[str, float] = field(default_factory=dict)
+    latencies_ms: Sequence[float] = ()
+    evidence: Mapping[str, Evidence] = field(default_factory=dict)
+
+    @property
+    def findings(self) -> list[Finding]:
+        in_place = [self.outcome] if isinstance(self.outcome, Finding) else []
+        return [*in_place, *(self.search.findings if self.search else ())]
+
+    @property
+    def inconclusive_reason(self) -> str:
+        """Says why the attempt proves nothing, apart from its findings. It is empty only if a pass has been earned."""
+        if self.search and self.search.inconclusive_reason:
+            return self.search.inconclusive_reason
+        if isinstance(self.outcome, Inconclusive):
+            return str(self.outcome) or "the case gives no reason."
+        if not self.fired:
+            return _PHASE_UNREACHED if self.schedule.rules and self.schedule.rule.phase else _POINT_UNREACHED
+        if self.schedule.fault and self.schedule.fault.on_disk:
+            was_judged = bool(self.search and self.search.states_seen)
+        else:
+            was_judged = self.outcome is not None
+        return "" if was_judged else "nothing was checked: the fault fired, and no state was judged."
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.findings or self.inconclusive_reason)
+
+
+def conclude(attempt: Attempt, request: Request) -> Trial:
+    verdict, reason, findings = _decide(attempt, request)
+    schedule = attempt.schedule
+    is_inconclusive = verdict == "inconclusive"
+    return Trial(
+        id=str(schedule),
+        fault=schedule.fault.name if schedule.fault else None,
+        phase=schedule.rule.phase if schedule.rules else None,
+        fired=attempt.fired,
+        verdict=verdict,
+        reason=reason,
+        unreached=_is_unreached(attempt) and not _is_over_memory(attempt, request),
+        not_applicable=is_inconclusive and isinstance(attempt.outcome, NotApplicable),
+        finding=findings[0] if findings else None,
+        more_findings=findings[1:],
+        states=attempt.search.coverage if attempt.search else None,
+        usage=attempt.usage,
+        recovery_s=attempt.recovery_s,
+        timeline=attempt.timeline,
+        context=list(attempt.context),
+        invariant=attempt.invariant,
+        diagnostic=attempt.diagnostic,
+        measures=dict(attempt.measures),
+        latencies_ms=list(attempt.latencies_ms),
+        evidence=dict(attempt.evidence),
+    )
+
+
+def _decide(attempt: Attempt, request: Request) -> tuple[Verdict, str, list[Finding]]:
+    """Gives the verdict, the reason for it, and the findings to report."""
+    if request.max_memory_bytes and _is_over_memory(attempt, request):
+        return "inconclusive", f"it used more than the {request.max_memory_bytes >> 20} MiB of --max-memory.", []
+    allowed = request.allow if isinstance(request, CheckRequest) else []
+    if standing := [finding for finding in attempt.findings if not _is_allowed(finding, allowed)]:
+        return "violation", "", standing
+    if attempt.inconclusive_reason:
+        return "inconclusive", attempt.inconclusive_reason, []
+    if attempt.findings:
+        return "pass", "allowed by --allow", attempt.findings
+    return "pass", attempt.outcome.remark if isinstance(attempt.outcome, Accepted) else "", []
+
+
+def _is_over_memory(attempt: Attempt, request: Request) -> bool:
+    """A process tree that was killed for its memory says nothing about the fault."""
+    limit_bytes = request.max_memory_bytes
+    return bool(limit_bytes and attempt.usage and attempt.usage.peak_bytes > limit_bytes)
+
+
+def _is_allowed(finding: Finding, allowed: Sequence[str]) -> bool:
+    """`partial-file` is a kind and a cause. Only the kind excuses: the oracle gives it if it finds nothing worse."""
+    return finding.kind in allowed or (finding.cause in allowed and finding.cause != "partial-file")
+
+
+def _is_unreached(attempt: Attempt) -> bool:
+    search_has_failed = attempt.search and (attempt.search.findings or attempt.search.inconclusive_reason)
+    return not attempt.fired and not search_has_failed and not isinstance(attempt.outcome, Finding | Inconclusive)
+
+
+def has_timed_out(trial: Trial) -> bool:
+    """Says whether the trial must be tried again. A crash state that hangs has been confirmed by the search already."""
+    return trial.finding is not None and trial.finding.kind == "hang" and not trial.finding.crashes
+
+
+def after_second_try(first: Trial, second: Trial | None) -> Trial:
+    """Settles a trial that has timed out. Without a `second`, the budget left no time for one."""
+    if second and second.findings:
+        return second
+    if second:
+        reason = "it timed out once, and not when it was run again. Raise --timeout."
+    else:
+        reason = "it timed out, and the budget left no time to run it again. Raise --budget."
+    # A timeout that may be the machine's does not undo what the trial's crash states have shown.
+    if first.verdict == "violation" and first.more_findings:
+        return replace(first, finding=first.more_findings[0], more_findings=first.more_findings[1:])
+    return replace(first, verdict="inconclusive", reason=reason, finding=None, more_findings=[])
+
+
+def with_call_site(trial: Trial, finding: Finding, site: str) -> Trial:
+    findings = [replace(each, site=site) if each is finding else each for each in trial.findings]
+    return replace(trial, finding=findings[0], more_findings=findings[1:])

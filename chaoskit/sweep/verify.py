@@ -1,0 +1,50 @@
+"""The verify stage: a trace must rebuild what its run has really left, before any state is built from it.
+
+Otherwise the program has changed something unseen, and the states would be fiction. Only this file makes a
+VerifiedRun, and the later stages take nothing else.
+"""
+
+from dataclasses import dataclass
+
+from chaoskit.core.errors import Inconclusive
+from chaoskit.core.history import History
+from chaoskit.core.pattern import some_paths
+from chaoskit.core.run import Run, State
+from chaoskit.core.trace import Trace, require_room, require_understood
+from chaoskit.core.tree import Tree
+from chaoskit.crash.explore import CrashState
+
+
+@dataclass(frozen=True)
+class VerifiedRun:
+    run: Run
+
+    @property
+    def trace(self) -> Trace:
+        return self.run.trace
+
+    @property
+    def history(self) -> History:
+        return self.run.history
+
+    def initial_state(self) -> State:
+        return State(self.trace.initial, History())
+
+    def final_state(self) -> State:
+        return State(self.trace.final, self.history)
+
+    def crash_state(self, crash: CrashState) -> State:
+        """Builds what the disk holds after the crash, with what had been promised by then."""
+        return State(crash.unsynced.tree(crash.lost), self.history.after(crash.moment.done))
+
+
+def verify(run: Run, left: Tree) -> VerifiedRun:
+    """`left` is what the directory held when the run had ended. Raises Inconclusive if the trace leads elsewhere."""
+    require_room(run.trace)
+    require_understood(run.trace)
+    if differing := run.trace.final.differences(left):
+        raise Inconclusive(
+            f"replaying the trace does not rebuild {some_paths(differing)}. Something changes the directory "
+            "unseen, such as a server that was already running: start it from the command."
+        )
+    return VerifiedRun(run)

@@ -1,0 +1,69 @@
+"""What the pipeline asks of the thing under test. It never learns whether that is a command, a server or a function."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from chaoskit.core.request import CheckRequest
+from chaoskit.core.result import Usage
+from chaoskit.core.rule import Point
+from chaoskit.core.run import Observation, Run, State
+from chaoskit.core.schedule import Schedule
+from chaoskit.core.trace import Trace
+from chaoskit.core.tree import Tree
+from chaoskit.system.timeouts import Timeouts
+from chaoskit.workload.attended import Attendant
+
+
+class Recovery(Protocol):
+    """The half of a system that the search stage needs. In `run`, a case script starts the program itself."""
+
+    def recover(self, state: State) -> Observation:
+        """Opens the store on the state, as after a restart."""
+
+    def record_recovery(self, state: State) -> Run:
+        """Records that restart, so that it can be crashed in turn."""
+
+    def current_files(self) -> Tree:
+        """Reads the directory as the last run has left it. The tree holds only until the system is used again."""
+
+
+class System(Recovery, Protocol):
+    """It has one directory, and so serves one trial at a time. `replicas` gives more."""
+
+    request: CheckRequest
+    timeouts: Timeouts
+
+    def run(self, schedule: Schedule, *, whole: bool = False, hold: tuple[Point, Attendant] | None = None) -> Run:
+        """Runs the workload once, from the initial state, with the schedule's rules armed.
+
+        A long trace may be abridged unless it is wanted `whole`. With `hold`, the attendant is handed the program at
+        that point.
+        """
+
+    def require_user_files_unchanged(self, trace: Trace, reassurance: str) -> None:
+        """Raises Inconclusive if the run has changed the user's own files instead of its copies."""
+
+    def adapt_to(self, clean: Trace) -> None:
+        """Learns from a clean run what it needs in order to recover states."""
+
+    def stores_own_path(self, clean: Trace) -> bool:
+        """Says whether the data holds the path of its directory, so that no replica could use it."""
+
+    def replicas(self, count: int) -> Sequence["System"]:
+        """Gives itself and others like it, each with its own directory: at most `count` in all."""
+
+    def call_site(self, point: Point, schedule: Schedule) -> str:
+        """Runs the schedule up to the point, and says where in the program's code that is, if it can tell."""
+
+    def recovery_call_site(self, point: Point, state: State) -> str:
+        """Does the same for a point in the recovery of the state."""
+
+    def keep_files(self, destination: Path) -> None:
+        """Copies the directory as it is now."""
+
+    def meter(self) -> Callable[[], Usage]:
+        """Gives a function that tells what this thread's runs and recoveries have cost from now on."""
+
+    def stop(self) -> None:
+        """Kills what runs in any replica, and starts nothing more. Any thread may call this."""

@@ -1,0 +1,49 @@
+"""The system of `check` with --ready and --client. A client gives the server work, and a recovery starts it again."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from chaoskit.core.request import CheckRequest
+from chaoskit.core.tree import Tree
+from chaoskit.system.command import CommandSystem
+from chaoskit.system.scratch import Scratch
+from chaoskit.workload.client import ClientWorkload
+from chaoskit.workload.protocol import Workload
+from chaoskit.workload.script import Script, until_ready
+
+_PLACEHOLDERS = {"{dir}": '"$CHAOSKIT_DIR"', "{port}": '"$CHAOSKIT_PORT"'}
+
+
+class ServerSystem(CommandSystem):
+    def _ready(self) -> str:
+        assert self.request.ready
+        return self._script(self.request.ready, self._initial).text
+
+    def _default_workload(self) -> Workload:
+        assert self.request.client
+        return ClientWorkload(self._ready(), self._script(self.request.client, self._initial), self.request.ack)
+
+    def _checker_script(self, text: str, clean_result: Tree) -> Script:
+        checker = self._script(text, clean_result)
+        return checker if self.request.offline else replace(checker, prelude=_restart(self._command, self._ready()))
+
+
+def system_for(request: CheckRequest, scratch: Scratch) -> CommandSystem:
+    return ServerSystem(request, scratch) if request.client else CommandSystem(request, scratch)
+
+
+def _restart(command: Sequence[str], ready: str) -> str:
+    """Gives shell text that starts the server and waits for it. One that exits 0 has gone into the background."""
+    log = '"$TMPDIR/server.log"'
+    failed = '"$TMPDIR/server.failed"'
+    start = f"({' '.join(map(_shell_word, command))} || : >{failed}) >{log} 2>&1 &"
+    giving_up = f'if [ -e {failed} ]; then cat {log} >&2; echo "the server does not start again" >&2; exit 1; fi'
+    return f"{start}\n{until_ready(ready, giving_up)}"
+
+
+def _shell_word(word: str) -> str:
+    """Quotes the word, and has the shell fill in its placeholders, which differ from one workspace to the next."""
+    pieces = [piece for piece in re.split(r"(\{dir\}|\{port\})", word) if piece]
+    return "".join(_PLACEHOLDERS.get(piece) or shlex.quote(piece) for piece in pieces) or "''"

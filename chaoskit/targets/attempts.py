@@ -1,0 +1,122 @@
+"""Says what has happened in a case script's run, as one Attempt for each of its schedules, for the verdict stage."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from chaoskit.core import evidence
+from chaoskit.core.errors import Inconclusive, Violation
+from chaoskit.core.op import Flag
+from chaoskit.core.result import Finding, Step, Usage
+from chaoskit.core.rule import locate
+from chaoskit.core.schedule import ScenarioKind, Schedule
+from chaoskit.core.timeline import outcome_of, timeline
+from chaoskit.core.trace import require_room
+from chaoskit.interpose.recording import Recording
+from chaoskit.oracle.protocol import Accepted, Outcome
+from chaoskit.sweep.verdict import Attempt
+from chaoskit.targets.case_run import CaseRun
+from chaoskit.targets.catalogue import catalogue
+
+
+def attempts_of(case_run: CaseRun, outcome: Outcome) -> list[Attempt]:
+    """`outcome` is what the script has raised, or Accepted if it has returned. This ends the script's programs."""
+    keep = case_run.config.keep
+    if keep and case_run.recordings and not Path(keep).exists():
+        case_run.keep(case_run.latest.volume.root)
+    for recording in case_run.recordings:
+        recording.processes.kill()
+        if not isinstance(outcome, Accepted):
+            require_room(recording.trace())
+
+    # The schedules have shared the one run, so each is given an equal part of its time.
+    total, count = case_run.usage(), len(case_run.schedules)
+    usage = Usage(round(total.wall_s / count, 4), round(total.cpu_s / count, 4), total.peak_bytes)
+    attempts = [_attempt(case_run, schedule, outcome, usage) for schedule in case_run.schedules]
+
+    # For the same reason only the first that has failed keeps the trace.
+    first_failed = next((number for number, attempt in enumerate(attempts) if attempt.has_failed), None)
+    if first_failed is not None and case_run.recordings:
+        errors = b"".join(recording.errors() for recording in case_run.recordings)
+        kept = case_run.figures.evidence | evidence.of_run(case_run.latest.trace(), errors)
+        attempts[first_failed] = replace(attempts[first_failed], evidence=kept)
+    return attempts
+
+
+def _attempt(case_run: CaseRun, schedule: Schedule, outcome: Outcome, usage: Usage) -> Attempt:
+    fired = _has_fired(case_run, schedule, outcome)
+    if isinstance(outcome, Violation) and outcome.kind == "hang" and not fired:
+        outcome = Inconclusive(f"{outcome.detail}, before the fault. Raise --timeout.")
+    has_context = fired and bool(schedule.rules and schedule.rule.phase) and not isinstance(outcome, Violation)
+    figures = case_run.figures
+    return Attempt(
+        schedule=schedule,
+        fired=fired,
+        outcome=_finding(case_run, schedule, outcome) if isinstance(outcome, Violation) else outcome,
+        search=case_run.searches.get(schedule),
+        usage=usage,
+        recovery_s=figures.recovery_s,
+        timeline=_timeline(case_run, schedule, whole=True) if case_run.config.keep else None,
+        context=_context(case_run, schedule) if has_context else (),
+        invariant=catalogue().SCENARIOS.get(str(schedule), ""),
+        diagnostic=schedule.is_scenario(ScenarioKind.LOAD) and case_run.config.request.profile != "nightly",
+        measures=figures.measures,
+        latencies_ms=figures.latencies_ms,
+        evidence=figures.evidence,
+    )
+
+
+def _has_fired(case_run: CaseRun, schedule: Schedule, outcome: Outcome) -> bool:
+    if not schedule.rules:
+        # A scenario sees to it that its own faults fire, and raises Inconclusive if they don't.
+        return not isinstance(outcome, Inconclusive)
+    if schedule.cuts_power:
+        return schedule in case_run.searches
+    # A paused call is recorded only when it goes on. The script may have found its violation before that.
+    failed_while_paused = schedule.rule.fault.pauses and isinstance(outcome, Violation) and outcome.kind != "hang"
+    return failed_while_paused or _struck(case_run, schedule) is not None
+
+
+def _struck(case_run: CaseRun, schedule: Schedule) -> tuple[Recording, int] | None:
+    """Finds the last program in which a rule has fired at the schedule's own point, and the operation's index."""
+    for recording in reversed(case_run.recordings if schedule.rules else []):
+        for index, op in enumerate(recording.trace().ops):
+            if op.flags & Flag.FAULTED and schedule.rule.point.counts(op):
+                return recording, index
+    return None
+
+
+def _finding(case_run: CaseRun, schedule: Schedule, violation: Violation) -> Finding:
+    """A store handles all failed calls with the same code, so the findings of all such faults are grouped."""
+    fault = schedule.fault
+    group_key = ""
+    if fault:
+        group_key = "error" if fault.error else fault.name
+    steps = _timeline(case_run, schedule)
+    return Finding(kind=violation.kind, group_key=group_key, detail=violation.detail, fix=violation.fix, timeline=steps)
+
+
+def _timeline(case_run: CaseRun, schedule: Schedule, *, whole: bool = False) -> list[Step]:
+    """Shows the program that the fault has struck, or else the last one."""
+    if not case_run.recordings:
+        return []
+    struck = _struck(case_run, schedule)
+    if not struck:
+        return timeline(case_run.latest.trace().ops, {}, case_run.notes.get(case_run.latest, []), whole=whole)
+    recording, index = struck
+    ops = recording.trace().ops
+    events = case_run.notes.get(recording, [])
+    if schedule.rule.fault.pauses:
+        # The paused call is recorded after what the script did meanwhile, and is shown before it.
+        return timeline(
+            ops, {index: "held here"}, [(max(count, index + 1), text) for count, text in events], whole=whole
+        )
+    return timeline(ops, {index: outcome_of(ops[index]) or "killed after this call"}, events, whole=whole)
+
+
+def _context(case_run: CaseRun, schedule: Schedule) -> list[Step]:
+    """Gives the steps around the fault, which the HTML page shows for a cell that has no finding."""
+    if not schedule.cuts_power:
+        return _timeline(case_run, schedule)
+    ops = case_run.latest.trace().ops
+    index = locate(schedule.rule.steps, ops, case_run.phases_start) or 0
+    return timeline(ops[: index + 1], {index: ""}, [(index + 1, "power lost")])

@@ -1,0 +1,140 @@
+"""What a case script is given: directories, a fault to inject, and a way to start programs.
+
+In `run` the script is the workload. It executes the trial through this class, and `lose_power` takes its run through
+the verify and search stages.
+"""
+
+import itertools
+import os
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from chaoskit.core import evidence
+from chaoskit.core.run import Volume
+from chaoskit.core.schedule import CLEAN
+from chaoskit.core.timeline import printable
+from chaoskit.core.tree import Tree
+from chaoskit.interpose.recording import Recording, RecordingOptions
+from chaoskit.oracle import ledger_file
+from chaoskit.oracle.ledger import Ledger
+from chaoskit.targets.case_run import CaseRun
+from chaoskit.targets.loader import load_target
+from chaoskit.targets.power_cuts import PowerCuts
+from chaoskit.targets.program import Program
+from chaoskit.targets.system import Recover, TargetSystem
+
+# A case may have this many ports at once. After that, the oldest is given back.
+_PORTS_AT_ONCE = 32
+
+
+class Case:
+    """A trial. The script raises Violation or Inconclusive, or else it passes if its fault has fired.
+
+    All the trials of power-loss come from one recording, so they are one case.
+    """
+
+    def __init__(self, case_run: CaseRun) -> None:
+        request = case_run.config.request
+        self.target = load_target(request)
+        self.mutant = request.mutant
+        self.seed = request.seed
+        self.full_size = request.profile == "nightly"
+        self._run = case_run
+        self._schedule = case_run.schedules[0]
+        self._is_in_a_crash_state = False
+        self._port_turns = itertools.cycle(range(_PORTS_AT_ONCE))
+
+    @property
+    def fault(self) -> str:
+        """The fault to inject, such as `enospc`."""
+        return str(self._schedule.fault or "")
+
+    @property
+    def point(self) -> str:
+        """Where to inject it: the name of a phase, or `OP:PATH#N`."""
+        if not self._schedule.rules:
+            return ""
+        return self._schedule.rule.phase or str(self._schedule.rule.point)
+
+    def new_directory(self) -> Path:
+        """Gives an empty directory that is removed with the trial."""
+        return self._run.new_directory()
+
+    def program(self, command: Sequence[str], directory: Path, *, reads: bool = False) -> Program:
+        """Gives a recorded program that is not started yet, so that rules can be armed first.
+
+        Seeing opens, reads and locks is slow, so it is done only with `reads`, or if the trial's point needs it.
+        """
+        # The clean run must show every operation that a phase may name.
+        needs_reads = self._schedule == CLEAN or any(schedule.needs_reads for schedule in self._run.schedules)
+        recording = self._run.add_program(command, directory, reads=reads or needs_reads)
+        return Program(recording, self.target.phases, after_kill=self._run.note_what_is_left)
+
+    @contextmanager
+    def unwatched(self, command: Sequence[str], directory: Path) -> Iterator[Program]:
+        """Gives a started program that runs at full speed, takes no rule, and is killed when the block ends."""
+        volume = Volume(directory, Tree(), {})
+        with Recording(self._run.scratch, command, volume, os.environ, RecordingOptions(interposer=None)) as recording:
+            recording.processes.start()
+            yield Program(recording, ())
+
+    def free_port(self) -> int:
+        """Gives a port on loopback. The next one is free too."""
+        return self._run.scratch.next_port((self, next(self._port_turns)))
+
+    def phases_begin(self) -> None:
+        """Phases count from here in the last program, as do those of a rule that is armed now."""
+        self._run.phases_start = len(self._run.latest.trace().ops)
+
+    def phases_end(self) -> None:
+        self._run.phases_end = len(self._run.latest.trace().ops)
+
+    def measure(self, latencies_ms: Sequence[float] = (), /, **figures: float) -> None:
+        """Puts figures in the report, and latencies that it plots."""
+        self._run.figures.measures |= figures
+        self._run.figures.latencies_ms += latencies_ms
+
+    def keep_history(self, ledger: Ledger, found: Iterable[tuple[str, str]]) -> None:
+        """Saves it in the report, from where `chaoskit judge` judges it again."""
+        self._run.figures.evidence["history"] = evidence.pack(ledger_file.encode(ledger, found))
+
+    def note(self, event: str) -> None:
+        """Adds something that the case has done or seen to the timeline of a finding."""
+        latest = self._run.latest
+        text = printable(event.replace(f"{latest.volume.root}/", ""))
+        self._run.notes.setdefault(latest, []).append((len(latest.trace().ops), text))
+
+    def promised(self, promise: Hashable) -> None:
+        """Call this when the client has read an acknowledgement. It is dated to the program's last output."""
+        self._run.promises.add(promise, self._run.latest.trace().ops if self._run.recordings else [])
+
+    def lose_power(self, recover: Recover, restart: Callable[[Path], Sequence[str]] | None = None) -> None:
+        """Cuts the last program's power: at the trial's point for power-loss, and otherwise after its fault.
+
+        For each state `recover(directory, promises)` is called, with what had been promised by then. For
+        --depth 2, `restart(directory)` gives a command that recovers the store and exits.
+
+        The program's trace must rebuild its directory as that was when the program was killed, or the trial is
+        inconclusive. So kill it before anything else touches the directory.
+        """
+        power_cuts = PowerCuts(self._run, TargetSystem(self._run, recover, restart))
+        self._is_in_a_crash_state = True
+        try:
+            self._run.searches |= power_cuts.search()
+        finally:
+            self._is_in_a_crash_state = False
+
+    @contextmanager
+    def recovering(self, directory: Path) -> Iterator[None]:
+        """Times a recovery for the report, which shows the longest. `repro` keeps the directory as it is now."""
+        if self._is_in_a_crash_state:
+            yield
+            return
+        self._run.note_what_is_left()
+        self._run.keep(directory)
+        started = time.monotonic()
+        yield
+        figures = self._run.figures
+        figures.recovery_s = max(figures.recovery_s or 0, round(time.monotonic() - started, 4))

@@ -1,0 +1,122 @@
+"""The plan stage of `run`: each fault at each phase and at the other operations, and then the scenarios."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from chaoskit.core.errors import UsageError, unknown_name
+from chaoskit.core.fault import FAULTS, Action, Fault
+from chaoskit.core.op import LOOKS
+from chaoskit.core.request import RunRequest
+from chaoskit.core.rule import Rule, locate, phase_steps
+from chaoskit.core.schedule import Scenario, ScenarioKind, Schedule
+from chaoskit.sweep.plan import Plan, faults_at
+from chaoskit.targets.catalogue import catalogue
+from chaoskit.targets.loader import load_target
+from chaoskit.targets.survey import Survey
+
+_EVERY_MUTANT = "mutants"
+
+
+def parse_trial_id(request: RunRequest, trial_id: str) -> Schedule:
+    """Refuses an id that no `run` of this target could have printed."""
+    target = load_target(request)
+    if Scenario.kind_of(trial_id):
+        schedule = _scenario_named(request, trial_id)
+    else:
+        schedule = Schedule.parse(trial_id, target.phases)
+        if len(schedule.rules) > 1:
+            raise UsageError("a trial has one fault. Try several together with `chaoskit inject`.")
+        _require_script_for(schedule.rule)
+    name = schedule.fault.name if schedule.fault else str(schedule)
+    if reason := catalogue().lacks(target, name):
+        raise UsageError(f"{name} does not apply: {reason}.")
+    return schedule
+
+
+def _require_script_for(rule: Rule) -> None:
+    if rule.fault.action in (Action.PAUSE_PROCESS, Action.DELAY):
+        raise UsageError(f"no case uses {rule.fault}. Use it with `inject`.")
+    if rule.fault.pauses and not rule.phase:
+        raise UsageError(f"{rule.fault} is tried at phases only. `chaoskit list phases` names them.")
+
+
+def _scenario_named(request: RunRequest, name: str) -> Schedule:
+    """Takes a scenario's id, or the part of it after the colon."""
+    if Scenario.kind_of(name) is ScenarioKind.MUTANT:
+        schedule = Schedule.parse(name)
+        assert schedule.scenario
+        load_target(replace(request, mutant=schedule.scenario.name))
+        return schedule
+    known = {each.scenario.name: each for each in map(Schedule.parse, catalogue().SCENARIOS) if each.scenario}
+    for short_name, schedule in known.items():
+        if name in (short_name, str(schedule)):
+            return schedule
+    raise unknown_name("scenario", name, known)
+
+
+class Matrix:
+    """What a request selects. Making one raises UsageError for a wrong name, before anything is run."""
+
+    def __init__(self, request: RunRequest) -> None:
+        self._request = request
+        self._target = load_target(request)
+        phase_names = [phase.name for phase in self._target.phases]
+        if unknown := [name for name in request.phases if name not in phase_names]:
+            raise unknown_name("phase", unknown[0], phase_names)
+
+        chooses_cells = bool(request.faults or request.phases)
+        chooses_nothing = not chooses_cells and not request.scenarios
+        fault_names = (request.faults or FAULTS) if chooses_cells or chooses_nothing else ()
+        scenario_names = catalogue().SCENARIOS if chooses_nothing else request.scenarios
+        self._faults = list(dict.fromkeys(map(Fault.parse, fault_names)))
+        self._scenarios = [_scenario_named(request, name) for name in scenario_names if name != _EVERY_MUTANT]
+        is_whole_night = chooses_nothing and not request.mutant and request.profile == "nightly"
+        if is_whole_night or _EVERY_MUTANT in request.scenarios:
+            self._scenarios += [Schedule(scenario=Scenario(ScenarioKind.MUTANT, name)) for name in self._target.mutants]
+
+    def plan(self, survey: Survey) -> Plan:
+        names = [*(fault.name for fault in self._faults), *map(str, self._scenarios)]
+        not_applicable = {name: reason for name in names if (reason := catalogue().lacks(self._target, name))}
+        faults = [fault for fault in self._faults if fault.name not in not_applicable]
+        at_phases, elsewhere = self._rules(faults, survey)
+        for rule in (*at_phases, *elsewhere):
+            _require_script_for(rule)
+        scenarios = [schedule for schedule in dict.fromkeys(self._scenarios) if str(schedule) not in not_applicable]
+        schedules = [*map(Schedule.of, (*at_phases, *elsewhere)), *scenarios]
+        # A store with timers must come to its phases in every run, but need not come to every other operation.
+        is_deterministic = self._request.target in catalogue().DETERMINISTIC_TARGETS
+        return Plan(
+            schedules,
+            uncertain=frozenset() if is_deterministic else set(map(Schedule.of, elsewhere)),
+            required=schedules,
+            not_applicable=not_applicable,
+            has_every_phase=not self._request.phases,
+            why_empty="none of what was asked for can apply to this target at these phases.",
+        )
+
+    def _rules(self, faults: Sequence[Fault], survey: Survey) -> tuple[list[Rule], list[Rule]]:
+        """Gives the rules at phases, and those at the other operations. Choosing phases leaves out the others."""
+        phases, ops = self._target.phases, survey.ops
+        at_phases = []
+        phase_indexes = set()
+        for phase in phases:
+            steps = phase_steps(phase.name, phases)
+            index = locate(steps, ops, survey.phases_span.start)
+            phase_indexes.add(index)
+            if self._request.phases and phase.name not in self._request.phases:
+                continue
+            for fault in faults:
+                # A phase was declared, so any error is tried there. One that never comes is planned, and fails to fire.
+                is_worth_trying = fault.error or index is None or fault.is_planned_at(ops[index])
+                if fault.can_strike(steps[-1].kind) and is_worth_trying:
+                    at_phases.append(Rule(fault, steps, phase.name))
+
+        anywhere = [] if self._request.phases else [fault for fault in faults if not fault.pauses]
+        elsewhere = [
+            Rule(fault, (point,))
+            for index, point in survey.naming.points(ops).items()
+            if index not in phase_indexes and point.kind not in LOOKS
+            for fault in faults_at(ops, index, anywhere)
+        ]
+        return at_phases, elsewhere

@@ -1,0 +1,103 @@
+"""Says where a case's power is cut and how many states are tried there, and hands that to the search stage."""
+
+from collections.abc import Sequence
+
+from chaoskit.core.fault import OnDisk
+from chaoskit.core.naming import Naming
+from chaoskit.core.op import Kind
+from chaoskit.core.result import Crash
+from chaoskit.core.rule import locate
+from chaoskit.core.schedule import Schedule
+from chaoskit.crash import stored
+from chaoskit.crash.moments import moments_of
+from chaoskit.oracle.scripted import ScriptedOracle
+from chaoskit.sweep.judge import Judge
+from chaoskit.sweep.search import CrashSearch, points_from
+from chaoskit.sweep.search_run import Limit, SearchResult
+from chaoskit.targets.case_run import CaseRun
+from chaoskit.targets.catalogue import catalogue
+from chaoskit.targets.loader import load_target
+from chaoskit.targets.system import TargetSystem
+
+# Each point gets its likeliest states in any case. These say, by profile, how many states the search goes on to.
+_STATES_FOR_POWER_CUTS = {"quick": 400, "nightly": 5000}
+_STATES_AFTER_A_FAULT = {"quick": 0, "nightly": 40}
+# A store that starts a process for each recovery gets this many times fewer.
+_SLOW_RECOVERY_DIVISOR = 10
+_SCENARIO_DIVISOR = 4
+
+
+class PowerCuts:
+    def __init__(self, case_run: CaseRun, system: TargetSystem) -> None:
+        """Raises Inconclusive if the last program's trace is not fit to build states from."""
+        self._case_run = case_run
+        self._system = system
+        self._request = request = case_run.config.request
+        self._recovers_quickly = request.target in catalogue().QUICKLY_RECOVERED_TARGETS
+        self._run = case_run.verified_run()
+        self._search = CrashSearch(
+            Judge(system, ScriptedOracle()),
+            request,
+            model_names=[request.model] if request.model else load_target(request).models,
+            naming=Naming([], case_run.config.temporary_names),
+            states_in_a_recovery=0,
+        )
+
+    def search(self) -> dict[Schedule, SearchResult]:
+        """A power cut whose point the run has not come to gets no result."""
+        schedules, config = self._case_run.schedules, self._case_run.config
+        first = schedules[0]
+        if config.crashes:
+            return {first: self._judge_and_keep(config.crashes)}
+        if first.cuts_power:
+            results = self._at_points(schedules)
+        elif first.rules:
+            results = {first: self._after_the_fault(first)}
+        else:
+            results = {first: self._everywhere()}
+        if config.keep and first in results and results[first].findings:
+            self._judge_and_keep(results[first].findings[0].crashes)
+        return results
+
+    def _judge_and_keep(self, crashes: Sequence[Crash]) -> SearchResult:
+        run, crash, result = self._search.recorded(self._run, crashes)
+        self._case_run.keep(self._system.build(run.crash_state(crash).tree))
+        return result
+
+    def _states(self, by_profile: dict[str, int]) -> int:
+        states = by_profile[self._request.profile]
+        return self._request.states or (states if self._recovers_quickly else states // _SLOW_RECOVERY_DIVISOR)
+
+    def _at_points(self, schedules: Sequence[Schedule]) -> dict[Schedule, SearchResult]:
+        indexes = {}
+        for schedule in schedules:
+            start = self._case_run.phases_start if schedule.rule.phase else 0
+            index = locate(schedule.rule.steps, self._run.trace.ops, start)
+            if index is not None:
+                indexes[schedule] = index
+        limit = Limit(self._states(_STATES_FOR_POWER_CUTS))
+        results = self._search.at_points(self._run, sorted(set(indexes.values())), limit)
+        cut_off = SearchResult(inconclusive_reason="a recovery hangs.")
+        return {schedule: results.get(index, cut_off) for schedule, index in indexes.items()}
+
+    def _everywhere(self) -> SearchResult:
+        limit = Limit(self._states(_STATES_FOR_POWER_CUTS) // _SCENARIO_DIVISOR + 1)
+        return self._search.after_point(self._run, points_from(self._run.trace), limit)
+
+    def _after_the_fault(self, schedule: Schedule) -> SearchResult:
+        """The quick profile cuts the power at fewer points: at the end, and where the store has just answered."""
+        trace = self._run.trace
+        loses_sync = schedule.rule.fault.on_disk is OnDisk.SYNC_LOST
+        faulted = trace.first_faulted()
+        indexes = [] if faulted is None else points_from(trace, stored.point_before(trace.ops, faulted))
+        if self._request.profile == "quick" and not self._recovers_quickly:
+            indexes = indexes[-1:]
+        elif self._request.profile == "quick" and not loses_sync:
+            indexes = [index for index in indexes[:-1] if self._is_answered(index)] + indexes[-1:]
+        limit = Limit(self._states(_STATES_AFTER_A_FAULT))
+        return self._search.after_point(self._run, indexes, limit, failed_syncs_lose_data=loses_sync)
+
+    def _is_answered(self, index: int) -> bool:
+        """Says whether the last thing before the next point is an answer to the client."""
+        ops = self._run.trace.ops
+        return ops[moments_of(ops, index)[-1].done - 1].kind is Kind.SEND

@@ -1,0 +1,125 @@
+"""The runner of `chaoskit run`: it surveys the target, plans the matrix, and has the case scripts make the trials.
+
+Read `prepare`, `plan` and `execute` in that order.
+"""
+
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+
+from msgspec.structs import replace
+
+from chaoskit.core.errors import UsageError, Violation
+from chaoskit.core.fault import PAUSE
+from chaoskit.core.request import RunRequest
+from chaoskit.core.result import Finding, Trial
+from chaoskit.core.rule import Point, Rule
+from chaoskit.core.schedule import ScenarioKind, Schedule
+from chaoskit.sweep.pipeline import Deliver, Reproduction, TrialLoop
+from chaoskit.sweep.plan import Plan
+from chaoskit.sweep.progress import Progress
+from chaoskit.sweep.verdict import conclude
+from chaoskit.system.scratch import Scratch
+from chaoskit.targets.case import Case
+from chaoskit.targets.case_run import CaseRun
+from chaoskit.targets.catalogue import catalogue
+from chaoskit.targets.matrix import Matrix
+from chaoskit.targets.mutants import MutantHunt
+from chaoskit.targets.scripts import run_scripts
+from chaoskit.targets.survey import Survey, survey
+from chaoskit.targets.worker_config import WorkerConfig
+from chaoskit.workload.attended import Attendant, attend_once
+
+
+class CaseRunner:
+    """This is a Runner: see sweep/pipeline.py for what its public methods promise."""
+
+    warnings: Sequence[str] = ()
+
+    def __init__(
+        self, request: RunRequest, reproduction: Reproduction | None = None, known: Survey | None = None
+    ) -> None:
+        """With a survey that is `known` already, it need not be prepared."""
+        self.request = request
+        self._reproduction = reproduction
+        self._attendant = reproduction.attendant if reproduction else None
+        self._survey = known
+        self._matrix = Matrix(request)
+        self._trials: dict[str, Trial] = {}
+
+    def prepare(self) -> None:
+        self._survey = self._survey or survey(self.request)
+
+    def plan(self) -> Plan:
+        assert self._survey
+        return self._matrix.plan(self._survey)
+
+    def replan(self) -> None:
+        """A phase is declared, so more clean runs would not name it better."""
+
+    def execute(self, schedules: Sequence[Schedule], deadline: float, progress: Progress, deliver: Deliver) -> None:
+        def remember_and_deliver(trial: Trial) -> None:
+            self._trials[trial.id] = trial
+            deliver(trial)
+
+        if self._attendant:
+            self._show(schedules[0], self._attendant)
+            # If the trial is tried again after a timeout, the person has seen it already.
+            self._attendant = None
+        loads = [each for each in schedules if each.is_scenario(ScenarioKind.LOAD)]
+        mutants = [each for each in schedules if each.is_scenario(ScenarioKind.MUTANT)]
+        others = [each for each in schedules if each not in loads and each not in mutants]
+        run_scripts(self._config(self.request, others, deadline), remember_and_deliver)
+        # The load gates measure time, so they run alone.
+        alone = replace(self.request, jobs=1, tx=self.request.tx[:1])
+        run_scripts(self._config(alone, loads, deadline), remember_and_deliver)
+        if mutants:
+            self._hunt(mutants, deadline, deliver)
+
+    def _config(self, request: RunRequest, schedules: Sequence[Schedule], deadline: float) -> WorkerConfig:
+        assert self._survey
+        return WorkerConfig(
+            request,
+            trial_ids=[str(schedule) for schedule in schedules],
+            temporary_names=self._survey.naming.wildcards,
+            deadline=time.time() + deadline - time.monotonic() if deadline < math.inf else None,
+            keep=str(self._reproduction.keep) if self._reproduction else None,
+            crashes=list(self._reproduction.crashes) if self._reproduction else [],
+        )
+
+    def _hunt(self, mutants: Sequence[Schedule], deadline: float, deliver: Deliver) -> None:
+        assert self._survey
+        unfiltered = replace(self.request, faults=[], phases=[], scenarios=[], profile="quick")
+        hunt = MutantHunt(self.request, Matrix(unfiltered).plan(self._survey).schedules, self._trials, self._try_all)
+        for schedule in mutants:
+            if time.monotonic() < deadline:
+                deliver(conclude(hunt.attempt(schedule), self.request))
+
+    def _try_all(self, request: RunRequest, schedules: Sequence[Schedule]) -> Mapping[str, Trial]:
+        loop = TrialLoop(CaseRunner(request, known=self._survey), Progress())
+        loop.run(schedules)
+        return loop.trials
+
+    def _show(self, schedule: Schedule, attendant: Attendant) -> None:
+        """This is a run of its own, since a script's deadlines would not wait for a person."""
+        if schedule.scenario:
+            raise UsageError("a scenario has no one point to stop at.")
+        with self._paused(schedule) as case_run:
+            attend_once(case_run.latest, case_run.current_pause(), attendant)
+
+    def call_site(self, trial: Trial, finding: Finding) -> str:
+        # A call in a recovery is out of reach, since only the script knows how to restart the store.
+        if len(finding.crashes) != 1:
+            return ""
+        pause = Schedule.of(Rule(PAUSE, (Point.parse(finding.blamed),)))
+        with suppress(Violation), self._paused(pause, stacks=True) as case_run:
+            return case_run.latest.call_site(case_run.current_pause())
+        return ""
+
+    @contextmanager
+    def _paused(self, schedule: Schedule, *, stacks: bool = False) -> Iterator[CaseRun]:
+        """Does the work up to the schedule's point, in this process, and keeps the store paused there."""
+        config = WorkerConfig(self.request, stacks=stacks)
+        with Scratch() as scratch, CaseRun(scratch, [schedule], config) as case_run, catalogue().held(Case(case_run)):
+            yield case_run

@@ -1,0 +1,39 @@
+"""The record stage of `run`: the case scripts' work without any fault, from which the plan is made."""
+
+from dataclasses import dataclass
+
+from chaoskit.core.errors import Inconclusive
+from chaoskit.core.naming import Naming
+from chaoskit.core.op import Op
+from chaoskit.core.request import RunRequest
+from chaoskit.core.schedule import CLEAN
+from chaoskit.system.scratch import Scratch
+from chaoskit.targets.case import Case
+from chaoskit.targets.case_run import CaseRun
+from chaoskit.targets.catalogue import catalogue
+from chaoskit.targets.worker_config import WorkerConfig
+
+
+@dataclass(frozen=True)
+class Survey:
+    ops: list[Op]
+    phases_span: range  # The target's phases lie at these indexes.
+    naming: Naming
+
+
+def survey(request: RunRequest) -> Survey:
+    """The second run only shows which names are temporary."""
+    ops, phases_span = _clean_run(request)
+    second_ops, _ = _clean_run(request)
+    if not any(op.changes for op in ops):
+        raise Inconclusive(
+            "the store changed nothing in its directory. Make the target keep its data in self.directory."
+        )
+    return Survey(ops, phases_span, Naming([ops, second_ops]))
+
+
+def _clean_run(request: RunRequest) -> tuple[list[Op], range]:
+    with Scratch() as scratch, CaseRun(scratch, [CLEAN], WorkerConfig(request)) as case_run:
+        catalogue().exercise(Case(case_run))
+        ops = case_run.verified_run().trace.ops
+        return ops, range(case_run.phases_start, case_run.phases_end or len(ops))

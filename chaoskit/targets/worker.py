@@ -1,0 +1,141 @@
+"""The pytest plugin that gives each case script its schedules, and takes each run of one to the verdict stage.
+
+A script takes the `case` fixture. It is marked with the faults that it handles, as `@pytest.mark.faults("kill")`, where
+"errno" stands for all that fail a call. Or it is marked with its id, as `@pytest.mark.scenario("scenario:NAME")`.
+"""
+
+import ctypes
+import signal
+import sys
+import time
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+
+import msgspec
+import pytest
+
+from chaoskit.core.errors import Inconclusive, Violation
+from chaoskit.core.schedule import Schedule
+from chaoskit.oracle.protocol import ACCEPTED, Outcome
+from chaoskit.sweep.verdict import conclude
+from chaoskit.system.scratch import Scratch
+from chaoskit.targets.attempts import attempts_of
+from chaoskit.targets.case import Case
+from chaoskit.targets.case_run import CaseRun
+from chaoskit.targets.catalogue import catalogue
+from chaoskit.targets.loader import load_target
+from chaoskit.targets.worker_config import WorkerConfig
+
+TRIAL_PROPERTY = "chaoskit-trial"
+_TIMEOUT_S = {"quick": 120.0, "nightly": 900.0}
+_PR_SET_PDEATHSIG = 1
+_CONFIG = pytest.StashKey[WorkerConfig]()
+_SCHEDULES = pytest.StashKey[list[Schedule]]()
+_CASE_RUN = pytest.StashKey[CaseRun]()
+
+
+class _TimedOut(BaseException):
+    """This is no Exception, so that nothing on its way takes it for the outcome of one state."""
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--chaoskit-config")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "faults(*names): the faults whose trials this script runs")
+    config.addinivalue_line("markers", "scenario(id): the scenario or load gate that this script is")
+    ours = msgspec.json.decode(config.getoption("--chaoskit-config"), type=WorkerConfig)
+    phases = load_target(ours.request).phases
+    config.stash[_CONFIG] = ours
+    config.stash[_SCHEDULES] = [Schedule.parse(trial_id, phases) for trial_id in ours.trial_ids]
+    _alias_case_modules()
+    is_local_worker = hasattr(config, "workerinput") and not ours.request.tx
+    if is_local_worker:
+        # The worker then dies with chaoskit, and its programs with it.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _alias_case_modules() -> None:
+    """In a checkout pytest imports the scripts as `cases`. Without this, each class there would exist twice."""
+    catalogue()
+    for name in [name for name in sys.modules if name.startswith("chaoskit.cases")]:
+        sys.modules[name.removeprefix("chaoskit.")] = sys.modules[name]
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    schedules = metafunc.config.stash[_SCHEDULES]
+    if marker := metafunc.definition.get_closest_marker("faults"):
+        handled = [each for each in schedules if each.fault and _marker_name(each) in marker.args]
+    elif marker := metafunc.definition.get_closest_marker("scenario"):
+        handled = [each for each in schedules if str(each) in marker.args]
+    else:
+        return
+    # The script runs once for all the power cuts, and once for each other schedule.
+    groups = [[each] for each in handled if not each.cuts_power]
+    if power_cuts := [each for each in handled if each.cuts_power]:
+        groups.append(power_cuts)
+    metafunc.parametrize("case", groups, ids=[str(group[0]) for group in groups], indirect=True)
+
+
+def _marker_name(schedule: Schedule) -> str:
+    fault = schedule.rule.fault
+    return "errno" if fault.error else fault.name
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """The run with the most schedules takes the longest. It goes first, so that no worker ends alone."""
+
+    def schedule_count(item: pytest.Item) -> int:
+        group = item.callspec.params["case"] if isinstance(item, pytest.Function) else None
+        # A script with nothing to do is given a placeholder, and is skipped.
+        return len(group) if isinstance(group, list) else 1
+
+    items.sort(key=schedule_count, reverse=True)
+
+
+@pytest.fixture
+def case(request: pytest.FixtureRequest) -> Iterator[Case]:
+    config, schedules = request.config.stash[_CONFIG], request.param
+    if config.deadline and time.time() > config.deadline:
+        pytest.skip("the budget is spent")
+    is_small = catalogue().fits_in_memory(config.request.target, str(schedules[0]))
+    with (
+        Scratch(small=is_small, max_memory_bytes=config.request.max_memory_bytes) as scratch,
+        CaseRun(scratch, schedules, config) as case_run,
+    ):
+        request.node.stash[_CASE_RUN] = case_run
+        yield Case(case_run)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
+    """Runs the script. A violation is no failure to pytest: it goes into the trial's record like any outcome."""
+    case_run = item.stash[_CASE_RUN]
+    request = case_run.config.request
+    timeout_s = (request.timeout_s or _TIMEOUT_S[request.profile]) * len(case_run.schedules)
+    outcome: Outcome
+    try:
+        with _time_limit(timeout_s):
+            yield
+    except _TimedOut:
+        outcome = Violation("hang", f"the trial does not end in {timeout_s:g} s")
+    except (Violation, Inconclusive) as raised:
+        outcome = raised
+    else:
+        outcome = ACCEPTED
+    for attempt in attempts_of(case_run, outcome):
+        item.user_properties.append((TRIAL_PROPERTY, msgspec.json.encode(conclude(attempt, request)).decode()))
+
+
+@contextmanager
+def _time_limit(timeout_s: float) -> Iterator[None]:
+    def time_out(*_: object) -> None:
+        raise _TimedOut
+
+    signal.signal(signal.SIGALRM, time_out)
+    signal.setitimer(signal.ITIMER_REAL, timeout_s)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)

@@ -1,0 +1,47 @@
+"""Reads the history of a run from its trace. An acknowledgement is a line that matches --ack, or exit status 0."""
+
+import re
+from collections.abc import Iterator
+
+from chaoskit.core.errors import UsageError
+from chaoskit.core.history import Ack, Acknowledged, Exited, History, Printed
+from chaoskit.core.op import Kind
+from chaoskit.core.trace import Trace
+
+_SUCCESSFUL_EXIT = Ack("exit status 0")
+
+
+class AckReader:
+    def __init__(self, pattern: str | None) -> None:
+        try:
+            self._pattern = None if pattern is None else re.compile(pattern)
+        except re.error as error:
+            raise UsageError(f"--ack is not a regular expression: {error}.") from None
+
+    def history(self, trace: Trace) -> History:
+        printed = tuple(Printed(index, trace.ops[index].data) for index in trace.indexes_of(Kind.PRINT))
+        exited = next((Exited(index, trace.ops[index].length) for index in trace.indexes_of(Kind.EXIT)), None)
+        acknowledged = list(self._in_output(printed, exited))
+        if exited and exited.status == 0:
+            acknowledged.append(Acknowledged(exited.position, _SUCCESSFUL_EXIT))
+        # A background process may print after the program has exited.
+        acknowledged.sort(key=lambda event: event.position)
+        return History(printed, tuple(acknowledged), exited)
+
+    def _in_output(self, printed: tuple[Printed, ...], exited: Exited | None) -> Iterator[Acknowledged]:
+        """A line counts from its end. One without a newline counts only at the exit: a crash may have cut it off."""
+        if not self._pattern:
+            return
+        unfinished = b""
+        for position, data in printed:
+            lines, _, unfinished = (unfinished + data).rpartition(b"\n")
+            yield from self._in_lines(lines, position)
+        if exited and unfinished:
+            yield from self._in_lines(unfinished, max(exited.position, printed[-1].position))
+
+    def _in_lines(self, lines: bytes, position: int) -> Iterator[Acknowledged]:
+        assert self._pattern
+        for line in lines.decode(errors="replace").splitlines():
+            if match := self._pattern.search(line):
+                captured = match[1] if match.groups() else None
+                yield Acknowledged(position, Ack(match[0], captured or ""))

@@ -1,0 +1,37 @@
+"""The workload of a program that does its work by itself, prints its own acknowledgements, and exits."""
+
+import time
+from dataclasses import dataclass, replace
+
+from chaoskit.core.run import Run
+from chaoskit.core.trace import require_room
+from chaoskit.interpose.recording import Recording, RecordingOptions
+from chaoskit.workload.acks import AckReader
+from chaoskit.workload.protocol import LINGER_S
+
+
+@dataclass(frozen=True)
+class BatchWorkload:
+    ack_pattern: str | None = None
+    linger_s: float = LINGER_S
+
+    def adjust(self, options: RecordingOptions) -> RecordingOptions:
+        return replace(options, streams="pipe" if self.ack_pattern is None else "terminal")
+
+    def start(self, recording: Recording) -> None:
+        recording.processes.start()
+
+    def finish(self, recording: Recording, timeout_s: float) -> Run:
+        processes = recording.processes
+        started = time.monotonic()
+        has_exited = processes.wait(lambda: processes.status is not None, timeout_s)
+        wall_s = time.monotonic() - started
+        timed_out = not has_exited and not processes.ended
+        if not timed_out:
+            processes.wait(lambda: processes.ended, self.linger_s)
+        left_processes = has_exited and not processes.ended
+        processes.kill()
+        trace = recording.trace()
+        require_room(trace)
+        history = AckReader(self.ack_pattern).history(trace)
+        return Run(trace, history, recording.unfired, timed_out, left_processes, recording.errors(), wall_s)

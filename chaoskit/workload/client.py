@@ -1,0 +1,103 @@
+"""The workload of a server: --client drives it once it is --ready, and the client's output is the history."""
+
+import shlex
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from chaoskit.core.op import Kind, Op
+from chaoskit.core.run import Run
+from chaoskit.core.trace import Trace, require_room
+from chaoskit.interpose.recording import Recording, RecordingOptions
+from chaoskit.workload.acks import AckReader
+from chaoskit.workload.batch import BatchWorkload
+from chaoskit.workload.protocol import LINGER_S
+from chaoskit.workload.script import Script, until_ready
+
+_QUIET_S = 0.1
+
+
+@dataclass(frozen=True)
+class ClientWorkload:
+    ready: str
+    client: Script
+    ack_pattern: str | None
+
+    def adjust(self, options: RecordingOptions) -> RecordingOptions:
+        options = BatchWorkload(self.ack_pattern).adjust(options)
+        # Dating the acknowledgements moves operations, so they must all be there.
+        return replace(options, has_client=True, abridges=False)
+
+    def start(self, recording: Recording) -> None:
+        marker = shlex.quote(str(_end_marker(recording)))
+        giving_up = f'if [ -e {marker} ]; then echo "the server ended before it was --ready" >&2; exit 1; fi'
+        script = replace(self.client, prelude=until_ready(self.ready, giving_up))
+        client = recording.launch_client(script.command, script.env)
+        recording.processes.start()
+        client.start()
+
+    def finish(self, recording: Recording, timeout_s: float) -> Run:
+        """The server is killed when its client is done. A client that outlives a struck server has not hung."""
+        server, client = recording.processes, recording.client
+        assert client
+        started = time.monotonic()
+        is_done = server.wait(lambda: client.status is not None, timeout_s, client)
+        wall_s = time.monotonic() - started
+        timed_out = not is_done and not server.ended
+        if not timed_out:
+            _wait_until_quiet(recording)
+        server.kill()
+        trace = recording.trace()
+        require_room(trace)
+
+        _end_marker(recording).touch()
+        client.wait(lambda: client.status is not None, LINGER_S)
+        client.kill()
+        timed_out |= not recording.has_fired and client.status is None
+
+        # A client may well exit 0 although its server has failed. With --ack, its lines say what was promised.
+        status = None if recording.has_fired and self.ack_pattern is not None else client.status
+        trace = Trace(trace.initial, _as_the_client_saw_it(trace.ops, recording.unrecorded_output(), status))
+        history = AckReader(self.ack_pattern).history(trace)
+        return Run(trace, history, recording.unfired, timed_out, errors=recording.errors(), wall_s=wall_s)
+
+
+def _end_marker(recording: Recording) -> Path:
+    """This file is made when the server has ended, so that the client stops waiting for it."""
+    return recording.private_path("ended")
+
+
+def _wait_until_quiet(recording: Recording) -> None:
+    """A server may still be at work on what it has answered."""
+    for _ in range(round(LINGER_S / _QUIET_S)):
+        bytes_before = recording.trace_bytes()
+        if recording.processes.wait(lambda: recording.has_fired, _QUIET_S) or recording.trace_bytes() == bytes_before:
+            return
+
+
+def _as_the_client_saw_it(ops: Sequence[Op], late_output: bytes, client_status: int | None) -> list[Op]:
+    """Moves what the client says back to just after the server's last answer, and gives the client's exit.
+
+    A client may print its acknowledgement late. chaoskit counts it from when the server answered, so a server that
+    answers before it syncs is still caught.
+    """
+    events = [op for op in ops if op.kind is not Kind.EXIT]
+    if late_output:
+        events.append(Op(Kind.PRINT, buffer=late_output, data_bytes=len(late_output)))
+    if client_status is not None:
+        events.append(Op(Kind.EXIT, length=client_status))
+
+    dated: list[Op] = []
+    since_answer: list[Op] = []
+    has_answered = False
+    for op in events:
+        if op.kind is Kind.SEND:
+            dated += [*since_answer, op]
+            since_answer = []
+            has_answered = True
+        elif has_answered and op.kind not in (Kind.PRINT, Kind.EXIT):
+            since_answer.append(op)
+        else:
+            dated.append(op)
+    return dated + since_answer

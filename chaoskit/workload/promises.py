@@ -1,0 +1,24 @@
+"""The history of a trial of `run`. There the workload is the case script, which says what its client was promised."""
+
+from collections.abc import Hashable, Sequence
+
+from chaoskit.core.history import BEFORE_THE_RUN, Acknowledged, History
+from chaoskit.core.op import Kind, Op
+
+
+class Promises:
+    def __init__(self) -> None:
+        self._made: list[Acknowledged] = []
+
+    def add(self, promise: Hashable, ops_so_far: Sequence[Op]) -> None:
+        """The client reads an answer late. The promise counts from when the program last sent or printed something."""
+        latest_first = reversed(range(len(ops_so_far)))
+        answers = (index for index in latest_first if ops_so_far[index].kind in (Kind.SEND, Kind.PRINT))
+        self._made.append(Acknowledged(next(answers, BEFORE_THE_RUN), promise))
+
+    def begin_next_run(self) -> None:
+        """What an earlier program has promised binds the next one from its first operation on."""
+        self._made = list(self.history().in_the_past().acknowledged)
+
+    def history(self) -> History:
+        return History(acknowledged=tuple(self._made))
