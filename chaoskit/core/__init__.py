@@ -1,1 +1,1 @@
-"""The values that the other layers pass around. Pure and private."""
+"""The values that the stages of the pipeline pass to each other. Nothing here starts a process or writes a file."""

@@ -1,4 +1,4 @@
-"""The ways in which a run can end early. Each message is written for the user."""
+"""The exceptions with which any stage of the pipeline can end a trial or a run. Each message is for the user."""
 
 from collections.abc import Iterable
 
@@ -32,9 +32,15 @@ class ToolError(RuntimeError):
 
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> UsageError:
-    import difflib  # here, so that --help does not wait for it
+    """Makes the error for a name that is not among the `known` ones. It suggests the nearest, or lists them all."""
+    import difflib  # It is imported here so that --help does not wait for it.
 
     names = list(known)
-    nearest = difflib.get_close_matches(name, names, n=1) or [n for n in names if n.lower() == name.lower()]
-    advice = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(names)}."
-    return UsageError(f"unknown {what} {name!r}. {advice if names else 'None is declared.'}")
+    nearest = difflib.get_close_matches(name, names, n=1) or [each for each in names if each.lower() == name.lower()]
+    if nearest:
+        advice = f"Did you mean {nearest[0]!r}?"
+    elif names:
+        advice = f"Choose from: {', '.join(names)}."
+    else:
+        advice = "None is declared."
+    return UsageError(f"unknown {what} {name!r}. {advice}")

@@ -1,12 +1,21 @@
-"""One file operation. The numbering of kinds and flags mirrors faults/op.h."""
+"""One operation of the program under test. The record stage makes a trace of these, and every later stage reads it.
+
+Two terms are used throughout:
+
+- A node is a number that identifies a file, a directory or a symlink, whatever names it has. It is like an inode
+  number, but is never reused within a trace.
+- A point, or fault point, is an operation at which a fault can be injected.
+
+The numbers of the kinds and the flags must be the same as in op.h, under faults/.
+"""
 
 import enum
 from dataclasses import dataclass
 from typing import Protocol
 
 BLOCK_BYTES = 4096
-NO_NODE = 0
-ROOT_NODE = 1
+NO_NODE = 0  # This stands for none, or for something outside the directory.
+ROOT_NODE = 1  # This is the watched directory itself.
 
 
 class Kind(enum.IntEnum):
@@ -21,7 +30,7 @@ class Kind(enum.IntEnum):
     TRUNCATE = enum.auto()
     WRITE = enum.auto()
     FALLOCATE = enum.auto()
-    STORE = enum.auto()  # a change made through a shared mapping
+    STORE = enum.auto()  # The program changed a file through a shared mapping, without a call.
     FSYNC = enum.auto()
     FDATASYNC = enum.auto()
     MSYNC = enum.auto()
@@ -29,12 +38,12 @@ class Kind(enum.IntEnum):
     OPEN = enum.auto()
     READ = enum.auto()
     LOCK = enum.auto()
-    PRINT = enum.auto()
-    EXIT = enum.auto()
-    OUTSIDE = enum.auto()  # `path` was changed, outside the directory
-    UNKNOWN = enum.auto()  # `path` describes a call that is not understood
-    SEND = enum.auto()  # something was written to a socket
-    SPECIAL = enum.auto()  # a socket or a FIFO was made in the directory
+    PRINT = enum.auto()  # The program wrote `data` to its standard output.
+    EXIT = enum.auto()  # The program exited, with the status `length`.
+    OUTSIDE = enum.auto()  # The program changed `path`, which is outside the directory.
+    UNKNOWN = enum.auto()  # The program made a call that is not understood, and `path` describes it.
+    SEND = enum.auto()  # The program wrote something to a socket.
+    SPECIAL = enum.auto()  # The program made a socket or a FIFO in the directory.
 
     def __str__(self) -> str:
         return self.name.lower()
@@ -46,45 +55,48 @@ CHANGES_NAMES = MAKES_NODE | TWO_NAMES | {Kind.UNLINK, Kind.RMDIR}
 CHANGES_CONTENT = frozenset({Kind.TRUNCATE, Kind.WRITE, Kind.FALLOCATE, Kind.STORE})
 CHANGES = CHANGES_NAMES | CHANGES_CONTENT | {Kind.CHMOD}
 SYNCS = frozenset({Kind.FSYNC, Kind.FDATASYNC, Kind.MSYNC, Kind.SYNC})
-LOOKS = frozenset({Kind.OPEN, Kind.READ, Kind.LOCK})
+LOOKS = frozenset({Kind.OPEN, Kind.READ, Kind.LOCK})  # These change nothing on disk.
 FILE_KINDS = CHANGES | SYNCS | LOOKS
 
 
 class Flag:
-    """Plain integers: an enum would be the slowest part of reading a long trace."""
+    """The bits of `Op.flags`. They are plain integers: an enum would be the slowest part of reading a long trace."""
 
-    SYNCED = 1  # an O_SYNC or O_DSYNC write
-    NEEDS_SPACE = 2
-    IMPLIED = 4  # part of a neighbouring operation, and no fault point of its own
-    EXCHANGE = 8
-    KEEP_SIZE = 16
-    ZERO = 32
-    DIRECT = 64
-    FAULTED = 128
-    CUT = 256
+    SYNCED = 1  # The write is synchronous, as with O_SYNC or O_DSYNC.
+    NEEDS_SPACE = 2  # The operation would fail on a full disk.
+    IMPLIED = 4  # The operation is part of a neighbouring one, and is no fault point of its own.
+    EXCHANGE = 8  # The rename swaps its two names.
+    KEEP_SIZE = 16  # The fallocate leaves the file's size as it is.
+    ZERO = 32  # The fallocate turns its range into zeros.
+    DIRECT = 64  # The file is open with O_DIRECT.
+    FAULTED = 128  # A fault was injected here.
+    CUT = 256  # The fault let only a part of the write through.
 
 
 class Sliceable(Protocol):
+    """Bytes in memory, or a file that reads a slice when it is asked for one."""
+
     def __getitem__(self, part: slice, /) -> bytes: ...
 
 
 @dataclass(slots=True)
 class Op:
-    """Files are identified by node, which is never reused; `path` is only their name at the time."""
+    """An operation on `node`. Its `path` is only the name that it has at the time, relative to the directory."""
 
     kind: Kind
     path: str = ""
     node: int = NO_NODE
-    parent: int = NO_NODE
-    source: str = ""  # the old name in a rename or link; a symlink's target
-    source_parent: int = NO_NODE
-    replaced: int = NO_NODE
+    parent: int = NO_NODE  # In a name operation, this is the directory that holds `path`.
+    source: str = ""  # This is the old name in a rename or a link, and the target of a symlink.
+    source_parent: int = NO_NODE  # This is the directory from which a rename takes `source`.
+    replaced: int = NO_NODE  # This is what `path` named before a rename.
     offset: int = 0
-    length: int = 0  # also a truncate's new size, and an exit's status
+    length: int = 0  # This is a count of bytes, or a truncate's new size, or an exit's status.
     mode: int = 0o644
     flags: int = 0
-    error: int = 0
-    buffer: Sliceable = b""  # shared by a whole trace, so that its data need not fit in memory
+    error: int = 0  # This is the errno of a call that failed.
+    # What was written is a slice of a buffer that the whole trace shares, so that it need not fit in memory.
+    buffer: Sliceable = b""
     data_start: int = 0
     data_bytes: int = 0
 
@@ -98,8 +110,10 @@ class Op:
 
     @property
     def changes(self) -> bool:
+        """Says whether the operation has changed the directory."""
         return self.kind in CHANGES and not self.error
 
 
 def last_name(path: str) -> str:
+    """Returns the last component of a path."""
     return path.rpartition("/")[2]

@@ -1,4 +1,4 @@
-"""Path patterns, as faults/rules.c matches them.
+"""The patterns by which rules and ids name paths. The C code that executes a rule must match them in the same way.
 
 `*` and `?` match within one name, `**` crosses directories, and `%XX` is a literal byte.
 """
@@ -9,17 +9,28 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 _TOKEN = re.compile(rb"\*+|%[0-9a-fA-F]{2}|.", re.DOTALL)
+_SPECIAL_CHARACTERS = "%#*?"
+_SLASH = ord("/")
+_MAX_LISTED_PATHS = 5
 
 
 def escape(path: str) -> str:
-    """The printable pattern that matches only `path`."""
+    """Returns the printable pattern that matches only `path`."""
     return "".join(
-        c if c.isprintable() and c not in "%#*?" else "".join(f"%{byte:02X}" for byte in os.fsencode(c)) for c in path
+        char if char.isprintable() and char not in _SPECIAL_CHARACTERS else _percent_encoded(char) for char in path
     )
 
 
+def _percent_encoded(char: str) -> str:
+    return "".join(f"%{byte:02X}" for byte in os.fsencode(char))
+
+
 def some_paths(paths: Sequence[str]) -> str:
-    return ", ".join(map(escape, paths[:5])) + f" and {len(paths) - 5} more" * (len(paths) > 5)
+    """Lists the first few paths for a message, and counts the rest."""
+    listed = ", ".join(map(escape, paths[:_MAX_LISTED_PATHS]))
+    if len(paths) <= _MAX_LISTED_PATHS:
+        return listed
+    return f"{listed} and {len(paths) - _MAX_LISTED_PATHS} more"
 
 
 def has_wildcard(pattern: str) -> bool:
@@ -28,16 +39,18 @@ def has_wildcard(pattern: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def matches(pattern: str, path: str) -> bool:
-    name, slash = os.fsencode(path), ord("/")
-    reached = {0}  # every way of matching is followed at once, since backtracking can be exponential
+    """Follows every way of matching at once, since backtracking can take exponential time."""
+    text = os.fsencode(path)
+    reached = {0}  # These are the lengths of the prefixes of `text` that the tokens so far can match.
     for token in _TOKEN.findall(os.fsencode(pattern)):
         if token.startswith(b"*"):
-            for at, byte in enumerate(name):
-                if at in reached and (token != b"*" or byte != slash):
+            crosses_directories = token != b"*"
+            for at, byte in enumerate(text):
+                if at in reached and (crosses_directories or byte != _SLASH):
                     reached.add(at + 1)
         elif token == b"?":
-            reached = {at + 1 for at in reached if at < len(name) and name[at] != slash}
+            reached = {at + 1 for at in reached if at < len(text) and text[at] != _SLASH}
         else:
-            literal = bytes.fromhex(token[1:].decode()) if len(token) == 3 else token
-            reached = {at + 1 for at in reached if name[at : at + 1] == literal}
-    return len(name) in reached
+            literal = token if len(token) == 1 else bytes.fromhex(token.removeprefix(b"%").decode())
+            reached = {at + 1 for at in reached if text[at : at + 1] == literal}
+    return len(text) in reached

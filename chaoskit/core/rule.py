@@ -1,4 +1,7 @@
-"""Where a fault strikes. A rule prints as the text that parses to it, and that text is a trial's id."""
+"""Where a fault strikes. The plan stage makes rules, and the execute stage hands them to an interposer.
+
+A rule is a fault and a place, written `FAULT@OP:PATH#N` or `FAULT@PHASE`. It prints as the text that parses to it.
+"""
 
 import re
 from collections.abc import Sequence
@@ -9,13 +12,21 @@ from chaoskit.core.fault import Fault
 from chaoskit.core.op import FILE_KINDS, LOOKS, TWO_NAMES, Kind, Op
 from chaoskit.core.pattern import matches
 
-EVERY = 2**63
+EVERY = 2**63  # As the `last` of a point, this means that there is no last.
 MAX_PATTERN_BYTES = 4000
 _KINDS = {str(kind): kind for kind in sorted(FILE_KINDS)}
 _POINT = re.compile(
-    r"(?P<op>[^:]*):(?P<path>[^#\x00-\x1f]+)"
-    r"(#(0*(?P<first>[1-9][0-9]{0,15})((?P<on>\+)|-(?P<last>[0-9]{1,16}))?|(?P<percent>[0-9]{1,3}(\.[0-9]{1,4})?)%))?"
+    r"""
+    (?P<op> [^:]* ) : (?P<path> [^#\x00-\x1f]+ )
+    ( \# (
+        0* (?P<first> [1-9][0-9]{0,15} ) ( (?P<onwards> \+ ) | - (?P<last> [0-9]{1,16} ) )?  # This is N, N+ or N-M.
+        | (?P<percent> [0-9]{1,3} ( \.[0-9]{1,4} )? ) %
+    ) )?
+    """,
+    re.VERBOSE,
 )
+# `kill@save:after` is another way to write `kill:after@save`. It may follow a phase, or a point that has a count.
+_TRAILING_AFTER = re.compile(r"(?P<place>[^:]+|.*#[-0-9.+%]+):after")
 _FORMS = "Write FAULT@PHASE or FAULT@OP:PATH#N, as in 'enospc@write:app.db#3'."
 
 
@@ -43,13 +54,13 @@ class Phase:
 
 @dataclass(frozen=True)
 class Point:
-    """The `first` to the `last` operation of one kind on the paths that match `pattern`."""
+    """The `first` to the `last` operation of one kind on the paths that match `pattern`, counted from 1."""
 
     kind: Kind
     pattern: str
     first: int = 1
     last: int = EVERY
-    percent: float = 100.0  # the chance that each of them is struck
+    percent: float = 100.0  # This is the chance that each of them is struck.
 
     @staticmethod
     def parse(text: str) -> "Point":
@@ -58,19 +69,28 @@ class Point:
             raise UsageError(f"malformed point {text[:200]!r}. {_FORMS} N counts from 1.")
         if parts["path"].startswith(("/", "../")):
             raise UsageError(f"the path in {text!r} must be relative to the data directory.")
-        first, percent = int(parts["first"] or 1), float(parts["percent"] or 100)
-        last = int(parts["last"]) if parts["last"] else first if parts["first"] and not parts["on"] else EVERY
+        first = int(parts["first"] or 1)
+        if parts["last"]:
+            last = int(parts["last"])
+        elif parts["first"] and not parts["onwards"]:
+            last = first
+        else:
+            last = EVERY
+        percent = float(parts["percent"] or 100)
         if last < first or not 0 < percent <= 100:
             raise UsageError(f"{text!r} selects no operation. Write #N, #N-M with M at least N, #N+, or up to #100%.")
-        return Point(_kind_named(parts["op"]), parts["path"].removeprefix("./") or ".", first, last, percent)
+        pattern = parts["path"].removeprefix("./") or "."
+        return Point(_kind_named(parts["op"]), pattern, first, last, percent)
 
     def __str__(self) -> str:
         if self.percent < 100:
             count = f"#{self.percent:.7g}%"
         elif self.last == EVERY:
-            count = f"#{self.first}+" * (self.first > 1)
+            count = f"#{self.first}+" if self.first > 1 else ""
+        elif self.last > self.first:
+            count = f"#{self.first}-{self.last}"
         else:
-            count = f"#{self.first}" + f"-{self.last}" * (self.last > self.first)
+            count = f"#{self.first}"
         return f"{self.kind}:{self.pattern}{count}"
 
     @property
@@ -78,12 +98,14 @@ class Point:
         return self.kind in LOOKS
 
     def counts(self, op: Op) -> bool:
+        """Says whether this is one of the operations that `first` and `last` count. Either name of a rename will do."""
         if op.kind is not self.kind or not op.is_point:
             return False
         return matches(self.pattern, op.path) or (op.kind in TWO_NAMES and matches(self.pattern, op.source))
 
 
 def phase_steps(name: str, phases: Sequence[Phase]) -> tuple[Point, ...]:
+    """Returns the points that a run passes in turn to reach the phase: those that it comes after, and then its own."""
     by_name = {phase.name: phase for phase in phases}
     steps: list[Point] = []
     wanted: str | None = name
@@ -99,13 +121,17 @@ def phase_steps(name: str, phases: Sequence[Phase]) -> tuple[Point, ...]:
 
 
 def locate(steps: Sequence[Point], ops: Sequence[Op], start: int = 0) -> int | None:
-    """The index of the first operation that a rule with these steps would strike, if it were armed at `start`."""
-    step = seen = 0
+    """Returns the index of the first operation that a rule with these steps would strike, if armed at `start`."""
+    steps_passed = 0
+    counted = 0
     for index, op in enumerate(ops[start:], start):
-        seen += steps[step].counts(op)
-        if seen == steps[step].first:
-            step, seen = step + 1, 0
-            if step == len(steps):
+        step = steps[steps_passed]
+        if step.counts(op):
+            counted += 1
+        if counted == step.first:
+            steps_passed += 1
+            counted = 0
+            if steps_passed == len(steps):
                 return index
     return None
 
@@ -116,32 +142,35 @@ class Rule:
 
     fault: Fault
     steps: tuple[Point, ...]
-    phase: str | None = None
+    phase: str | None = None  # If the steps are those of a phase, the rule prints with this name.
 
     @staticmethod
     def parse(text: str, phases: Sequence[Phase] = ()) -> "Rule":
-        fault, at, where = text.strip().partition("@")
-        if not (at and fault and where):
+        fault_text, _, place = text.strip().partition("@")
+        if not (fault_text and place):
             raise UsageError(f"malformed id {text[:200]!r}. {_FORMS}")
-        if late := re.fullmatch(r"([^:]+|.*#[-0-9.+%]+):after", where):
-            fault, where = f"{fault}:after", late[1]
-        parsed = Fault.parse(fault)
-        if ":" in where:
-            rule = Rule(parsed, (Point.parse(where),))
+        if trailing := _TRAILING_AFTER.fullmatch(place):
+            fault_text += ":after"
+            place = trailing["place"]
+        fault = Fault.parse(fault_text)
+        if ":" in place:
+            rule = Rule(fault, (Point.parse(place),))
         elif phases:
-            rule = Rule(parsed, phase_steps(where, phases), where)
+            rule = Rule(fault, phase_steps(place, phases), phase=place)
         else:
             raise UsageError(f"{text!r} names no operation, and this program has no phases. Write FAULT@OP:PATH#N.")
-        if not parsed.can_strike(rule.point.kind):
-            raise UsageError(f"{parsed} can't apply to {rule.phase or 'that point'}, which is a {rule.point.kind}.")
+        if not fault.can_strike(rule.point.kind):
+            raise UsageError(f"{fault} can't apply to {rule.phase or 'that point'}, which is a {rule.point.kind}.")
         return rule
 
     @property
     def point(self) -> Point:
+        """The point at which the fault strikes."""
         return self.steps[-1]
 
     @property
     def needs_reads(self) -> bool:
+        """Says whether the rule counts opens, reads or locks, which are not recorded unless they are asked for."""
         return any(step.kind in LOOKS for step in self.steps)
 
     def __str__(self) -> str:

@@ -1,10 +1,13 @@
-"""What a user says of their store, so that the bundled cases can attack it."""
+"""What a user says of their store, so that the cases of `chaoskit run` can start it, write to it and read it back.
+
+This is public API, and an input to the record stage.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from chaoskit.core.result import DEFAULT_MODEL
+from chaoskit.core.default_model import DEFAULT_MODEL
 from chaoskit.core.rule import Phase
 
 
@@ -12,26 +15,30 @@ class Target:
     """Subclass this. An instance is one connection to the store in `directory`.
 
     A server defines `command`. Without it the store is a library, and chaoskit calls the other methods in a
-    process of its own. A method that raises has not acknowledged. What is not defined is reported as n/a.
+    process of its own. A method that raises has not acknowledged anything. A case that needs a method or an attribute
+    which the subclass does not define is reported as n/a.
     """
 
-    phases: ClassVar[Sequence[Phase]] = ()  # counted from the start of `checkpoint`, or else of the first `write`
-    wal: ClassVar[str | None] = None  # the pattern of the log that it keeps open
-    lock: ClassVar[str | None] = None  # the pattern of the files that it keeps locked
-    exclusive: ClassVar[bool] = False  # a second opener is kept out
-    reads_while_saving: ClassVar[bool] = False  # a stuck disk holds up no reader
-    ready: ClassVar[str | None] = None  # a regular expression for stdout, to wait for before `connect`
-    models: ClassVar[Sequence[str]] = (DEFAULT_MODEL,)  # those that it claims to survive
-    mutants: ClassVar[Mapping[str, str]] = {}  # described by name; `mutant` says which one to be
+    # The phases are counted from the start of `checkpoint`, or from the first `write` if there is no `checkpoint`.
+    phases: ClassVar[Sequence[Phase]] = ()
+    wal: ClassVar[str | None] = None  # This pattern matches the log that the store keeps open.
+    lock: ClassVar[str | None] = None  # This pattern matches the files that the store keeps locked.
+    exclusive: ClassVar[bool] = False  # While the store is open, it keeps a second opener out.
+    reads_while_saving: ClassVar[bool] = False  # The store answers reads while a write to the disk is stuck.
+    ready: ClassVar[str | None] = None  # `connect` is not called until stdout matches this regular expression.
+    models: ClassVar[Sequence[str]] = (DEFAULT_MODEL,)  # The store claims to survive power loss under these models.
+    # A mutant is a variant of the store with a deliberate bug, which the cases must catch. This describes each by its
+    # name. An instance acts as the one that `self.mutant` names.
+    mutants: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, directory: Path, port: int, mutant: str | None = None) -> None:
         self.directory = directory
-        self.port = port  # a free one on loopback, and so is `port + 1`
+        self.port = port  # This port is free on the loopback interface, and so is `port + 1`.
         self.mutant = mutant
-        self.timeout_s = 5.0  # for `connect` to give to its client
+        self.timeout_s = 5.0  # `connect` should give this timeout to its client.
 
     def command(self) -> Sequence[str]:
-        """Starts the server, in the foreground. Its working directory is `directory`."""
+        """Returns the command that runs the server in the foreground. Its working directory is `directory`."""
         raise NotImplementedError
 
     def connect(self) -> None:
@@ -43,10 +50,11 @@ class Target:
         raise NotImplementedError
 
     def read_all(self) -> Mapping[str, str] | Iterable[tuple[str, str]]:
+        """Returns every key with its value. If it returns pairs, a key that is there twice is noticed."""
         raise NotImplementedError
 
     def read(self, key: str) -> str | None:
-        """Define this if there is a quicker way."""
+        """Returns the value of one key, or None. Override this if there is a quicker way than to read them all."""
         return dict(self.read_all()).get(key)
 
     def checkpoint(self) -> object:
@@ -58,4 +66,5 @@ class Target:
 
     @classmethod
     def defines(cls, method: str) -> bool:
+        """Says whether the subclass has its own version of this method."""
         return getattr(cls, method, None) is not getattr(Target, method, None)

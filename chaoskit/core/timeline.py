@@ -1,4 +1,4 @@
-"""Operations as lines that people read."""
+"""Puts the operations of a trace into words. The explain stage stores these steps in a finding, for the report."""
 
 import errno
 import itertools
@@ -12,27 +12,37 @@ from chaoskit.core.result import Step
 from chaoskit.core.trace import LONG_OPS
 
 GAP = "..."  # A step with this as its `op` stands for operations that a timeline leaves out.
-_CONTEXT_STEPS = 2
+_CONTEXT_STEPS = 2  # This many steps are shown before each one that matters.
+_MAX_SHOWN_FAULTS = 2
+_NEARBY_OPS = 50  # In a long trace, context is sought only within this distance of an operation that matters.
+_MAX_LINE_BYTES = 1000
+_MAX_BYTES_PER_CHARACTER = 4
+_MAX_EXCERPT_BYTES = 8000
 _MAX_EXCERPT_LINES = 8
+_MAX_EXCERPT_COLUMNS = 200
+_TELLS_THE_WORLD = (Kind.PRINT, Kind.EXIT, Kind.SEND)
 
 
 def printable(text: str) -> str:
-    """Text from a program or a file name, with nothing left that a terminal would act on."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    """Escapes whatever a terminal would act on, in a file name or in text from a program. Newlines stay."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
 
 
 def quoted(data: bytes, limit: int = 60) -> str:
-    text = printable(data[: limit * 4].decode(errors="backslashreplace").removesuffix("\n")).replace("\n", "\\n")
+    """Returns the first `limit` characters of some output, on one line and in quotes."""
+    start = data[: limit * _MAX_BYTES_PER_CHARACTER].decode(errors="backslashreplace")
+    text = printable(start.removesuffix("\n")).replace("\n", "\\n")
     return f'"{text}"' if len(text) <= limit else f'"{text[:limit]}..."'
 
 
 def excerpt(output: bytes) -> str:
-    """The end of a program's output, which is where its error is."""
-    lines = output[-8000:].decode(errors="backslashreplace").expandtabs(4).strip().splitlines()
-    return "\n".join(printable(line)[:200] for line in lines[-_MAX_EXCERPT_LINES:])
+    """Returns the last lines of a program's output, which is where its error is."""
+    lines = output[-_MAX_EXCERPT_BYTES:].decode(errors="backslashreplace").expandtabs(4).strip().splitlines()
+    return "\n".join(printable(line)[:_MAX_EXCERPT_COLUMNS] for line in lines[-_MAX_EXCERPT_LINES:])
 
 
 def operand_of(op: Op) -> str:
+    """Says what the operation acts on, as in `db 512 bytes at 0`."""
     path = escape(op.path)
     if op.kind in TWO_NAMES:
         return f"{escape(op.source)} -> {path}"
@@ -49,6 +59,7 @@ def operand_of(op: Op) -> str:
 
 
 def outcome_of(op: Op) -> str:
+    """Says what went wrong with the operation, or nothing if it succeeded."""
     if op.error == errno.ECANCELED:
         return "killed before this call"
     if op.error:
@@ -57,21 +68,30 @@ def outcome_of(op: Op) -> str:
 
 
 def steps_of(ops: Sequence[Op], notes: Mapping[int, str], wanted: Container[int] | None = None) -> dict[int, Step]:
-    """The operations worth showing, by index. Reads take no number, so that recording them shifts nothing."""
+    """Returns the operations that are worth showing, by index, or only those of them that are `wanted`.
+
+    Reads and implied operations take no number of their own, so that recording them shifts no other step. They are
+    shown only if they have a note or a fault. A line that was printed in pieces is one step, at its last piece.
+    """
     steps: dict[int, Step] = {}
-    number, last, unfinished = 0, 0, b""
+    number = 0
+    last_shown = 0
+    unfinished_line = b""
     for index, op in enumerate(ops):
-        if continues := op.kind is Kind.PRINT and unfinished:  # a line that was printed in pieces is one step
-            steps.pop(last, None)
-            number -= 1
-        numbered = (op.is_point and op.kind not in LOOKS) or op.kind in (Kind.PRINT, Kind.EXIT, Kind.SEND)
-        number += numbered
-        if numbered or index in notes or op.flags & Flag.FAULTED:
-            if wanted is None or index in wanted:
-                subject = quoted(unfinished + op.data) if continues else operand_of(op)
-                steps[index] = Step(max(number, 1), str(op.kind), subject, notes.get(index) or outcome_of(op))
-            last, is_cut = index, op.kind is Kind.PRINT and not op.data.endswith(b"\n")
-            unfinished = (unfinished + op.data)[:1000] if is_cut else b""
+        is_print = op.kind is Kind.PRINT
+        if is_print and unfinished_line:
+            steps.pop(last_shown, None)
+        elif (op.is_point and op.kind not in LOOKS) or op.kind in _TELLS_THE_WORLD:
+            number += 1
+        elif index not in notes and not op.flags & Flag.FAULTED:
+            continue
+        printed = op.data if is_print else b""
+        if wanted is None or index in wanted:
+            operand = quoted(unfinished_line + printed) if is_print else operand_of(op)
+            steps[index] = Step(max(number, 1), str(op.kind), operand, notes.get(index) or outcome_of(op))
+        last_shown = index
+        line_goes_on = is_print and not printed.endswith(b"\n")
+        unfinished_line = (unfinished_line + printed)[:_MAX_LINE_BYTES] if line_goes_on else b""
     return steps
 
 
@@ -83,23 +103,39 @@ def timeline(
     whole: bool = False,
     lost: Container[int] = (),
 ) -> list[Step]:
-    """The noted and the faulted operations with a little of what led to them, and the last one.
+    """Returns the noted and the faulted operations with a little of what led to them, and the last operation.
 
-    Each event comes with the count of operations before it. The steps at the indexes in `lost` are marked as lost.
+    An event is something that is no operation, such as the power loss, and comes with the count of operations before
+    it. `whole` keeps every step, unless the trace is long. The steps at the indexes in `lost` are marked as lost.
     """
-    wanted = None
-    if len(ops) > LONG_OPS:  # only what may be shown is put in words
-        struck = itertools.islice((at for at, op in enumerate(ops) if op.flags & Flag.FAULTED), 2)
-        wanted, whole = {at + step for at in (*notes, *struck, len(ops)) for step in range(-50, 50)}, False
-    steps = steps_of(ops, notes, wanted)
+    is_long = len(ops) > LONG_OPS
+    steps = steps_of(ops, notes, _near_what_matters(ops, notes) if is_long else None)
     indexes = list(steps)
-    faulted = [index for index in indexes if ops[index].flags & Flag.FAULTED][:2]
-    marked = [at for at, index in enumerate(indexes) if index in notes or index in faulted]
-    kept = {at - back for at in marked for back in range(_CONTEXT_STEPS + 1)} | {len(indexes) - 1}
-    lines = [(count - 0.5, Step(None, event)) for count, event in events]
-    for at, index in enumerate(indexes):
-        if whole or at in kept or (at - 1 in kept and at + 1 in kept):
-            lines.append((index, replace(steps[index], lost=index in lost)))
-        elif at - 1 in kept:
-            lines.append((index, Step(None, GAP)))
-    return [step for _, step in sorted(lines, key=lambda line: line[0])]
+    shown = range(len(indexes)) if whole and not is_long else _positions_to_show(ops, notes, indexes)
+    # An event sorts half a place before the operation that follows it.
+    placed = [(count - 0.5, Step(None, event)) for count, event in events]
+    for position, index in enumerate(indexes):
+        follows_shown_step = position - 1 in shown
+        # A gap in place of a single step would save nothing.
+        if position in shown or (follows_shown_step and position + 1 in shown):
+            placed.append((index, replace(steps[index], lost=True) if index in lost else steps[index]))
+        elif follows_shown_step:
+            placed.append((index, Step(None, GAP)))
+    return [step for _, step in sorted(placed, key=lambda place_and_step: place_and_step[0])]
+
+
+def _near_what_matters(ops: Sequence[Op], notes: Mapping[int, str]) -> set[int]:
+    """Returns the indexes that a timeline may show. Putting all of a long trace into words would take too long."""
+    faulted = (index for index, op in enumerate(ops) if op.flags & Flag.FAULTED)
+    centres = [*notes, *itertools.islice(faulted, _MAX_SHOWN_FAULTS), len(ops)]
+    return {index for centre in centres for index in range(centre - _NEARBY_OPS, centre + _NEARBY_OPS)}
+
+
+def _positions_to_show(ops: Sequence[Op], notes: Mapping[int, str], indexes: list[int]) -> set[int]:
+    """Chooses among the steps, whose operations are at `indexes`, and returns their positions in that list."""
+    faulted = [index for index in indexes if ops[index].flags & Flag.FAULTED][:_MAX_SHOWN_FAULTS]
+    shown = {len(indexes) - 1}
+    for position, index in enumerate(indexes):
+        if index in notes or index in faulted:
+            shown.update(range(position - _CONTEXT_STEPS, position + 1))
+    return shown

@@ -1,89 +1,132 @@
-"""Why a run with a real fault left a bad state. This names and groups findings; it never decides a verdict."""
+"""Says why a run with a real fault, such as a kill or an error, has left a bad state.
 
-from collections.abc import Callable
+This belongs to the explain stage: it names and groups findings, and never decides a verdict. The causes of simulated
+power losses are found in chaoskit/crash/diagnosis.py.
+"""
+
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 
 from chaoskit.core.content import Content
 from chaoskit.core.op import CHANGES_CONTENT, Flag, Kind
 from chaoskit.core.pattern import escape
 from chaoskit.core.trace import Trace
-from chaoskit.core.tree import Tree, summary
+from chaoskit.core.tree import Body, Tree, summary
 
 _REPLACE_ATOMICALLY = "write a temporary file, fsync it, and rename it to {}"
+# This is the advice for the causes that no added sync cures. The file's path goes in place of `{}`.
 ADVICE = {
     "overwrite-in-place": _REPLACE_ATOMICALLY,
     "partial-file": _REPLACE_ATOMICALLY,
     "torn-append": "give each record a length and a checksum, and let recovery drop a bad last one",
     "failed-sync-trusted": "after a failed sync, report it or write the data again; syncing again is not enough",
 }
+_WRITES_A_FILE = CHANGES_CONTENT | {Kind.CREATE}
 
 
 @dataclass(frozen=True)
 class Cause:
-    name: str = ""
+    """Why a state is bad. All its fields are empty if that is not known."""
+
+    name: str = ""  # This is a key of `chaoskit.core.result.CAUSES`.
     path: str = ""
     fix: str = ""
-    notes: dict[int, str] = field(default_factory=dict)  # by the index of the operation
+    notes: dict[int, str] = field(default_factory=dict)  # These go into the timeline, by the index of the operation.
 
 
 def explain(trace: Trace, clean: Tree, acks_at: list[int], is_acceptable: Callable[[Tree], bool]) -> Cause:
-    """`clean` is what the clean run left. `is_acceptable` tries a changed state on the oracle."""
-    old, new, state = trace.initial.files(), clean.files(), trace.final.files()
-    strays = [path for path in state if path not in old and path not in new]
+    """Returns the first cause that fits the state that `trace` has left.
+
+    `clean` is what the clean run left, and `acks_at` holds the indexes of the acknowledgements in `trace`.
+    `is_acceptable` asks the oracle about a changed state.
+    """
+    old, new, left = trace.initial.files(), clean.files(), trace.final.files()
+    strays = [path for path in left if path not in old and path not in new]
     if strays and is_acceptable(trace.final.without(strays)):
-        return _leftover(trace, strays)
-    if cause := _ignored(trace, acks_at):
+        return _leftover_file(trace, strays)
+    if cause := _ignored_fault(trace, acks_at):
         return cause
-    changed = [path for path in old.keys() | new.keys() if summary(state.get(path)) != summary(old.get(path))]
-    between = [path for path in changed if summary(state.get(path)) != summary(new.get(path))]
-    for index, op in reversed(list(enumerate(trace.ops))):
-        if op.changes and op.path in between and op.path in state and op.kind in CHANGES_CONTENT | {Kind.CREATE}:
-            return _damaged(trace, op.path)
-        gone = op.source if op.kind is Kind.RENAME else op.path
-        if op.changes and gone in between and gone not in state:
-            fix = f"rename the new file over {escape(gone)}, without removing it first"
-            return Cause("removed-before-replaced", gone, fix, {index: "the old file is gone from here on"})
-    if changed and any(summary(state.get(path)) != summary(new.get(path)) for path in old.keys() | new.keys()):
-        notes = {i: "this has happened" for i, op in enumerate(trace.ops) if op.changes and op.path in changed}
-        fix = "put them in a new directory, and switch to it with one rename"
-        return Cause("files-change-together", "", fix, dict(list(notes.items())[-1:]))
+    paths = old.keys() | new.keys()
+    changed = {path for path in paths if _differs(path, left, old)}
+    unfinished = {path for path in paths if _differs(path, left, new)}
+    if cause := _neither_old_nor_new(trace, changed & unfinished, left):
+        return cause
+    if changed and unfinished:
+        return _changed_one_by_one(trace, changed)
     return Cause()
 
 
-def _leftover(trace: Trace, strays: list[str]) -> Cause:
-    made = {
+def _differs(path: str, files: Mapping[str, Body], other_files: Mapping[str, Body]) -> bool:
+    return summary(files.get(path)) != summary(other_files.get(path))
+
+
+def _leftover_file(trace: Trace, strays: list[str]) -> Cause:
+    """Blames the newest of the files that neither the start nor a clean run has."""
+    made_at = {
         op.path: index
         for index, op in enumerate(trace.ops)
         if op.changes and op.path in strays and op.parent and op.kind not in CHANGES_CONTENT
     }
-    path = max(strays, key=lambda path: made.get(path, -1))
+    path = max(strays, key=lambda stray: made_at.get(stray, -1))
     fix = f"let recovery remove or ignore {escape(path)}; if it is a lock, use flock, which ends with its holder"
-    return Cause("leftover-file", path, fix, {made[path]: "this file stays behind"} if path in made else {})
+    notes = {made_at[path]: "this file stays behind"} if path in made_at else {}
+    return Cause("leftover-file", path, fix, notes)
 
 
-def _ignored(trace: Trace, acks_at: list[int]) -> Cause | None:
-    index = trace.first_faulted()
-    if index is None or not (later := [at for at in acks_at if at > index]):
+def _ignored_fault(trace: Trace, acks_at: list[int]) -> Cause | None:
+    """Recognises a program that acknowledges after a call has failed or a write was cut short."""
+    fault_at = trace.first_faulted()
+    if fault_at is None:
         return None
-    op, notes = trace.ops[index], {later[0]: "acknowledged here"}
-    failures = [other for other in trace.ops[index : later[0]] if other.error and other.flags & Flag.FAULTED]
-    if failures:
-        fix = f"check the result of the {failures[0].kind}, and of any flush or close that makes it"
-        return Cause("error-ignored", failures[0].path, fix, notes)
-    if op.flags & Flag.CUT:
-        return Cause("short-write-ignored", op.path, "repeat the write until every byte is written", notes)
+    ack_at = next((index for index in acks_at if index > fault_at), None)
+    if ack_at is None:
+        return None
+    notes = {ack_at: "acknowledged here"}
+    failed = next((op for op in trace.ops[fault_at:ack_at] if op.error and op.flags & Flag.FAULTED), None)
+    if failed:
+        fix = f"check the result of the {failed.kind}, and of any flush or close that makes it"
+        return Cause("error-ignored", failed.path, fix, notes)
+    faulted = trace.ops[fault_at]
+    if faulted.flags & Flag.CUT:
+        return Cause("short-write-ignored", faulted.path, "repeat the write until every byte is written", notes)
     return None
 
 
-def _damaged(trace: Trace, path: str) -> Cause:
-    old, now = trace.initial.files().get(path), trace.final.files().get(path)
-    changes = [i for i, op in enumerate(trace.ops) if op.changes and op.path == path and op.kind in CHANGES_CONTENT]
-    truncates = [index for index in changes if trace.ops[index].kind is Kind.TRUNCATE]
+def _neither_old_nor_new(trace: Trace, paths: Container[str], existing: Container[str]) -> Cause | None:
+    """Blames the last operation that has written or removed one of `paths`, each of which is left half way."""
+    for index in reversed(range(len(trace.ops))):
+        op = trace.ops[index]
+        if not op.changes:
+            continue
+        if op.kind in _WRITES_A_FILE and op.path in paths and op.path in existing:
+            return _damaged_file(trace, op.path)
+        removed = op.source if op.kind is Kind.RENAME else op.path
+        if removed in paths and removed not in existing:
+            fix = f"rename the new file over {escape(removed)}, without removing it first"
+            return Cause("removed-before-replaced", removed, fix, {index: "the old file is gone from here on"})
+    return None
+
+
+def _damaged_file(trace: Trace, path: str) -> Cause:
+    """Tells apart a new file that is incomplete, a bad tail on an old file, and damage to old content."""
+    old = trace.initial.files().get(path)
+    left = trace.final.files().get(path)
+    changes = [at for at, op in enumerate(trace.ops) if op.changes and op.path == path and op.kind in CHANGES_CONTENT]
+    truncates = [at for at in changes if trace.ops[at].kind is Kind.TRUNCATE]
     fix = _REPLACE_ATOMICALLY.format(escape(path))
+    # A new file counts as overwritten only once the run has truncated it more than once.
     if not changes or (old is None and len(truncates) < 2):
         return Cause("partial-file", path, fix)
-    if isinstance(old, Content) and isinstance(now, Content) and now.starts_with(old) and not truncates:
-        return Cause("torn-append", path, ADVICE["torn-append"], {changes[-1]: "the file ends here"})
     if truncates:
         return Cause("overwrite-in-place", path, fix, {truncates[-1]: "truncated: the old content is gone"})
+    if isinstance(old, Content) and isinstance(left, Content) and left.starts_with(old):
+        return Cause("torn-append", path, ADVICE["torn-append"], {changes[-1]: "the file ends here"})
     return Cause("overwrite-in-place", path, fix, {changes[0]: "the old content is overwritten from here on"})
+
+
+def _changed_one_by_one(trace: Trace, changed: Container[str]) -> Cause:
+    """Describes a state in which each file is whole, but some are new and others still old."""
+    changes = [index for index, op in enumerate(trace.ops) if op.changes and op.path in changed]
+    notes = {changes[-1]: "this has happened"} if changes else {}
+    fix = "put them in a new directory, and switch to it with one rename"
+    return Cause("files-change-together", "", fix, notes)

@@ -1,4 +1,8 @@
-"""A ledger and what was found, as text: a line of JSON for the version, and one for each write and each find."""
+"""The stored form of a ledger and of what was found after recovery, so that the judge stage can be run on it later.
+
+Each line is JSON. The first gives the version. Each of the others is `[event, key, value]`, where the event is
+"attempted", "synced" or "timer-synced" for a write, and "found" for a pair that the recovered store held.
+"""
 
 import json
 from collections.abc import Iterable
@@ -7,6 +11,7 @@ from chaoskit.core.errors import UsageError
 from chaoskit.oracle.ledger import Ledger, Write, writes_of
 
 _HEADER = ["chaoskit-history", 1]
+_IS_SYNCED = {"synced": True, "timer-synced": False}  # These are the events of acknowledged writes.
 
 
 def _event_of(write: Write) -> str:
@@ -22,7 +27,8 @@ def encode(ledger: Ledger, found: Iterable[tuple[str, str]]) -> bytes:
 
 
 def decode(history: bytes) -> tuple[Ledger, list[tuple[str, str]]]:
-    ledger, found = Ledger(), []
+    ledger = Ledger()
+    found = []
     try:
         header, *lines = map(json.loads, history.splitlines())
         if header != _HEADER:
@@ -35,7 +41,7 @@ def decode(history: bytes) -> tuple[Ledger, list[tuple[str, str]]]:
                 continue
             ledger.attempt(key, value)
             if event != "attempted":
-                ledger.acknowledge(key, synced={"synced": True, "timer-synced": False}[event])
+                ledger.acknowledge(key, synced=_IS_SYNCED[event])
     except (ValueError, TypeError, KeyError) as error:
         raise UsageError(f"cannot read the history: {error}.") from None
     return ledger, found

@@ -7,10 +7,12 @@ from chaoskit.core.tree import Tree
 from chaoskit.system import disk
 
 places = st.sampled_from([0, 1, 100, 4095, 4096, 4097, 8192, 9000, 20000])
+# An edit is an offset, a length and a byte to write. Without a length, it resizes the file to the offset.
 edits = st.lists(st.tuples(places, st.none() | places, st.integers(0, 3)), max_size=8)
 
 
 def edit(content, model, changes):
+    """Makes the same edits to a `Content` and to `model`, a plain bytearray."""
     for offset, length, byte in changes:
         if length is None:
             content.resize(offset)
@@ -23,7 +25,9 @@ def edit(content, model, changes):
 
 @given(first=edits, second=edits)
 def test_content_behaves_as_a_file_does_in_memory_and_over_one_on_disk(tmp_path_factory, first, second):
-    root, content, model = tmp_path_factory.mktemp("content"), Content(), bytearray()
+    root = tmp_path_factory.mktemp("content")
+    content = Content()
+    model = bytearray()
     edit(content, model, first)
     disk.build(Tree({ROOT_NODE: {"f": 2}, 2: content}, {ROOT_NODE: 0o755, 2: 0o600}), root / "base")
     tree = disk.scan(root / "base")[0]

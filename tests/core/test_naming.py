@@ -10,6 +10,7 @@ def writes(*paths):
 
 
 def ids(*runs):
+    """Returns the ids of the first run's points, under the naming that all the runs give."""
     return [str(point) for _, point in Naming(runs).points(runs[0]).items()]
 
 

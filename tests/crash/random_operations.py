@@ -9,20 +9,20 @@ import sys
 
 chance = random.Random(sys.argv[1])
 libc = ctypes.CDLL(None)
-WRITE_AND_WAIT = 7
+WRITE_AND_WAIT = 7  # These are the three flags of sync_file_range together.
 
 
-def names(test):
-    paths = (os.path.join(parent, name) for parent, *found in os.walk(".") for name in found[0] + found[1])
+def paths_that(test):
+    paths = (os.path.join(parent, name) for parent, directories, files in os.walk(".") for name in directories + files)
     return sorted(path for path in paths if test(path) and not os.path.islink(path))
 
 
 def a_file():
-    return chance.choice(names(os.path.isfile)[:3])
+    return chance.choice(paths_that(os.path.isfile)[:3])
 
 
 def a_directory():
-    return chance.choice([".", *names(os.path.isdir)])
+    return chance.choice([".", *paths_that(os.path.isdir)])
 
 
 def a_name():
@@ -38,6 +38,7 @@ def data():
 
 
 def on(path, act, flags=os.O_RDWR):
+    """Opens the path, calls `act` with the descriptor, and closes that."""
     fd = os.open(path, flags, 0o644)
     try:
         act(fd)
@@ -54,7 +55,8 @@ def store(fd):
 
 
 def replace():
-    on(temporary := os.path.join(a_directory(), "t"), lambda fd: os.write(fd, data()), os.O_RDWR | os.O_CREAT)
+    temporary = os.path.join(a_directory(), "t")
+    on(temporary, lambda fd: os.write(fd, data()), os.O_RDWR | os.O_CREAT)
     os.rename(temporary, a_file())
 
 
@@ -62,9 +64,14 @@ def write_back(fd):
     libc.sync_file_range(fd, ctypes.c_int64(place()), ctypes.c_int64(chance.choice([0, 4096])), WRITE_AND_WAIT)
 
 
+def write_and_sync(fd):
+    os.write(fd, b"x")
+    os.fsync(fd)
+
+
 def commit_journal():
-    """Like another program's sync. It promises nothing here, and makes half-written states common."""
-    on("../bystander", lambda fd: (os.write(fd, b"x"), os.fsync(fd)), os.O_RDWR | os.O_CREAT | os.O_APPEND)
+    """Syncs a file outside, as another program might. That promises nothing, and makes half-written states common."""
+    on("../bystander", write_and_sync, os.O_RDWR | os.O_CREAT | os.O_APPEND)
 
 
 WEIGHTED = [
@@ -94,5 +101,5 @@ WEIGHTED = [
 
 weights, operations = zip(*WEIGHTED, strict=True)
 for operation in chance.choices(operations, weights, k=chance.randint(3, 14)):
-    with contextlib.suppress(OSError, IndexError, ValueError):  # it does not fit the directory as it is now
+    with contextlib.suppress(OSError, IndexError, ValueError):  # It may not fit the directory as it is now.
         operation()

@@ -26,18 +26,20 @@ from chaoskit.system import disk
 from chaoskit.system.scratch import Scratch
 from chaoskit.workload.batch import BatchWorkload
 
-MKFS_EXT4 = ["mkfs.ext4", "-q", "-b4096", "-O^fast_commit"]  # some crash images of fast_commit don't mount
+MKFS_EXT4 = ["mkfs.ext4", "-q", "-b4096", "-O^fast_commit"]  # With fast_commit, some crash images do not mount.
 FILE_SYSTEMS = {
     "ext4": (MKFS_EXT4, "loop"),
     "ext4-noauto_da_alloc": (MKFS_EXT4, "loop,noauto_da_alloc"),
     "xfs": (["mkfs.xfs", "-q"], "loop"),
 }
-SHUTDOWN, NOLOGFLUSH = 0x8004587D, 2
+SHUTDOWN = 0x8004587D  # This ioctl is EXT4_IOC_SHUTDOWN and XFS_IOC_GOINGDOWN alike.
+NOLOGFLUSH = 2
 
 
 @contextmanager
 def mounted(image, options):
-    (point := image.with_name("mount")).mkdir(exist_ok=True)
+    point = image.with_name("mount")
+    point.mkdir(exist_ok=True)
     subprocess.run(["mount", "-o", options, image, point], check=True)
     try:
         yield point
@@ -71,7 +73,8 @@ def crash_states(name, seeds):
     """Yields each seed with its trace and the directory that the kernel has recovered."""
     mkfs, options = FILE_SYSTEMS[name]
     with tempfile.TemporaryDirectory() as home:
-        with (image := Path(home, "image")).open("wb") as file:
+        image = Path(home, "image")
+        with image.open("wb") as file:
             file.truncate(512 << 20)
         subprocess.run([*mkfs, image], check=True)
         for seed in seeds:
@@ -86,22 +89,25 @@ def crash_states(name, seeds):
 def is_allowed(trace, real):
     """Looks for a state that exploration can reach and that equals `real`. Sizes and blocks are sought one by one."""
     unsynced = unsynced_at(trace, Model("linux"), Moment(len(trace.ops)))
-    ordered, *others = independent_sequences(unsynced)
+    metadata, *data_sequences = independent_sequences(unsynced)
     files = real.files()
 
     def fits(lost, change):
+        """Says whether this loss leaves the size, or the block, that `change` is about as the kernel has left it."""
         tree = unsynced.tree(lost)
         path = next((path for path, node in tree.walk() if node == change.op.node), None)
-        if not isinstance(wanted := files.get(path), Content):
+        wanted = files.get(path)
+        if not isinstance(wanted, Content):
             return True
         found = tree.bodies[change.op.node]
         if change.part is Part.SIZE:
             return found.size == wanted.size
         return found.read(change.number, 4096) == wanted.read(change.number, 4096)
 
-    for kept in range(len(ordered) + 1):
-        lost = list(ordered[kept:])
-        for sequence in sorted(others, key=lambda sequence: sequence[0].part is not Part.SIZE):
+    sizes_first = sorted(data_sequences, key=lambda sequence: sequence[0].part is not Part.SIZE)
+    for kept in range(len(metadata) + 1):
+        lost = list(metadata[kept:])
+        for sequence in sizes_first:
             tails = (sequence[count:] for count in range(len(sequence) + 1))
             lost += next((tail for tail in tails if fits([*lost, *tail], sequence[0])), [])
         if unsynced.tree(lost).digest() == real.digest():

@@ -1,3 +1,5 @@
+"""Holds the models `linux` and `posix` against a brute-force implementation, and against examples of their rules."""
+
 import itertools
 
 import pytest
@@ -15,6 +17,7 @@ PATHS = ["a", "b", "d/c"]
 
 
 def trees(trace, model, moment=None):
+    """Returns every directory that a power loss may leave at the moment, which by default is the end."""
     exploration = Exploration(trace, model, [[moment or Moment(len(trace.ops))]], seed=0)
     found = [state.unsynced.tree(state.lost) for state in itertools.islice(exploration, 20000)]
     assert not exploration.open
@@ -22,21 +25,27 @@ def trees(trace, model, moment=None):
 
 
 def states(steps, name="linux", **options):
-    """Each as a sorted tuple of paths and their bytes."""
+    """Returns the crash states after the last step, each as a sorted tuple of paths and their bytes."""
     found = trees(trace_of(steps, SETUP), Model(name, **options))
     return {tuple(sorted((path, file.read()) for path, file in tree.files().items())) for tree in found}
 
 
 def contents(steps, path="a", **options):
+    """Returns all that one file may hold after the last step. None stands for a state without the file."""
     return {dict(state).get(path) for state in states(steps, **options)}
 
 
 @st.composite
 def programs(draw, kinds, paths=PATHS):
-    present, steps = {"a"}, []
+    """Draws up to six steps that can succeed. Each step writes its own letter, so that versions can be told apart."""
+    present = {"a"}
+    steps = []
     for letter in b"ABCDEF"[: draw(st.integers(1, 6))]:
-        kind, path, other = draw(st.sampled_from(kinds)), draw(st.sampled_from(paths)), draw(st.sampled_from(paths))
-        place, length = draw(st.sampled_from([0, 100, 4096, 5000])), draw(st.sampled_from([10, 4096]))
+        kind = draw(st.sampled_from(kinds))
+        path = draw(st.sampled_from(paths))
+        other = draw(st.sampled_from(paths))
+        place = draw(st.sampled_from([0, 100, 4096, 5000]))
+        length = draw(st.sampled_from([10, 4096]))
         if kind == "directory":
             steps.append(("fsync", "d" if "/" in path else "."))
         elif path not in present:
@@ -46,12 +55,15 @@ def programs(draw, kinds, paths=PATHS):
             steps.append((kind, path, place, bytes([letter]) * length))
         elif kind in ("rename", "link") and other != path and (kind == "rename" or other not in present):
             steps.append((kind, path, other))
-            present = (present - {path} if kind == "rename" else present) | {other}
+            present.add(other)
+            if kind == "rename":
+                present.remove(path)
         elif kind in ("truncate", "chmod"):
             steps.append((kind, path, place if kind == "truncate" else letter))
         elif kind in ("unlink", "fsync", "fdatasync", "sync"):
             steps.append((kind, path))
-            present -= {path} if kind == "unlink" else set()
+            if kind == "unlink":
+                present.remove(path)
     return steps
 
 
@@ -111,8 +123,13 @@ def test_msync_covers_only_its_own_range():
 
 def test_a_synchronous_write_may_be_torn_until_it_returns():
     trace = trace_of([("dsync", "a", 0, b"n" * 5000)], SETUP)
-    found = [{tree.files()["a"].read()[::4096] for tree in trees(trace, Model(), m)} for m in moments_of(trace.ops, 0)]
-    assert found == [{b"oo", b"on", b"no", b"nn"}, {b"nn"}]
+
+    def first_bytes_of_blocks(moment):
+        return {tree.files()["a"].read()[::4096] for tree in trees(trace, Model(), moment)}
+
+    during, after = moments_of(trace.ops, 0)
+    assert first_bytes_of_blocks(during) == {b"oo", b"on", b"no", b"nn"}
+    assert first_bytes_of_blocks(after) == {b"nn"}
 
 
 def test_a_truncated_tail_may_be_zeroed_before_the_size_changes():
@@ -142,8 +159,12 @@ def test_a_failed_sync_loses_its_blocks_unless_they_are_written_again(afterwards
 
 def test_sampling_is_seeded():
     trace = trace_of([("write", "a", 0, b"x" * 4096 * 14)], SETUP)
-    runs = [[s.lost for s in itertools.islice(Exploration(trace, Model(), [[Moment(1)]], n), 300)] for n in (1, 1, 2)]
-    assert runs[0] == runs[1] != runs[2]
+
+    def losses(seed):
+        return [state.lost for state in itertools.islice(Exploration(trace, Model(), [[Moment(1)]], seed), 300)]
+
+    assert losses(seed=1) == losses(seed=1)
+    assert losses(seed=1) != losses(seed=2)
 
 
 def test_the_size_may_stop_at_the_end_of_an_fallocate():

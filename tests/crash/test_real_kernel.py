@@ -6,11 +6,12 @@ from traces import trace_of
 @pytest.mark.root
 @pytest.mark.parametrize("name", FILE_SYSTEMS)
 def test_every_real_crash_state_is_one_that_the_model_allows(name):
-    lossy = 0
+    lost_something = False
     for seed, trace, real in crash_states(name, range(17)):
         assert is_allowed(trace, real), f"seed {seed}\n{describe(trace, real)}"
-        lossy += real.digest() != trace.final.digest()
-    assert lossy, "the power was not really cut"
+        if real.digest() != trace.final.digest():
+            lost_something = True
+    assert lost_something, "the power was not really cut"
 
 
 def test_a_state_that_has_lost_synced_data_is_not_allowed():
