@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cache
 
-from chaoskit.core.fault import KILL, KILL_AFTER, Fault
+from chaoskit.core.fault import KILL_AFTER, Action, Fault
 from chaoskit.core.naming import Naming, Points
 from chaoskit.core.op import FILE_KINDS, LOOKS, Kind, Op
 from chaoskit.core.rule import Rule
@@ -73,7 +73,7 @@ def faults_at(ops: Sequence[Op], index: int, faults: Sequence[Fault]) -> Iterato
         elif _is_worth_trying(fault, op):
             yield fault
             # A kill before a call also stands for one after the call before it, so only the last call needs both.
-            if fault == KILL and not any(ops[later].is_point for later in range(index + 1, len(ops))):
+            if fault.action is Action.KILL and not any(ops[later].is_point for later in range(index + 1, len(ops))):
                 yield KILL_AFTER
 
 
