@@ -1,7 +1,8 @@
-"""Runs Python functions as programs, each forked from one warm parent that has them imported.
+"""Runs Python functions as programs for the record and execute stages, without starting an interpreter for each.
 
-The parent is a process of its own, since chaoskit's has threads. It forks twice: the grandchild is the program,
-and the child becomes its supervisor.
+Each is forked from one warm parent, which has the functions imported. That parent is a process of its own, because
+chaoskit's process has threads and is not safe to fork. For each run the parent forks a child, and the child forks
+again: the grandchild runs the function, and the child becomes its supervisor.
 """
 
 import ctypes
@@ -18,80 +19,123 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn, TextIO, TypedDict
 
 from chaoskit.core.errors import ToolError
 from chaoskit.interpose.kernel import Process
 
-Function = Callable[[Path], int]  # returns the exit status
-_MAX_ORDER_BYTES = 1 << 20
-_PR_SET_SECCOMP, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 22, 36, 38
+# A function is given the data directory, and returns its exit status.
+Function = Callable[[Path], int]
+
+_MAX_REQUEST_BYTES = 1 << 20
+_MAX_REQUEST_FDS = 16
+_STDIO_COUNT = 3
+_PR_SET_SECCOMP = 22
+_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_NO_NEW_PRIVS = 38
+_SECCOMP_MODE_FILTER = 2
+_BPF_INSTRUCTION_BYTES = 8
 _libc = ctypes.CDLL(None)
 
 
+class _SpawnRequest(TypedDict):
+    """It travels with descriptors: stdin, stdout and stderr, and then one for each of `fd_options`."""
+
+    function_name: str
+    supervisor_command: list[str]
+    fd_options: list[str]
+    directory: str
+    env: dict[str, str]
+
+
 class WarmParent:
+    """The process that forks the functions. Make it before starting threads, and close it at the end."""
+
     def __init__(self, functions: Mapping[str, Function]) -> None:
         self.functions = functions
-        self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._turn = threading.Lock()
-        with theirs, warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of pytest's threads
+        self._connection, parents_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._request_lock = threading.Lock()
+        # Python warns of a fork if there are other threads, and pytest's workers always have some.
+        with parents_end, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             self._pid = os.fork()
-            if not self._pid:
-                _in_child(self._serve, theirs)
+            if self._pid == 0:
+                _run_and_exit(self._serve, parents_end)
 
     def spawn(
-        self, name: str, words: Sequence[str], descriptors: Mapping[str, int], directory: Path, env: Mapping[str, str]
+        self,
+        *,
+        function_name: str,
+        supervisor_command: Sequence[str],
+        fd_options: Mapping[str, int],
+        stdio: tuple[int, int, int],
+        directory: Path,
+        env: Mapping[str, str],
     ) -> Process:
-        """`words` start the supervisor. `descriptors` are by its option, or by their number for stdio."""
-        order = {"name": name, "words": words, "roles": list(descriptors), "directory": str(directory), "env": env}
-        with self._turn:
-            socket.send_fds(self._line, [json.dumps(order).encode()], list(descriptors.values()))
-            if not (answer := self._line.recv(32)):
-                raise ToolError("the process that forks the Python functions has ended.")
-        return Process(int(answer))
+        """Forks a function, and returns its supervisor. `fd_options` are the supervisor's options that name an fd."""
+        request = _SpawnRequest(
+            function_name=function_name,
+            supervisor_command=list(supervisor_command),
+            fd_options=list(fd_options),
+            directory=str(directory),
+            env=dict(env),
+        )
+        with self._request_lock:
+            socket.send_fds(self._connection, [json.dumps(request).encode()], [*stdio, *fd_options.values()])
+            supervisor_pid = self._connection.recv(32)
+        if not supervisor_pid:
+            raise ToolError("the process that forks the Python functions has ended.")
+        return Process(int(supervisor_pid))
 
     def close(self) -> None:
-        self._line.shutdown(socket.SHUT_RDWR)
-        self._line.close()
+        self._connection.shutdown(socket.SHUT_RDWR)
+        self._connection.close()
         with suppress(ChildProcessError):
             os.waitpid(self._pid, 0)
 
-    def _serve(self, line: socket.socket) -> None:
-        self._line.close()
-        gc.freeze()  # a collection in a fork would copy every page
-        signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # which reaps them
+    def _serve(self, connection: socket.socket) -> None:
+        """Runs in the warm parent, and forks a child for each request until chaoskit closes the connection."""
+        self._connection.close()
+        gc.freeze()  # Otherwise a collection in a fork would touch, and so copy, every page.
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # This makes the kernel reap the children.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        while (received := socket.recv_fds(line, _MAX_ORDER_BYTES, 16))[0]:
-            order = json.loads(received[0])
-            if not (pid := os.fork()):
-                _in_child(self._supervise, line, order, dict(zip(order["roles"], received[1], strict=True)))
-            line.send(b"%d" % pid)
-            for fd in received[1]:
+        while True:
+            message, fds, _, _ = socket.recv_fds(connection, _MAX_REQUEST_BYTES, _MAX_REQUEST_FDS)
+            if not message:
+                return
+            pid = os.fork()
+            if pid == 0:
+                _run_and_exit(self._become_supervisor, connection, json.loads(message), fds)
+            connection.send(b"%d" % pid)
+            for fd in fds:
                 os.close(fd)
 
-    def _supervise(self, line: socket.socket, order: dict[str, Any], descriptors: dict[str, int]) -> None:
-        line.close()
+    def _become_supervisor(self, connection: socket.socket, request: _SpawnRequest, fds: list[int]) -> NoReturn:
+        """Runs in the child. It forks the function's process, and then replaces itself with the supervisor."""
+        connection.close()
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGALRM):
             signal.signal(number, signal.SIG_DFL)
-        for role in "012":
-            os.dup2(descriptors[role], int(role))
-            os.close(descriptors.pop(role))
-        os.chdir(order["directory"])
+        for standard_fd, fd in enumerate(fds[:_STDIO_COUNT]):
+            os.dup2(fd, standard_fd)
+            os.close(fd)
+        fd_options = dict(zip(request["fd_options"], fds[_STDIO_COUNT:], strict=True))
+        os.chdir(request["directory"])
         _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1)
-        go, descriptors["f"] = os.pipe()
-        if not (pid := os.fork()):
-            for fd in descriptors.values():
+        start_reader, start_writer = os.pipe()
+        fd_options["-f"] = start_writer
+        pid = os.fork()
+        if pid == 0:
+            for fd in fd_options.values():
                 os.close(fd)
-            os._exit(_run(self.functions[order["name"]], go, order["env"]))
+            os._exit(_run_as_program(self.functions[request["function_name"]], start_reader, request["env"]))
         os.setpgid(pid, pid)
-        for fd in descriptors.values():
+        for fd in fd_options.values():
             os.set_inheritable(fd, True)
-        program, *rest = order["words"]
-        os.execv(program, [program, f"-p{pid}", *(f"-{role}{fd}" for role, fd in descriptors.items()), *rest])
+        program, *arguments = request["supervisor_command"]
+        os.execv(program, [program, f"-p{pid}", *(f"{option}{fd}" for option, fd in fd_options.items()), *arguments])
 
 
-def _in_child(work: Callable[..., object], *arguments: object) -> NoReturn:
-    """Never returns into the frames that the fork has copied."""
+def _run_and_exit(work: Callable[..., object], *arguments: object) -> NoReturn:
+    """Ends a forked process after its work, so that it never returns into the frames that the fork has copied."""
     try:
         work(*arguments)
     except BaseException:
@@ -100,34 +144,19 @@ def _in_child(work: Callable[..., object], *arguments: object) -> NoReturn:
     os._exit(0)
 
 
-def _wait_for_supervisor(go: int) -> None:
-    """It sends one byte, and then the seccomp filter if it traces us."""
-    with open(go, "rb") as pipe:
-        if not (message := pipe.read()):
-            os._exit(127)
-    if instructions := (len(message) - 1) // 8:
-        code = ctypes.create_string_buffer(message[1:])
-        _libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-        if _libc.prctl(_PR_SET_SECCOMP, ctypes.c_ulong(2), struct.pack("HP", instructions, ctypes.addressof(code))):
-            raise ToolError("seccomp is denied here.")
-
-
-def _run(function: Function, go: int, env: Mapping[str, str]) -> int:
-    for name in os.environ.keys() - env.keys():
-        del os.environ[name]
-    os.environ.update({name: value for name, value in env.items() if os.environ.get(name) != value})
-    if "CHAOSKIT_STACK" in env:
-        ctypes.CDLL(env["LD_PRELOAD"].split()[0])
-    if "tempfile" in sys.modules:
-        sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
+def _run_as_program(function: Function, start_fd: int, env: Mapping[str, str]) -> int:
+    """Runs in the grandchild, and does around the function what a new interpreter would do. Returns the exit status."""
+    _adopt_environment(env)
     sys.dont_write_bytecode = True
-    former = sys.stdout, sys.stderr  # kept, or they would be flushed as they go
-    sys.stdout, sys.stderr = (open(fd, "w", 1, "utf-8", "backslashreplace", closefd=False) for fd in (1, 2))  # noqa: SIM115
-    _wait_for_supervisor(go)
+    # The inherited streams may hold text of chaoskit's, which they would write out if they were collected.
+    inherited_streams = (sys.stdout, sys.stderr)
+    sys.stdout = _line_buffered(1)
+    sys.stderr = _line_buffered(2)
+    _wait_for_supervisor(start_fd)
     try:
         status = function(Path.cwd())
-    except SystemExit as leaving:
-        status = leaving.code if isinstance(leaving.code, int) else leaving.code is not None
+    except SystemExit as exit_request:
+        status = _exit_status(exit_request)
     except BaseException:
         traceback.print_exc()
         status = 1
@@ -135,5 +164,44 @@ def _run(function: Function, go: int, env: Mapping[str, str]) -> int:
         if not thread.daemon and thread is not threading.current_thread():
             thread.join()
     sys.stdout.flush()
-    del former
+    del inherited_streams
     return status
+
+
+def _adopt_environment(env: Mapping[str, str]) -> None:
+    for name in os.environ.keys() - env.keys():
+        del os.environ[name]
+    os.environ.update({name: value for name, value in env.items() if os.environ.get(name) != value})
+    # Without an exec nothing acts on LD_PRELOAD, where `sites.with_stacks` has put its library first.
+    if "CHAOSKIT_STACK" in env:
+        ctypes.CDLL(env["LD_PRELOAD"].split()[0])
+    # The tempfile module remembers the directory that it found, and TMPDIR may have changed.
+    if "tempfile" in sys.modules:
+        sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
+
+
+def _line_buffered(fd: int) -> TextIO:
+    return open(fd, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)
+
+
+def _wait_for_supervisor(start_fd: int) -> None:
+    """The supervisor sends one byte to start the program. If it traces us, a seccomp filter to install follows."""
+    with open(start_fd, "rb") as pipe:
+        message = pipe.read()
+    if not message:
+        os._exit(127)
+    seccomp_filter = message[1:]
+    if not seccomp_filter:
+        return
+    instructions = ctypes.create_string_buffer(seccomp_filter)
+    sock_fprog = struct.pack("HP", len(seccomp_filter) // _BPF_INSTRUCTION_BYTES, ctypes.addressof(instructions))
+    _libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    if _libc.prctl(_PR_SET_SECCOMP, ctypes.c_ulong(_SECCOMP_MODE_FILTER), sock_fprog) != 0:
+        raise ToolError("seccomp is denied here.")
+
+
+def _exit_status(exit_request: SystemExit) -> int:
+    """Gives the status with which the interpreter would end: a message in place of a number means failure."""
+    if exit_request.code is None:
+        return 0
+    return exit_request.code if isinstance(exit_request.code, int) else 1

@@ -1,13 +1,13 @@
-"""The ways to see a program's file operations. Each gives a ProcessTree, and declares what it can't do."""
+"""The ways to see a program's file operations. The record and execute stages start each process tree through one.
 
-import itertools
+Every interposer gives a ProcessTree, and declares what it can't do. docs/interposers.md shows the same as a table.
+"""
+
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 
 from chaoskit.core.errors import UsageError, unknown_name
-from chaoskit.interpose.fuse.mounts import Daemon, MountOptions, require_fuse
+from chaoskit.interpose.fuse.mounted_tree import TrialMount
 from chaoskit.interpose.process_tree import Launch, Method, ProcessTree
 
 ABILITIES = {
@@ -26,92 +26,49 @@ ABILITIES = {
 class Interposer:
     name: str
     start: Callable[[Launch], ProcessTree]
-    limits: Mapping[str, str]  # what happens instead, for each ability that it lacks
-
-
-class MountedTree(ProcessTree):
-    """The program is given a mount of its directory, in place of the directory itself."""
-
-    def __init__(
-        self, launch: Launch, mountpoint: Path, label: str = "trial", options: MountOptions | None = None
-    ) -> None:
-        def moved(text: str) -> str:
-            return text.replace(str(launch.directory), str(mountpoint))
-
-        env = {name: moved(value) for name, value in launch.env.items()}
-        launch = replace(launch, command=list(map(moved, launch.command)), env=env)
-        super().__init__(launch, Method.MOUNTED, ["-w", str(mountpoint)])
-        try:
-            self.flush()  # so that the shared memory is ready
-            self.daemon = Daemon(launch.directory, mountpoint, self.shared_path, label, options or MountOptions())
-        except BaseException:
-            super().close()
-            raise
-
-    def holders(self) -> list[int]:
-        return [self.daemon.pid]
-
-    def _unmount(self) -> None:
-        self.daemon.stop()
-
-    def kill(self) -> None:
-        super().kill()
-        self._unmount()  # the kernel tells the daemon of closed files later, and their locks must be gone now
-
-    def close(self) -> None:
-        super().close()
-        self._unmount()
-
-
-class _TrialMount(MountedTree):
-    """A symlink takes the mount's place afterwards, since the program may have stored that path."""
-
-    def __init__(self, launch: Launch) -> None:
-        require_fuse()
-        names = (Path(f"{launch.directory}.mount-{number}") for number in itertools.count())
-        self._directory, self._point = launch.directory, next(p for p in names if p.is_symlink() or not p.exists())
-        self._point.unlink(missing_ok=True)
-        self._point.mkdir()
-        super().__init__(launch, self._point)
-        self._is_mounted = True
-
-    def _unmount(self) -> None:
-        super()._unmount()
-        if self._is_mounted:
-            self._is_mounted = False
-            with suppress(OSError):
-                self._point.rmdir()
-                self._point.symlink_to(self._directory)
+    limits: Mapping[str, str]  # For each ability that it lacks, this says what happens instead.
 
 
 _INTERPOSERS = (
-    Interposer("syscall", lambda launch: ProcessTree(launch, Method.TRACED), {"debugger": "cannot attach"}),
+    Interposer(
+        "syscall",
+        start=lambda launch: ProcessTree(launch, Method.TRACED),
+        limits={"debugger": "cannot attach"},
+    ),
     Interposer(
         "preload",
-        lambda launch: ProcessTree(launch, Method.PRELOADED),
-        {"raw-calls": "inconclusive", "functions": "refused"},
+        start=lambda launch: ProcessTree(launch, Method.PRELOADED),
+        limits={"raw-calls": "inconclusive", "functions": "refused"},
     ),
     Interposer(
         "fuse",
-        _TrialMount,
-        dict.fromkeys(("mappings", "sync-all", "moves"), "inconclusive")
-        | {"rare-calls": "the call fails", "whole-writes": "may come in pieces", "functions": "refused"}
-        | {"debugger": "gdb waits for a held call"},
+        start=TrialMount,
+        limits={
+            "mappings": "inconclusive",
+            "sync-all": "inconclusive",
+            "moves": "inconclusive",
+            "rare-calls": "the call fails",
+            "whole-writes": "may come in pieces",
+            "functions": "refused",
+            "debugger": "gdb waits for a held call",
+        },
     ),
 )
 INTERPOSERS = {interposer.name: interposer for interposer in _INTERPOSERS}
 
 
 def fit_for(ability: str, preferred: str) -> str:
-    """The name of an interposer that has the ability."""
+    """Names the preferred interposer if it has the ability, and otherwise the first one that has."""
     return next(name for name in (preferred, *INTERPOSERS) if ability not in INTERPOSERS[name].limits)
 
 
 def start_process_tree(launch: Launch) -> ProcessTree:
+    """Sets up a process tree under the interposer that the launch names. Its program waits for `start`."""
     if launch.interposer is None:
         return ProcessTree(launch, Method.UNSEEN)
     if launch.interposer not in INTERPOSERS:
         raise unknown_name("interposer", launch.interposer, INTERPOSERS)
-    if launch.parent and "functions" in INTERPOSERS[launch.interposer].limits:
-        raise UsageError(f"{launch.interposer} can't see into a Python function. Use syscall, or give a command.")
-    return INTERPOSERS[launch.interposer].start(launch)
+    interposer = INTERPOSERS[launch.interposer]
+    if launch.parent and "functions" in interposer.limits:
+        raise UsageError(f"{interposer.name} can't see into a Python function. Use syscall, or give a command.")
+    return interposer.start(launch)

@@ -1,45 +1,84 @@
-"""System calls that conda's builds of Python leave out of `os`."""
+"""System calls and structures that the interposers need, and that `os` lacks, at least in conda's builds of Python."""
 
 import ctypes
 import os
 import select
 import signal
+import struct
+from typing import NamedTuple
 
-_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434  # on every architecture
+# These two calls have the same numbers on every architecture.
+_SYS_PIDFD_SEND_SIGNAL = 424
+_SYS_PIDFD_OPEN = 434
+_SYS_TGKILL = {"x86_64": 234, "aarch64": 131}
+_MFD_CLOEXEC = 1
 _RWF_DSYNC = 2
+FLOCK_STRUCT = struct.Struct("hhqqi4x")
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
+class _IoVector(ctypes.Structure):
+    _fields_ = (("base", ctypes.c_char_p), ("length", ctypes.c_size_t))
+
+
+class RangeLock(NamedTuple):
+    """This is `struct flock` for an OFD lock, whose pid must be 0."""
+
+    kind: int
+    whence: int
+    start: int
+    length: int
+
+    @staticmethod
+    def unpack(packed: bytes) -> "RangeLock":
+        kind, whence, start, length, _ = FLOCK_STRUCT.unpack(packed)
+        return RangeLock(kind, whence, start, length)
+
+    def pack(self) -> bytes:
+        return FLOCK_STRUCT.pack(self.kind, self.whence, self.start, self.length, 0)
+
+
 def checked(result: int) -> int:
+    """Passes on the result of a call to libc, or raises its errno if the call has failed."""
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
 
 
 def memory_file() -> int:
-    return checked(_libc.memfd_create(b"chaoskit", 1))  # closed on exec
+    """Opens a file that has no name and lives in memory."""
+    return checked(_libc.memfd_create(b"chaoskit", _MFD_CLOEXEC))
 
 
 def write_synchronously(fd: int, data: bytes, offset: int) -> int:
-    part = (ctypes.c_size_t * 2)(ctypes.cast(data, ctypes.c_void_p).value or 0, len(data))  # type: ignore[arg-type]
-    return checked(_libc.pwritev2(fd, part, 1, ctypes.c_int64(offset), _RWF_DSYNC))
+    """Does what `os.pwrite` would do if the file had been opened with O_DSYNC."""
+    vector = _IoVector(data, len(data))
+    return checked(_libc.pwritev2(fd, ctypes.byref(vector), 1, ctypes.c_int64(offset), _RWF_DSYNC))
+
+
+def signal_thread(pid: int, tid: int, number: int) -> None:
+    """Sends a signal to one thread of another process. It is no error if the thread is gone."""
+    _libc.syscall(_SYS_TGKILL[os.uname().machine], pid, tid, number)
 
 
 class Process:
-    """One that need not be our child. A pidfd keeps its number from being taken for another's."""
+    """A process that need not be our child. It is held by a pidfd, so a later process with its id is never hit."""
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
-        self._handle: int | None = checked(_libc.syscall(_PIDFD_OPEN, pid, 0))
+        self._pidfd: int | None = checked(_libc.syscall(_SYS_PIDFD_OPEN, pid, 0))
 
     def kill(self) -> None:
-        if self._handle is not None:
-            _libc.syscall(_PIDFD_SEND_SIGNAL, self._handle, signal.SIGKILL, None, 0)
+        if self._pidfd is not None:
+            _libc.syscall(_SYS_PIDFD_SEND_SIGNAL, self._pidfd, signal.SIGKILL, None, 0)
 
     def wait(self, timeout_s: float | None = None) -> None:
-        """Only once."""
-        if (handle := self._handle) is not None:
-            self._handle, poller = None, select.poll()
-            poller.register(handle, select.POLLIN)
-            poller.poll(timeout_s and timeout_s * 1000)
-            os.close(handle)
+        """Waits until the process has ended or the time is up, and closes the pidfd. A second call returns at once."""
+        pidfd = self._pidfd
+        if pidfd is None:
+            return
+        self._pidfd = None
+        poller = select.poll()
+        poller.register(pidfd, select.POLLIN)
+        poller.poll(None if timeout_s is None else timeout_s * 1000)
+        os.close(pidfd)

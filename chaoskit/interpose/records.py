@@ -1,4 +1,9 @@
-"""Reads the supervisor's trace file (see faults/trace.c), and turns inode numbers into nodes."""
+"""Reads the trace file that the supervisor writes, and turns its records into the operations of a recorded run.
+
+The file is a header and then records. A record is a fixed part (`struct record` in faults/common/op.h) followed by a
+path, a source path and the written data. Records name files by inode number, which a file system reuses. Operations
+name them by node, which is never reused.
+"""
 
 import os
 import struct
@@ -13,77 +18,96 @@ MAX_OPS = 5_000_000
 _HEADER = b"chaoskit-ops 1\n\0"
 _RECORD = struct.Struct("<HHiIHH7Q")
 _KINDS = tuple(Kind)
-_WINDOW_BYTES = 1 << 18
+_RECORD_WINDOW_BYTES = 1 << 18
+_DATA_WINDOW_BYTES = 1 << 15
 
 
-class _File:
-    """Read through a window, and not mapped, so that a long trace does not become resident."""
+class _TraceFile:
+    """Gives operations their data on demand. The file is not mapped, so that a long trace does not become resident."""
 
     def __init__(self, fd: int) -> None:
         self.fd = os.dup(fd)
         weakref.finalize(self, os.close, self.fd)
-        self._window = 0, b""
+        # The offset and the bytes of the latest read are one value, so that threads never see them disagree.
+        self._window = (0, b"")
 
     def __getitem__(self, part: slice) -> bytes:
         start, data = self._window
         if not start <= part.start <= part.stop <= start + len(data):
-            start, data = self._window = part.start, os.pread(self.fd, max(1 << 15, part.stop - part.start), part.start)
+            start = part.start
+            data = os.pread(self.fd, max(_DATA_WINDOW_BYTES, part.stop - start), start)
+            self._window = (start, data)
         return data[part.start - start : part.stop - start]
 
 
 class RecordReader:
+    """Follows a trace file while it is being written."""
+
     def __init__(self, fd: int, nodes: Mapping[int, int], first_free_node: int = 0) -> None:
         """`nodes` gives the node of each inode that was in the directory at the start."""
-        self._file = _File(fd)
+        self._file = _TraceFile(fd)
         self._nodes = dict(nodes)
         self._next_node = max(first_free_node, max(nodes.values(), default=NO_NODE) + 1)
         self._position = len(_HEADER)
-        self._count = 0
-        self._decode = cache(os.fsdecode)
-        self._numbers: dict[int, int] = {}  # equal numbers share one object, which counts in a long trace
+        self._op_count = 0
+        # Equal paths share one object, and so do equal numbers. That saves much memory in a long trace.
+        self._decode_path = cache(os.fsdecode)
+        self._numbers: dict[int, int] = {}
 
     def catch_up(self) -> Iterator[Op]:
-        """The records that have become complete since the last call."""
-        size = os.fstat(self._file.fd).st_size
-        if size >= len(_HEADER) and self._file[0 : len(_HEADER)] != _HEADER:
+        """Yields the operations whose records have become complete since the last call."""
+        file_bytes = os.fstat(self._file.fd).st_size
+        if file_bytes >= len(_HEADER) and self._file[0 : len(_HEADER)] != _HEADER:
             raise ToolError("the supervisor is from another version of chaoskit. Install chaoskit again.")
-        start = None
-        while start != self._position:
-            start = self._position
-            yield from self._read_window(os.pread(self._file.fd, _WINDOW_BYTES, start), size)
-            if self._count > MAX_OPS:
+        while True:
+            window_start = self._position
+            yield from self._read_window(file_bytes)
+            if self._op_count > MAX_OPS:
                 raise Inconclusive(f"the program makes more than {MAX_OPS:,} file operations. Give it less work.")
-
-    def _read_window(self, window: bytes, size: int) -> Iterator[Op]:
-        start, node_of, decode, shared = self._position, self._nodes.get, self._decode, self._numbers.setdefault
-        while (at := self._position - start) + _RECORD.size <= len(window):
-            fields = _RECORD.unpack_from(window, at)
-            number, flags, error, mode, path_bytes, source_bytes = fields[:6]
-            inode, parent, source_parent, replaced, offset, length, data_bytes = fields[6:]
-            source_at = at + _RECORD.size + path_bytes
-            data_at = source_at + source_bytes
-            if data_at > len(window) or start + data_at + data_bytes > size:
+            if self._position == window_start:
                 return
-            if number >= len(_KINDS):
+
+    def _read_window(self, file_bytes: int) -> Iterator[Op]:
+        """Yields the complete records whose paths lie in the next window of the file. Their data may lie beyond it."""
+        window_start = self._position
+        window = os.pread(self._file.fd, _RECORD_WINDOW_BYTES, window_start)
+        # The loop runs millions of times, so its methods are looked up once, and Op takes its fields by position.
+        node_of = self._nodes.get
+        decode_path = self._decode_path
+        interned = self._numbers.setdefault
+        record_at = 0
+        while record_at + _RECORD.size <= len(window):
+            fields = _RECORD.unpack_from(window, record_at)
+            kind_number, flags, error, mode, path_bytes, source_bytes = fields[:6]
+            inode, parent, source_parent, replaced, offset, length, data_bytes = fields[6:]
+            path_at = record_at + _RECORD.size
+            source_at = path_at + path_bytes
+            data_at = source_at + source_bytes
+            record_at = data_at + data_bytes
+            if data_at > len(window) or window_start + record_at > file_bytes:
+                return
+            if kind_number >= len(_KINDS):
                 raise ToolError("the trace is damaged.")
-            self._position, self._count, kind = start + data_at + data_bytes, self._count + 1, _KINDS[number]
-            if kind in MAKES_NODE and not error:  # the file system reuses inode numbers
+            kind = _KINDS[kind_number]
+            self._position = window_start + record_at
+            self._op_count += 1
+            if kind in MAKES_NODE and not error:
                 self._nodes[inode] = self._next_node
                 self._next_node += 1
             yield Op(
                 kind,
-                decode(window[source_at - path_bytes : source_at]),
+                decode_path(window[path_at:source_at]),
                 node_of(inode, NO_NODE),
                 node_of(parent, NO_NODE),
-                decode(window[source_at:data_at]),
+                decode_path(window[source_at:data_at]),
                 node_of(source_parent, NO_NODE),
                 node_of(replaced, NO_NODE),
                 offset,
-                shared(length, length),
-                shared(mode, mode),
+                interned(length, length),
+                interned(mode, mode),
                 flags,
                 error,
                 self._file,
-                start + data_at,
-                shared(data_bytes, data_bytes),
+                window_start + data_at,
+                interned(data_bytes, data_bytes),
             )

@@ -1,33 +1,31 @@
-"""Where in its code a held thread is. The process does not survive the question.
+"""Finds where in its code a paused thread is. The explain stage prints this as the `where:` of a finding.
 
-The supervisor is its only tracer, so the thread is asked by a signal. Go then prints its own stack, and
-for other programs faults/stack.c writes it down.
+The supervisor is the thread's only tracer, so the thread is asked by a signal, which its process does not survive.
+A Go program then prints its own stack. In any other, the library from faults/stack/ writes the stack to a file: as
+text in Python, and otherwise as return addresses, which `native_stacks.py` turns into frames.
 """
 
-import ctypes
 import itertools
 import os
 import re
 import resource
-import shutil
 import signal
-import struct
-import subprocess
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from chaoskit.interpose.kernel import Process
-from chaoskit.interpose.process_tree import Firing, ProcessTree, native_file
-from chaoskit.interpose.symbols import Elf
+from chaoskit.interpose.frames import Frame
+from chaoskit.interpose.kernel import Process, signal_thread
+from chaoskit.interpose.native_files import native_file
+from chaoskit.interpose.process_tree import Firing, ProcessTree
 
-_ANSWER_S = 5.0
+_STACK_SIGNAL = signal.SIGRTMAX - 3  # The library from faults/stack/ handles this one.
+_STACK_TIMEOUT_S = 5.0
 _SHOWN_FRAMES = 3
-_OWN_FILES = ("chaoskit/interpose/forks.py", "chaoskit/api/checks.py")
-_FAKE_DISK = re.compile(r"/(pyfakefs|chaoskit/interpose/fake)/")
-_TGKILL = {"x86_64": 234, "aarch64": 131}
-_RUNTIME_FILE = re.compile(r"(libc|libstdc\+\+|libpthread|ld-linux.*|libchaoskit)[.-].*")
-_RUNTIME_FUNCTION = re.compile(r"_start|<?(std|core|alloc)::.*")
+# These files of chaoskit's call the user's Python functions, so the user's part of a stack ends at them.
+_OWN_FILES = re.compile(r"(.*/)?chaoskit/(api/[^/]+|interpose/forks|system/in_memory)\.py")
+_FAKE_DISK_FILES = re.compile(r"/(pyfakefs|chaoskit/interpose/fake)/")
+_PYTHON_STACK_START = b"Stack ("
 _PYTHON_FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 _PYTHON_LIBRARY = re.compile(r"<frozen .*|.*/lib(64)?/python3[.0-9]*t?/(?!(site|dist)-packages/).*")
 _GO_FRAME = re.compile(r"^(\S+)\(.*\)\n\t(\S+):(\d+)", re.MULTILINE)
@@ -35,70 +33,76 @@ _GO_LIBRARY = re.compile(r"(runtime|syscall|os|io|bufio|fmt|internal|golang\.org
 
 
 def with_stacks(env: Mapping[str, str], stack_file: Path) -> dict[str, str]:
+    """Gives the environment in which a program must be started for `call_site` to work on it."""
     preload = f"{native_file('libchaoskit-stack.so')} {env.get('LD_PRELOAD', '')}".strip()
     return {**env, "LD_PRELOAD": preload, "CHAOSKIT_STACK": str(stack_file)}
 
 
-def call_site(family: ProcessTree, firing: Firing, stack_file: Path, errors: Callable[[], bytes]) -> str:
-    """Empty if it can't be told, as for a stripped or a static C program."""
+def call_site(process_tree: ProcessTree, firing: Firing, stack_file: Path, errors: Callable[[], bytes]) -> str:
+    """Describes where the thread that `firing` has paused is, and ends its process. `errors` reads its stderr.
+
+    The result is empty if the place can't be told, as in a stripped or a static C program.
+    """
+    # This brings in pyelftools, which is slow to import and has no other use.
+    from chaoskit.interpose import native_stacks
+
     try:
-        maps = Path(f"/proc/{firing.pid}/maps").read_text(errors="surrogateescape")
-        is_go = Elf(Path(f"/proc/{firing.pid}/exe")).has_section(".go.buildinfo")
-        resource.prlimit(firing.pid, resource.RLIMIT_CORE, (0, 0))
-        process = Process(firing.pid)
-        number = signal.SIGABRT if is_go else signal.SIGRTMAX - 3
-        ctypes.CDLL(None).syscall(_TGKILL[os.uname().machine], firing.pid, firing.tid, number)
-        family.disarm(firing)
-        family.release()
-        process.wait(_ANSWER_S)
-        if is_go:
-            frames = _go_frames(errors().decode(errors="replace"))
-        elif (stack := stack_file.read_bytes()).startswith(b"Stack ("):
-            frames = _python_frames(_PYTHON_FRAME.findall(stack.decode(errors="replace"))[1:])  # past the question
-        else:
-            frames = _native_frames(stack, maps)
-        return _site(frames)
-    except (OSError, struct.error):
+        memory_map = Path(f"/proc/{firing.pid}/maps").read_text(errors="surrogateescape")
+        if native_stacks.is_go_program(Path(f"/proc/{firing.pid}/exe")):
+            _end_by_signal(process_tree, firing, signal.SIGABRT)
+            return _describe(_go_frames(errors().decode(errors="replace")))
+        _end_by_signal(process_tree, firing, _STACK_SIGNAL)
+        stack = stack_file.read_bytes()
+    except OSError:
         return ""
+    if stack.startswith(_PYTHON_STACK_START):
+        return _describe(_users_python_frames(_dumped_python_frames(stack.decode(errors="replace"))))
+    return _describe(native_stacks.users_frames(stack, memory_map))
 
 
 def own_site(stack: Iterable[traceback.FrameSummary]) -> str:
-    """Of a stack in this process, innermost frame first."""
-    frames = ((frame.filename, str(frame.lineno), frame.name) for frame in stack)
-    return _site(_python_frames(frame for frame in frames if not _FAKE_DISK.search(frame[0])))
+    """Describes a stack that the fake disk has taken in this process, given with its innermost frame first."""
+    frames = (Frame(summary.name, summary.filename, summary.lineno) for summary in stack)
+    return _describe(_users_python_frames(frame for frame in frames if not _FAKE_DISK_FILES.search(frame.path)))
 
 
-def _site(frames: Iterable[str]) -> str:
-    return ", from ".join(itertools.islice(frames, _SHOWN_FRAMES))
+def _end_by_signal(process_tree: ProcessTree, firing: Firing, number: int) -> None:
+    """Lets the paused thread run into a signal, and waits until its process has ended, without a core dump."""
+    resource.prlimit(firing.pid, resource.RLIMIT_CORE, (0, 0))
+    process = Process(firing.pid)
+    signal_thread(firing.pid, firing.tid, number)
+    process_tree.disarm(firing)
+    process_tree.release()
+    process.wait(_STACK_TIMEOUT_S)
 
 
-def _python_frames(frames: Iterable[tuple[str, str, str]]) -> Iterator[str]:
-    for path, line, function in frames:
-        if path.endswith(_OWN_FILES):  # a forked function's callers are chaoskit's
+def _describe(frames: Iterable[Frame]) -> str:
+    return ", from ".join(str(frame) for frame in itertools.islice(frames, _SHOWN_FRAMES))
+
+
+def _dumped_python_frames(dump: str) -> list[Frame]:
+    """Reads a dump by faulthandler. Its first frame is left out, since that is the code that asked for the dump."""
+    return [Frame(function, path, int(line)) for path, line, function in _PYTHON_FRAME.findall(dump)[1:]]
+
+
+def _users_python_frames(frames: Iterable[Frame]) -> Iterator[Frame]:
+    for frame in frames:
+        if _OWN_FILES.fullmatch(frame.path):
             return
-        if not _PYTHON_LIBRARY.fullmatch(path):
-            yield f"{os.path.basename(path)}:{line} in {function}"
+        if not _PYTHON_LIBRARY.fullmatch(frame.path):
+            yield frame
 
 
-def _go_frames(errors: str) -> Iterator[str]:
-    for goroutine in errors.partition("SIGABRT")[2].split("\ngoroutine ")[1:3]:
-        if frames := [frame for frame in _GO_FRAME.findall(goroutine) if not _GO_LIBRARY.fullmatch(frame[0])]:
-            return (f"{os.path.basename(path)}:{line} in {os.path.basename(name)}" for name, path, line in frames)
-    return iter(())
-
-
-def _native_frames(stack: bytes, maps: str) -> Iterator[str]:
-    regions = re.findall(r"^(\w+)-(\w+) ..x. (\w+) \S+ \d+ +(/.*)$", maps, re.MULTILINE)
-    for (address,) in struct.iter_unpack("<Q", stack):
-        for start, end, offset, path in regions:
-            if int(start, 16) <= address < int(end, 16) and not _RUNTIME_FILE.fullmatch(os.path.basename(path)):
-                # A return address may be the first of the next function.
-                name = Elf(Path(path)).function_at(address - 1 - int(start, 16) + int(offset, 16))
-                if name and not _RUNTIME_FUNCTION.fullmatch(name := _demangled(name)):
-                    yield f"{name} in {os.path.basename(path)}"
-
-
-def _demangled(name: str) -> str:
-    if not (name.startswith(("_Z", "_R")) and shutil.which("c++filt")):
-        return name
-    return subprocess.run(["c++filt", "--no-params", name], capture_output=True, text=True).stdout.strip() or name
+def _go_frames(errors: str) -> list[Frame]:
+    """Reads Go's dump of all goroutines. The signalled one comes first, or second after the runtime's own."""
+    _, _, dump = errors.partition("SIGABRT")
+    goroutines = dump.split("\ngoroutine ")[1:]
+    for goroutine in goroutines[:2]:
+        frames = [
+            Frame(os.path.basename(function), path, int(line))
+            for function, path, line in _GO_FRAME.findall(goroutine)
+            if not _GO_LIBRARY.fullmatch(function)
+        ]
+        if frames:
+            return frames
+    return []

@@ -1,9 +1,8 @@
-"""The faults that are done to a held program from outside: an unlinked log, and locks that outlive it."""
+"""What the execute stage does to a paused program from outside: it unlinks its log, or makes its locks outlive it."""
 
 import fcntl
 import os
 import stat
-import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -11,34 +10,36 @@ from pathlib import Path
 
 from chaoskit.core.errors import NotApplicable
 from chaoskit.core.pattern import matches
+from chaoskit.interpose.kernel import RangeLock
 from chaoskit.interpose.process_tree import ProcessTree
 
 
 @dataclass(frozen=True)
 class _OpenFile:
-    name: str  # relative to the directory
+    name: str  # The name is relative to the directory.
     pid: int
     fd: int
 
 
-def _open_files(family: ProcessTree, directory: Path) -> Iterator[_OpenFile]:
-    """By inode: the name that a file was opened under may be gone, as with a lock taken by link."""
-    statuses = {path: path.lstat() for path in directory.rglob("*")}
-    names = {(s.st_dev, s.st_ino): path for path, s in statuses.items() if stat.S_ISREG(s.st_mode)}
-    for pid in family.holders():
-        for handle in Path(f"/proc/{pid}/fd").glob("*"):
-            with suppress(FileNotFoundError):  # closed meanwhile by a thread that is not held
-                status = handle.stat()
-                if path := names.get((status.st_dev, status.st_ino)):
-                    yield _OpenFile(str(path.relative_to(directory)), pid, int(handle.name))
+@dataclass(frozen=True)
+class _Lock:
+    file_name: str
+    is_flock: bool  # Otherwise it is a POSIX or OFD lock on a range of bytes.
+    is_exclusive: bool
+    start: int
+    length: int  # A length of 0 reaches to the end of the file, however that grows.
 
 
-def unlink_open(family: ProcessTree, directory: Path, pattern: str, *, nfs: bool) -> list[str]:
-    """Takes the name from each open file that matches. An NFS client renames it, so its link count stays 1."""
-    names = sorted({file.name for file in _open_files(family, directory) if matches(pattern, file.name)})
+def unlink_open(process_tree: ProcessTree, directory: Path, pattern: str, *, nfs: bool) -> list[str]:
+    """Takes the name from each open file that matches, and returns those names.
+
+    With `nfs` the file is renamed instead, as an NFS client does it, so its link count stays 1.
+    """
+    names = sorted({file.name for file in _open_files(process_tree, directory, pattern)})
     if not names:
         raise NotApplicable(f"the program has no open file that matches {pattern!r}, so nothing was unlinked.")
-    for path in (directory / name for name in names):
+    for name in names:
+        path = directory / name
         if nfs:
             path.rename(path.with_name(f".nfs{path.stat().st_ino:016x}00000001"))
         else:
@@ -46,34 +47,55 @@ def unlink_open(family: ProcessTree, directory: Path, pattern: str, *, nfs: bool
     return names
 
 
-def _take(fd: int, lock: list[str]) -> None:
-    """`lock` is a line of /proc/PID/fdinfo: `lock: 1: POSIX ADVISORY WRITE pid device:inode start end`."""
-    exclusive = lock[4] == "WRITE"
-    if lock[2] == "FLOCK":
-        fcntl.flock(fd, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
-        return
-    start = int(lock[7])
-    length = 0 if lock[8] == "EOF" else int(lock[8]) - start + 1
-    # An OFD lock conflicts with POSIX locks, and survives this process closing the file elsewhere.
-    request = struct.pack("hhqqi4x", fcntl.F_WRLCK if exclusive else fcntl.F_RDLCK, os.SEEK_SET, start, length, 0)
-    fcntl.fcntl(fd, fcntl.F_OFD_SETLK, request)
-
-
-def kill_keeping_locks(family: ProcessTree, directory: Path, pattern: str, holder: ExitStack) -> list[str]:
-    """Kills the family and takes over its locks, until `holder` closes. Returns the locked files."""
-    descriptors: dict[str, int] = {}
-    locks: list[tuple[str, list[str]]] = []
-    for file in (file for file in _open_files(family, directory) if matches(pattern, file.name)):
-        for words in map(str.split, Path(f"/proc/{file.pid}/fdinfo/{file.fd}").read_text().splitlines()):
-            if words[:1] == ["lock:"] and words[2] in ("FLOCK", "POSIX", "OFDLCK"):
-                locks.append((file.name, words))
+def kill_keeping_locks(process_tree: ProcessTree, directory: Path, pattern: str, holder: ExitStack) -> list[str]:
+    """Kills the process tree and takes over its locks, until `holder` closes. Returns the names of the locked files."""
+    locks = [lock for file in _open_files(process_tree, directory, pattern) for lock in _locks_on(file)]
     if not locks:
         raise NotApplicable("the program holds no lock in its directory at this point, so none can go stale.")
-    needs_writing = {name for name, lock in locks if lock[2] != "FLOCK" and lock[4] == "WRITE"}
-    for name in dict(locks):
-        descriptors[name] = os.open(directory / name, os.O_RDWR if name in needs_writing else os.O_RDONLY)
-        holder.callback(os.close, descriptors[name])
-    family.kill()
-    for name, lock in locks:
-        _take(descriptors[name], lock)
-    return sorted(descriptors)
+    # An exclusive lock on a range can be taken only through a descriptor that is open for writing.
+    needs_writing = {lock.file_name for lock in locks if lock.is_exclusive and not lock.is_flock}
+    names = sorted({lock.file_name for lock in locks})
+    fds: dict[str, int] = {}
+    for name in names:
+        fds[name] = os.open(directory / name, os.O_RDWR if name in needs_writing else os.O_RDONLY)
+        holder.callback(os.close, fds[name])
+    process_tree.kill()
+    for lock in locks:
+        _take(lock, fds[lock.file_name])
+    return names
+
+
+def _open_files(process_tree: ProcessTree, directory: Path, pattern: str) -> Iterator[_OpenFile]:
+    """Finds files by inode, since the name that one was opened under may be gone, as with a lock taken by link."""
+    names: dict[tuple[int, int], str] = {}
+    for path in directory.rglob("*"):
+        status = path.lstat()
+        if stat.S_ISREG(status.st_mode):
+            names[status.st_dev, status.st_ino] = str(path.relative_to(directory))
+    for pid in process_tree.holders():
+        for fd_link in Path(f"/proc/{pid}/fd").glob("*"):
+            with suppress(FileNotFoundError):  # A thread that is not paused may have closed it meanwhile.
+                status = fd_link.stat()
+                name = names.get((status.st_dev, status.st_ino))
+                if name and matches(pattern, name):
+                    yield _OpenFile(name, pid, int(fd_link.name))
+
+
+def _locks_on(file: _OpenFile) -> Iterator[_Lock]:
+    """Reads /proc/PID/fdinfo, where a lock is a line like `lock: 1: POSIX ADVISORY WRITE pid device:inode 0 EOF`."""
+    for line in Path(f"/proc/{file.pid}/fdinfo/{file.fd}").read_text().splitlines():
+        match line.split():
+            case ["lock:", _, "FLOCK" | "POSIX" | "OFDLCK" as kind, _, access, _, _, first_byte, last_byte]:
+                start = int(first_byte)
+                length = 0 if last_byte == "EOF" else int(last_byte) - start + 1
+                yield _Lock(file.name, kind == "FLOCK", access == "WRITE", start, length)
+
+
+def _take(lock: _Lock, fd: int) -> None:
+    if lock.is_flock:
+        operation = fcntl.LOCK_EX if lock.is_exclusive else fcntl.LOCK_SH
+        fcntl.flock(fd, operation | fcntl.LOCK_NB)
+        return
+    # An OFD lock conflicts with POSIX locks, and unlike them it survives this process closing the file elsewhere.
+    kind = fcntl.F_WRLCK if lock.is_exclusive else fcntl.F_RDLCK
+    fcntl.fcntl(fd, fcntl.F_OFD_SETLK, RangeLock(kind, os.SEEK_SET, lock.start, lock.length).pack())

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from chaoskit.core.errors import ToolError
 from chaoskit.core.result import Provenance
-from chaoskit.interpose.process_tree import native_file
+from chaoskit.interpose.native_files import native_file
 
 _FSYNC_SAMPLES = 3
 

@@ -1,4 +1,4 @@
-"""Free ports on loopback, which no other trial is given meanwhile."""
+"""Finds free ports on loopback for the servers under test. No other trial or chaoskit is given the same meanwhile."""
 
 import errno
 import random
@@ -8,23 +8,32 @@ from contextlib import contextmanager
 
 from chaoskit.core.errors import ToolError
 
-_PORTS = range(12000, 32000, 2)  # below those that the kernel gives to outgoing connections
+# These lie below the ports that the kernel gives to outgoing connections. They are even, since each stands for a pair.
+_PORTS = range(12000, 32000, 2)
+_ATTEMPTS = 200
 
 
 @contextmanager
 def free_port() -> Iterator[int]:
-    """The next port is free too. The claim is an abstract socket, which ends with its process."""
-    for port in (random.SystemRandom().choice(_PORTS) for _ in range(200)):
+    """Claims a port, and the one after it, until the block ends."""
+    for _ in range(_ATTEMPTS):
+        port = random.SystemRandom().choice(_PORTS)
         with socket.socket(socket.AF_UNIX) as claim:
-            try:
-                claim.bind(f"\0chaoskit-port-{port}")
-                for each in (port, port + 1):
-                    with socket.socket() as probe:
-                        probe.bind(("127.0.0.1", each))
-            except OSError as error:
-                if error.errno != errno.EADDRINUSE:
-                    raise
-                continue
-            yield port
-            return
+            if _try_to_claim(port, claim):
+                yield port
+                return
     raise ToolError("no port on loopback is free.")
+
+
+def _try_to_claim(port: int, claim: socket.socket) -> bool:
+    """The port must stay free for the server, so the claim is an abstract socket's name. It ends with its process."""
+    try:
+        claim.bind(f"\0chaoskit-port-{port}")
+        for probed_port in (port, port + 1):
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", probed_port))
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise
+        return False
+    return True

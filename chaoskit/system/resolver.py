@@ -1,7 +1,7 @@
 """Finds the user's program or script from where they stand, though it runs in a scratch directory.
 
-Only a word in the place of a program or a script is rewritten. A data file never is: the program would
-then change the user's own copy.
+A command is rewritten once, before it is recorded. Only a word in the place of a program or a script is made absolute.
+A data file never is: the program would then change the user's own copy.
 """
 
 import os
@@ -14,68 +14,115 @@ from pathlib import Path
 from chaoskit.core.errors import UsageError
 
 _SHELL = re.compile(r"(ba|da|z|k)?sh")
-_RUNS_ANOTHER = re.compile(
+# A runner is a word that another program or a script follows: an interpreter, a wrapper or a keyword of the shell.
+_RUNNER = re.compile(
     r"(python|pypy|node|nodejs|ruby|perl|php|lua|luajit|tclsh|Rscript|julia|java|deno|bun|tsx|elixir)[0-9.]*"
     r"|(ba|da|z|k)?sh|env|exec|nice|nohup|stdbuf|time|timeout|uv|poetry|go|run|if|then|else|do|!|\{|\.|source"
 )
+# An option, an assignment or a duration may stand between a runner and what it runs.
 _NOT_A_PROGRAM = re.compile(r"-.*|\w+=.*|[0-9.]+[smh]?", re.DOTALL)
-_INLINE_CODE = re.compile(r"-[A-Za-z]*[cem]|--eval")
-_SHELL_TOKEN = re.compile(r"""(?:[^\s'"\\;&|()<>]|\\.|'[^']*'|"(?:\\.|[^"\\])*")+|[;&|()\n]|[<>]+""", re.DOTALL)
+# The word after one of these options of a runner is the option's value, and the script is still to come.
+_OPTIONS_WITH_VALUE = ("-W", "-X", "-I", "-r", "-o", "-cp")
+# After one of these options a runner takes code, or the name of a module, in place of a script.
+_INLINE_CODE_OPTION = re.compile(r"-[A-Za-z]*[cem]|--eval")
+_SHELL_TOKEN = re.compile(
+    r"""
+      (?: [^\s'"\\;&|()<>] | \\. | '[^']*' | "(?:\\.|[^"\\])*" )+  # This is a word, with its escapes and quotes.
+    | (?P<separator> [;&|()\n] )                                   # This ends a simple command.
+    | [<>]+                                                        # This is a redirection.
+    """,
+    re.DOTALL | re.VERBOSE,
+)
+_SHELL_EXPANSION = re.compile(r"[$`]")
 
 
 class Resolver:
     def __init__(self, origin: Path, present: Container[str]) -> None:
-        """`present` are the paths in the scratch directory, which come first."""
+        """`origin` is where the user stands. `present` are the paths in the scratch directory, which come first."""
         self._origin = origin
         self._present = present
 
     def command(self, words: Sequence[str]) -> list[str]:
-        resolved = self._words(words)
+        """Rewrites a command. Raises UsageError if its program can't be found or run."""
+        resolved = self._resolve_words(words)
         program = resolved[0]
-        if "{dir}" in program or ("/" in program and os.path.normpath(program) in self._present):
+        is_in_scratch = "{dir}" in program or ("/" in program and os.path.normpath(program) in self._present)
+        if is_in_scratch:
             return resolved
-        if found := shutil.which(program):
-            return [os.path.abspath(found) if not os.path.isabs(found) else program, *resolved[1:]]
+        found = shutil.which(program)
+        if found:
+            if not os.path.isabs(found):
+                resolved[0] = os.path.abspath(found)
+            return resolved
         if os.path.isfile(program):
             raise UsageError(f"{words[0]!r} is not executable. Run chmod +x on it, or name its interpreter.")
         advice = " For a shell command, write: -- sh -c '...'" if " " in program else ""
         raise UsageError(f"program {words[0]!r} not found, neither on PATH nor in {self._origin}.{advice}")
 
     def finds_script(self, words: Sequence[str]) -> bool:
-        return self._words(words) != list(words)
+        """Says whether the command runs a program or a script that is taken from the user's directory."""
+        return self._resolve_words(words) != list(words)
 
     def shell(self, script: str) -> str:
-        commands: list[list[re.Match[str]]] = [[]]
-        for token in _SHELL_TOKEN.finditer(script.partition("<<")[0]):  # a here-document is data
-            if token[0] in ";&|()\n":
-                commands.append([])
-            else:
-                commands[-1].append(token)
-        for tokens in reversed(commands):
+        """Rewrites each simple command of a shell script, and leaves the rest of its text as it is."""
+        replacements: list[tuple[re.Match[str], str]] = []
+        for tokens in _simple_commands(script):
             words = ["".join(shlex.split(token[0])) for token in tokens]
-            for token, word, resolved in reversed(list(zip(tokens, words, self._words(words), strict=True))):
-                if resolved != word and not re.search("[$`]", token[0]):
-                    script = script[: token.start()] + shlex.quote(resolved) + script[token.end() :]
+            for token, word, resolved in zip(tokens, words, self._resolve_words(words), strict=True):
+                # Quoting a word again would keep the shell from expanding what is in it.
+                if resolved != word and not _SHELL_EXPANSION.search(token[0]):
+                    replacements.append((token, shlex.quote(resolved)))
+        # Going from the end keeps the positions of the earlier tokens true.
+        for token, replacement in reversed(replacements):
+            script = script[: token.start()] + replacement + script[token.end() :]
         return script
 
-    def _words(self, words: Sequence[str]) -> list[str]:
+    def _resolve_words(self, words: Sequence[str]) -> list[str]:
+        """Follows the runners at the start of a command to the program or script that they run, and stops there."""
         resolved = list(words)
         runner = ""
-        for at, word in enumerate(words):
-            if runner and _INLINE_CODE.fullmatch(word) and not (_SHELL.fullmatch(runner) and word[-1] != "c"):
-                if _SHELL.fullmatch(runner):
-                    resolved[at + 1 : at + 2] = map(self.shell, words[at + 1 : at + 2])
+        for index, word in enumerate(words):
+            if runner and _introduces_inline_code(runner, word):
+                if _SHELL.fullmatch(runner) and index + 1 < len(words):
+                    resolved[index + 1] = self.shell(words[index + 1])
                 break
             if _NOT_A_PROGRAM.fullmatch(word):
                 continue
-            on_path = "/" not in word and shutil.which(word) and (not runner or _RUNS_ANOTHER.fullmatch(word))
-            if not on_path and self._is_only_at_origin(word):
-                resolved[at] = str(self._origin / word)
-            if _RUNS_ANOTHER.fullmatch(os.path.basename(word)):
+            if not _is_taken_from_path(word, runner) and self._is_only_at_origin(word):
+                resolved[index] = str(self._origin / word)
+            if _RUNNER.fullmatch(os.path.basename(word)):
                 runner = os.path.basename(word)
-            elif not (runner and words[at - 1] in ("-W", "-X", "-I", "-r", "-o", "-cp")):
+                continue
+            is_option_value = bool(runner) and words[index - 1] in _OPTIONS_WITH_VALUE
+            if not is_option_value:
                 break
         return resolved
 
     def _is_only_at_origin(self, word: str) -> bool:
         return os.path.isfile(self._origin / word) and os.path.normpath(word) not in self._present
+
+
+def _simple_commands(script: str) -> list[list[re.Match[str]]]:
+    """Splits a script into the tokens of each command. It stops at a here-document, whose text is data."""
+    code, _, _ = script.partition("<<")
+    commands: list[list[re.Match[str]]] = [[]]
+    for token in _SHELL_TOKEN.finditer(code):
+        if token["separator"]:
+            commands.append([])
+        else:
+            commands[-1].append(token)
+    return commands
+
+
+def _introduces_inline_code(runner: str, word: str) -> bool:
+    """For a shell only -c does: its -e and -m are plain switches."""
+    if _SHELL.fullmatch(runner) and not word.endswith("c"):
+        return False
+    return bool(_INLINE_CODE_OPTION.fullmatch(word))
+
+
+def _is_taken_from_path(word: str, runner: str) -> bool:
+    """PATH comes first for the first word and for a further runner. For a script, the user's directory does."""
+    if "/" in word or (runner and not _RUNNER.fullmatch(word)):
+        return False
+    return shutil.which(word) is not None

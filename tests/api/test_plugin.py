@@ -47,7 +47,7 @@ def test_the_plugin_imports_nothing_until_it_is_used():
 
 
 def test_the_fake_disk_works_without_the_native_parts(user):
-    user.write("conftest.py", "from chaoskit.interpose import family\nfamily.native_file = None")
+    user.write("conftest.py", "from chaoskit.interpose import native_files\nnative_files.native_file = None")
     user.write(
         "test_it.py",
         """

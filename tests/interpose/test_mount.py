@@ -1,3 +1,5 @@
+"""`chaoskit mount`, used as a person would: programs work in the mount, and rules are armed from another shell."""
+
 import errno
 import fcntl
 import mmap
@@ -7,7 +9,7 @@ import sqlite3
 import stat
 import subprocess
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 
 import lmdb
 import psutil
@@ -39,9 +41,10 @@ def tell(user, command, *words):
         return "".join(told.communicate()), told.returncode
 
 
-def wait_for_end(processes, cause):
+@contextmanager
+def waiting_for_end_of(processes):
     handles = [Process(process.pid) for process in processes]
-    cause()
+    yield
     for handle in handles:
         handle.wait(30)
 
@@ -53,8 +56,8 @@ def fails_with(number, work, *arguments):
 
 
 def test_rules_are_armed_listed_and_cleared_from_another_shell(user, mounted):
-    _, real, point = mounted()
-    with open(point / "a.log", "wb", buffering=0) as log:
+    _, real, mountpoint = mounted()
+    with open(mountpoint / "a.log", "wb", buffering=0) as log:
         assert tell(user, "arm", "enospc@write:*.log#2-3", "eio@fsync:**")[1] == 0
         log.write(b"1")
         fails_with(errno.ENOSPC, log.write, b"2")
@@ -76,54 +79,59 @@ def test_the_control_socket_is_the_owners_alone(user, mounted):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_it_unmounts_on_every_way_out(mounted, number):
-    server, _, point = mounted()
-    family = psutil.Process(server.pid).children(recursive=True)
-    busy = os.open(point, os.O_PATH)
-    wait_for_end(family, lambda: server.send_signal(number))
-    assert point not in mounts()
+    server, _, mountpoint = mounted()
+    descendants = psutil.Process(server.pid).children(recursive=True)
+    busy = os.open(mountpoint, os.O_PATH)
+    with waiting_for_end_of(descendants):
+        server.send_signal(number)
+    assert mountpoint not in mounts()
     os.close(busy)
 
 
 def test_doctor_clears_a_dead_mount(user, mounted):
-    server, _, point = mounted()
-    family = sorted(psutil.Process(server.pid).children(recursive=True), key=lambda p: p.name() != "fusermount")
-    for process in (server, *family):
+    server, _, mountpoint = mounted()
+    descendants = psutil.Process(server.pid).children(recursive=True)
+    # fusermount would unmount as soon as the daemon dies, so it is stopped and killed first.
+    descendants.sort(key=lambda process: process.name() != "fusermount")
+    for process in (server, *descendants):
         process.send_signal(signal.SIGSTOP)
-    wait_for_end(family, lambda: [process.kill() for process in (*family, server)])
+    with waiting_for_end_of(descendants):
+        for process in (*descendants, server):
+            process.kill()
     server.wait()
-    assert user("doctor").status == 0 and point not in mounts()
+    assert user("doctor").status == 0 and mountpoint not in mounts()
 
 
 @pytest.mark.parametrize("options", [(), ("--nfs",)])
 def test_sqlite_in_wal_mode_lmdb_and_shared_mappings_run_on_it(mounted, options):
-    _, real, point = mounted(*options)
-    with closing(sqlite3.connect(point / "db", isolation_level=None)) as database:
+    _, real, mountpoint = mounted(*options)
+    with closing(sqlite3.connect(mountpoint / "db", isolation_level=None)) as database:
         database.executescript("pragma journal_mode=wal; create table t(a); insert into t values (1)")
         other = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).executescript('insert into t values (2)')"
-        subprocess.run([sys.executable, "-c", other, point / "db"], check=True)
+        subprocess.run([sys.executable, "-c", other, mountpoint / "db"], check=True)
         assert database.execute("select sum(a) from t").fetchone() == (3,)
-    for place, value in ((point, None), (real, b"v")):
+    for place, value in ((mountpoint, None), (real, b"v")):
         with lmdb.open(str(place), writemap=True) as store, store.begin(write=True) as transaction:
             assert transaction.replace(b"k", b"v") == value
-    (point / "map").write_bytes(bytes(10))
-    with open(point / "map", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
+    (mountpoint / "map").write_bytes(bytes(10))
+    with open(mountpoint / "map", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
         mapping[3] = 7
         mapping.flush()
         assert (real / "map").read_bytes()[3] == 7
 
 
 def test_on_nfs_an_open_file_that_is_unlinked_keeps_a_name(mounted):
-    _, _, point = mounted("--nfs")
-    with open(point / "wal", "w") as file:
-        (point / "wal").unlink()
-        (silly,) = point.iterdir()
-        assert silly.name.startswith(".nfs") and os.fstat(file.fileno()).st_nlink == 1
-        fails_with(errno.EBUSY, silly.unlink)
+    _, _, mountpoint = mounted("--nfs")
+    with open(mountpoint / "wal", "w") as file:
+        (mountpoint / "wal").unlink()
+        (nfs_file,) = mountpoint.iterdir()
+        assert nfs_file.name.startswith(".nfs") and os.fstat(file.fileno()).st_nlink == 1
+        fails_with(errno.EBUSY, nfs_file.unlink)
 
 
 def test_on_nfs_a_file_that_another_host_removes_is_stale(mounted):
-    _, real, point = mounted("--nfs")
-    with open(point / "f", "wb", buffering=0) as file:
+    _, real, mountpoint = mounted("--nfs")
+    with open(mountpoint / "f", "wb", buffering=0) as file:
         (real / "f").unlink()
         fails_with(errno.ESTALE, os.fstat, file.fileno())
         fails_with(errno.ESTALE, os.fsync, file.fileno())
@@ -131,9 +139,9 @@ def test_on_nfs_a_file_that_another_host_removes_is_stale(mounted):
 
 @pytest.mark.parametrize("ending", [os.fsync, os.close])
 def test_on_nfs_a_write_error_comes_late(user, mounted, ending):
-    _, _, point = mounted("--nfs")
+    _, _, mountpoint = mounted("--nfs")
     tell(user, "arm", "enospc@write:f")
-    fd = os.open(point / "f", os.O_CREAT | os.O_WRONLY)
+    fd = os.open(mountpoint / "f", os.O_CREAT | os.O_WRONLY)
     assert os.write(fd, b"x") == 1
     fails_with(errno.ENOSPC, ending, fd)
     if ending is os.fsync:
@@ -143,11 +151,12 @@ def test_on_nfs_a_write_error_comes_late(user, mounted, ending):
 @pytest.mark.parametrize("lock", [fcntl.flock, fcntl.lockf])
 @pytest.mark.parametrize("lease", ["0.01", "600"])
 def test_on_nfs_a_dead_holders_lock_is_kept_for_the_lease(mounted, lock, lease):
-    _, _, point = mounted("--nfs", "--lease", lease)
+    _, _, mountpoint = mounted("--nfs", "--lease", lease)
     holder = f"import fcntl, os, sys; f = open(sys.argv[1], 'w'); fcntl.{lock.__name__}(f, fcntl.LOCK_EX)"
-    subprocess.run([sys.executable, "-c", f"{holder}; os._exit(0)", point / "lock"], check=True)  # this one lets go
-    subprocess.run([sys.executable, "-c", f"{holder}; os.kill(os.getpid(), 9)", point / "lock"], timeout=30)
-    taker = [sys.executable, "-c", holder, point / "lock"]
+    # A holder that exits by itself frees the lock at once, so the next one can take it before it is killed.
+    subprocess.run([sys.executable, "-c", f"{holder}; os._exit(0)", mountpoint / "lock"], check=True)
+    subprocess.run([sys.executable, "-c", f"{holder}; os.kill(os.getpid(), 9)", mountpoint / "lock"], timeout=30)
+    taker = [sys.executable, "-c", holder, mountpoint / "lock"]
     if lease == "600":
         with pytest.raises(subprocess.TimeoutExpired):
             subprocess.run(taker, timeout=1)
@@ -157,8 +166,8 @@ def test_on_nfs_a_dead_holders_lock_is_kept_for_the_lease(mounted, lock, lease):
 
 @pytest.mark.needs("redis-server")
 def test_redis_gets_enospc_when_it_is_armed_and_recovers_when_it_is_cleared(user, mounted):
-    _, _, point = mounted()
-    options = ["--port", "0", "--unixsocket", user.temporary / "r", "--dir", point, "--save", ""]
+    _, _, mountpoint = mounted()
+    options = ["--port", "0", "--unixsocket", user.temporary / "r", "--dir", mountpoint, "--save", ""]
 
     def ask(*words):
         return subprocess.run(["redis-cli", "-s", options[3], *words], capture_output=True, text=True).stdout.strip()
@@ -170,7 +179,7 @@ def test_redis_gets_enospc_when_it_is_armed_and_recovers_when_it_is_cleared(user
             assert ask("set", "k", "v") == "OK" and ask("save") == "ERR"
             assert next(line for line in redis.stdout if "error" in line).endswith("No space left on device\n")
             tell(user, "clear")
-            assert ask("save") == "OK" and (point / "dump.rdb").exists()
+            assert ask("save") == "OK" and (mountpoint / "dump.rdb").exists()
         finally:
             redis.kill()
 

@@ -1,3 +1,5 @@
+"""Which words of a command are taken from the user's directory. In the expected commands, @ stands for it."""
+
 import pytest
 
 from chaoskit.system.resolver import Resolver
@@ -18,6 +20,8 @@ def resolver(tmp_path):
         ("./save.py data.py", "@/save.py data.py"),
         ("sh copied.py data.py", "sh copied.py data.py"),
         ("sed -i s/a/b/ data.py", "sed -i s/a/b/ data.py"),
+        ("env python -X dev save.py data.py", "env python -X dev @/save.py data.py"),
+        ("sh -c", "sh -c"),
         ("env python -m tool data.py", "env python -m tool data.py"),
     ],
 )

@@ -1,12 +1,16 @@
-"""Hooks pyfakefs, so that each change to a directory goes through its recorder."""
+"""Hooks pyfakefs, so that each change to the recorded directory goes through its recorder.
+
+A hook is given the method that it replaces (`original`), then the object that was called, and then the arguments.
+"""
 
 import errno
 import functools
 import os
-import sys
+import stat
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 from unittest import mock
 
@@ -15,29 +19,27 @@ from pyfakefs.fake_filesystem_unittest import Patcher
 from pyfakefs.fake_open import FakeFileOpen
 from pyfakefs.fake_os import FakeOsModule
 
-from chaoskit.core.errors import Inconclusive
 from chaoskit.core.op import MAKES_NODE, TWO_NAMES, Flag, Kind, Op
 from chaoskit.core.rule import Rule
-from chaoskit.interpose.fake.descriptors import Description, open_stream
-from chaoskit.interpose.fake.recorder import Recorder
+from chaoskit.interpose.fake.descriptors import Description
+from chaoskit.interpose.fake.recorder import Inode, Recorder
+from chaoskit.interpose.fake.streams import open_stream
+from chaoskit.interpose.fake.unseen import record_unseen, refusing_unseen
 
-_UNSEEN = {
-    "sqlite3.connect": "sqlite3, which does its I/O in C",
-    "mmap.__new__": "mmap",
-    **dict.fromkeys(("subprocess.Popen", "os.system", "os.fork", "os.posix_spawn", "os.exec"), "another process"),
-}
-_ON_DESCRIPTORS: dict[str, Callable[..., object]] = {
+# These replace the functions of `os` that take a descriptor. `file` is the descriptor's Description.
+_DESCRIPTOR_CALLS: dict[str, Callable[..., object]] = {
     "read": lambda recorder, file, count: file.read(count),
     "pread": lambda recorder, file, count, offset: file.pread(count, offset),
     "write": lambda recorder, file, data: file.write(recorder, bytes(data)),
     "pwrite": lambda recorder, file, data, offset: file.write(recorder, bytes(data), offset),
     "writev": lambda recorder, file, parts: file.write(recorder, b"".join(parts)),
     "lseek": lambda recorder, file, offset, whence: file.seek(offset, whence),
-    "ftruncate": lambda recorder, file, length: file.change(recorder, Op(Kind.TRUNCATE, length=length)),
-    "fsync": lambda recorder, file: file.change(recorder, Op(Kind.FSYNC)),
-    "fdatasync": lambda recorder, file: file.change(recorder, Op(Kind.FDATASYNC)),
+    "ftruncate": lambda recorder, file, length: file.perform(recorder, Op(Kind.TRUNCATE, length=length)),
+    "fsync": lambda recorder, file: file.perform(recorder, Op(Kind.FSYNC)),
+    "fdatasync": lambda recorder, file: file.perform(recorder, Op(Kind.FDATASYNC)),
 }
-_ON_NAMES = {
+# Whatever changes a name or a mode, through `os`, `pathlib` or `shutil`, ends in one of these FakeFilesystem methods.
+_PATH_CALLS = {
     "makedir": Kind.MKDIR,
     "create_symlink": Kind.SYMLINK,
     "link": Kind.LINK,
@@ -46,48 +48,71 @@ _ON_NAMES = {
     "rmdir": Kind.RMDIR,
     "chmod": Kind.CHMOD,
 }
-_listening: list[Recorder] = []
 
 
-def _unseen(recorder: Recorder, what: str) -> Inconclusive:
-    what += " on the fake disk (use a real one: check.run or chaoskit.inject)"
-    recorder.note(Op(Kind.UNKNOWN, what))  # in case the code swallows the exception
-    return Inconclusive(f"chaoskit can't follow {what}.")
+@dataclass(frozen=True)
+class _Location:
+    """Where a path leads. The file there, and even its directory, need not exist."""
+
+    path: str
+    file: Inode | None
+    parent: Inode | None
 
 
-def _refuse_unseen(event: str, arguments: tuple[object, ...]) -> None:
-    if _listening and event in _UNSEEN and arguments[:1] not in ((":memory:",), (-1,)):
-        raise _unseen(_listening[-1], _UNSEEN[event])
+def _path_from_dir_fd(fake_os: Any, path: Any, dir_fd: int | None) -> Any:
+    """Resolves the `dir_fd` of `os.open`. pyfakefs does that only in a private method, and this is its one use."""
+    return fake_os._path_with_dir_fd(path, fake_os.open, dir_fd)
 
 
-@functools.cache
-def _listen() -> None:
-    sys.addaudithook(_refuse_unseen)
+def _is_bound_to_fail(kind: Kind, source: _Location, target: _Location) -> bool:
+    """Says whether a call fails because a name is missing or taken. Such a call is not recorded."""
+    if not target.parent:
+        return True
+    if kind in MAKES_NODE:
+        return bool(target.file)
+    if kind is Kind.LINK and target.file:
+        return True
+    return not source.file
 
 
 class Calls(ExitStack):
-    """Patches Python's file functions until it is closed."""
+    """Patches Python's file functions until it is closed. Operations are recorded only within `recording`."""
 
     def __init__(self) -> None:
         super().__init__()
         self._recorder: Recorder | None = None
+        # The key is pyfakefs's object for an open file, which duplicated descriptors share.
         self._descriptions: weakref.WeakKeyDictionary[object, Description] = weakref.WeakKeyDictionary()
-        for name in _ON_DESCRIPTORS:
-            self._hook(FakeOsModule, name, functools.partial(self._on_descriptor, name))
-        for name, kind in _ON_NAMES.items():
-            self._hook(FakeFilesystem, name, functools.partial(self._on_name, kind))
-        for name in ("open", "truncate", "sync", "sendfile"):
-            self._hook(FakeOsModule, name, getattr(self, f"_{name}"))
-        self._hook(FakeFilesystem, "makedirs", lambda original, _, *words, **options: os.makedirs(*words, **options))
+        for name in _DESCRIPTOR_CALLS:
+            self._hook(FakeOsModule, name, functools.partial(self._descriptor_call, name))
+        for name, kind in _PATH_CALLS.items():
+            self._hook(FakeFilesystem, name, functools.partial(self._path_call, kind))
+        self._hook(FakeOsModule, "open", self._open)
+        self._hook(FakeOsModule, "truncate", self._truncate)
+        self._hook(FakeOsModule, "sync", self._sync)
+        self._hook(FakeOsModule, "sendfile", self._sendfile)
+        self._hook(FakeFilesystem, "makedirs", self._makedirs)
         self._hook(FakeFileOpen, "call", self._open_stream)
-        faked = {*FakeOsModule.dir(), *_ON_DESCRIPTORS, "sync"}
-        self.enter_context(mock.patch.object(FakeOsModule, "dir", lambda: list(faked)))
+        # pyfakefs patches `from os import name` only for the names that `dir` lists, and some of ours are new to it.
+        faked_names = {*FakeOsModule.dir(), *_DESCRIPTOR_CALLS, "sync"}
+        self.enter_context(mock.patch.object(FakeOsModule, "dir", lambda: list(faked_names)))
         filesystem = self.enter_context(Patcher(use_cache=False)).fs
         assert filesystem
         self.filesystem = filesystem
-        _listen()
+
+    @contextmanager
+    def recording(self, directory: str, rules: Sequence[Rule]) -> Iterator[Recorder]:
+        """Records the operations in `directory` within the block, and applies the rules to them."""
+        recorder = Recorder(self.filesystem, directory, rules)
+        self._recorder = recorder
+        try:
+            with refusing_unseen(recorder):
+                yield recorder
+        finally:
+            self._recorder = None
 
     def _hook(self, owner: type, name: str, hook: Callable[..., object]) -> None:
+        """Replaces a method of pyfakefs's. If it has none of that name, the hook's `original` is None."""
         original = getattr(owner, name, None)
 
         def hooked(*arguments: object, **options: object) -> object:
@@ -95,107 +120,126 @@ class Calls(ExitStack):
 
         self.enter_context(mock.patch.object(owner, name, hooked, create=True))
 
-    @contextmanager
-    def recording(self, directory: str, rules: Sequence[Rule]) -> Iterator[Recorder]:
-        self._recorder = recorder = Recorder(self.filesystem, directory, rules)
-        _listening.append(recorder)
+    def _unrecorded(self, call: Callable[..., Any], *arguments: object, **options: object) -> Any:
+        """Calls into pyfakefs, which builds one call from others. Those are no operations of the program's."""
+        recorder = self._recorder
+        self._recorder = None
         try:
-            yield recorder
-        finally:
-            self._recorder = None
-            _listening.pop()
-
-    def _quietly(self, work: Callable[..., Any], *arguments: object, **options: object) -> Any:
-        """pyfakefs builds one call from others, and those are no operations."""
-        recorder, self._recorder = self._recorder, None
-        try:
-            return work(*arguments, **options)
+            return call(*arguments, **options)
         finally:
             self._recorder = recorder
 
-    def _described(self, fd: int) -> Description | None:
+    def _description_of(self, fd: int) -> Description | None:
+        """Returns None for what is no file, such as a pipe, a standard stream or /dev/null."""
         return self._descriptions.get(self.filesystem.get_open_file(fd))
 
-    def _on_descriptor(self, name: str, original: Any, module: object, fd: Any, *arguments: object) -> object:
-        if description := self._described(fd := fd if isinstance(fd, int) else fd.fileno()):
-            return _ON_DESCRIPTORS[name](self._recorder, description, *arguments)
+    def _locate(self, path_or_fd: Any, *, follow_symlink: bool = False) -> _Location:
+        """Resolves all symlinks on the way to a path, and with `follow_symlink` one at its end too."""
+        if isinstance(path_or_fd, int):
+            file: Inode = self.filesystem.get_open_file(path_or_fd).get_object()
+            path = file.path
+        else:
+            path = os.fsdecode(path_or_fd)
+        directory, name = os.path.split(path.rstrip("/") or "/")
+        if follow_symlink or name in (".", ".."):
+            absolute = os.path.realpath(path)
+        else:
+            absolute = os.path.join(os.path.realpath(directory), name)
+        return _Location(absolute, self._inode_at(absolute), self._inode_at(os.path.dirname(absolute)))
+
+    def _inode_at(self, path: str) -> Inode | None:
+        return self.filesystem.lresolve(path) if self.filesystem.exists(path, check_link=True) else None
+
+    def _descriptor_call(self, name: str, original: Any, fake_os: object, file: Any, *arguments: object) -> object:
+        fd = file if isinstance(file, int) else file.fileno()
+        description = self._description_of(fd)
+        if description:
+            return _DESCRIPTOR_CALLS[name](self._recorder, description, *arguments)
         if not original:
             raise OSError(errno.ESPIPE, os.strerror(errno.ESPIPE))
-        return original(module, fd, *arguments)
+        return original(fake_os, fd, *arguments)
 
     def _open_stream(self, original: Any, opener: Any, file: object, *arguments: Any, **options: Any) -> object:
-        is_special = not self._described(file) if isinstance(file, int) else file == os.devnull
+        """Replaces the built-in `open`. pyfakefs's own `os.open` comes here too, marked as `raw_io`."""
+        is_special = not self._description_of(file) if isinstance(file, int) else file == os.devnull
         if opener.raw_io or is_special:
             return original(opener, file, *arguments, **options)
         return open_stream(file, *arguments, **options)
 
-    def _place(self, path: Any, *, follow: bool = False) -> tuple[str, Any, Any]:
-        """The absolute path, the file there and its directory. The last two may be None."""
-        fs = self.filesystem
-        path = fs.get_open_file(path).get_object().path if isinstance(path, int) else os.fsdecode(path)  # type: ignore[union-attr]
-        head, name = os.path.split(path.rstrip("/") or "/")
-        path = os.path.realpath(path) if follow or name in (".", "..") else os.path.join(os.path.realpath(head), name)
-        file, parent = (
-            fs.lresolve(at) if fs.exists(at, check_link=True) else None for at in (path, os.path.dirname(path))
-        )
-        return path, file, parent
-
-    def _open(self, original: Any, module: Any, path: Any, flags: int, mode: int = 0o777, *, dir_fd: Any = None) -> int:
+    def _open(
+        self, original: Any, fake_os: Any, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None
+    ) -> int:
         if flags & os.O_TMPFILE == os.O_TMPFILE:
             raise OSError(errno.EOPNOTSUPP, os.strerror(errno.EOPNOTSUPP))
-        path = module._path_with_dir_fd(path, module.open, dir_fd)
-        absolute, file, parent = self._place(path, follow=True)
-        mode = file.st_mode if file else mode & ~self.filesystem.umask  # pyfakefs sets it at every open
-        recorder, plain = self._recorder, flags & ~(os.O_TRUNC | os.O_APPEND)
+        path = _path_from_dir_fd(fake_os, path, dir_fd)
+        target = self._locate(path, follow_symlink=True)
+        if target.path == os.devnull:
+            return int(original(fake_os, path, flags))
+        # pyfakefs sets the mode at every open, even of a file that exists.
+        mode = target.file.st_mode if target.file else mode & ~self.filesystem.umask
 
         def effect() -> int:
-            fd: int = self._quietly(original, module, path, plain, mode)
-            self._descriptions[self.filesystem.get_open_file(fd)] = Description(self._place(absolute)[1], flags)
+            # Truncating and appending are left to the Description, which records them.
+            fd: int = self._unrecorded(original, fake_os, path, flags & ~(os.O_TRUNC | os.O_APPEND), mode)
+            self._descriptions[self.filesystem.get_open_file(fd)] = Description(self._locate(target.path).file, flags)
             return fd
 
-        if absolute == os.devnull:
-            return int(original(module, path, flags))
-        if recorder and not file and parent and flags & os.O_CREAT and (name := recorder.name_of(absolute)):
-            fd = recorder.perform(op := Op(Kind.CREATE, name, parent=recorder.node_of(parent)), effect)
-            recorder.adopt(op, self._place(absolute)[1])
+        recorder = self._recorder
+        name = recorder.name_of(target.path) if recorder else None
+        if recorder and name and flags & os.O_CREAT and target.parent and not target.file:
+            op = Op(Kind.CREATE, name, parent=recorder.node_of(target.parent))
+            fd = recorder.perform(op, effect)
+            recorder.add_node(op, self._locate(target.path).file)
             return fd
         fd = effect()
-        if file and flags & os.O_TRUNC:
-            Description(file, flags).change(recorder, Op(Kind.TRUNCATE))
+        if target.file and flags & os.O_TRUNC:
+            Description(target.file, flags).perform(recorder, Op(Kind.TRUNCATE))
         return fd
 
-    def _truncate(self, original: Any, module: object, path: Any, length: int) -> None:
+    def _truncate(self, original: Any, fake_os: object, path: Any, length: int) -> None:
         file = self.filesystem.resolve(path, allow_fd=True)
-        Description(file, os.O_WRONLY).change(self._recorder, Op(Kind.TRUNCATE, length=length))
+        Description(file, os.O_WRONLY).perform(self._recorder, Op(Kind.TRUNCATE, length=length))
 
-    def _sync(self, original: Any, module: object) -> None:
+    def _sync(self, original: Any, fake_os: object) -> None:
         if self._recorder:
             self._recorder.perform(Op(Kind.SYNC, "."), lambda: None)
 
     def _sendfile(self, original: Any, *arguments: object) -> None:
         raise OSError(errno.EINVAL, "shutil falls back to read and write")
 
-    def _on_name(self, kind: Kind, original: Any, filesystem: object, *arguments: Any, **options: Any) -> object:
-        effect = functools.partial(self._quietly, original, filesystem, *arguments, **options)
-        if not (recorder := self._recorder):
+    def _makedirs(self, original: Any, filesystem: object, *arguments: Any, **options: Any) -> None:
+        """pyfakefs would make all levels in one step. The real `os.makedirs` makes one mkdir for each."""
+        os.makedirs(*arguments, **options)
+
+    def _path_call(self, kind: Kind, original: Any, filesystem: object, *arguments: Any, **options: Any) -> object:
+        effect = functools.partial(self._unrecorded, original, filesystem, *arguments, **options)
+        recorder = self._recorder
+        if recorder is None:
             return effect()
-        path, file, parent = self._place(arguments[kind in TWO_NAMES], follow=kind is Kind.CHMOD)
-        source_path, subject, source_parent = self._place(arguments[0]) if kind in TWO_NAMES else (path, file, None)
-        name, source = recorder.name_of(path), recorder.name_of(source_path)
-        is_new = kind in MAKES_NODE
-        if not (name or source) or not parent or bool(subject) == is_new or (kind is Kind.LINK and file):
-            return effect()  # it is outside, or bound to fail
-        if not (name and source):
-            raise _unseen(recorder, "a move between the directory and the outside")
-        op = Op(kind, name, recorder.node_of(subject), recorder.node_of(parent), flags=Flag.NEEDS_SPACE * is_new)
+        # A rename or a link acts on the file at its first path, and names it by the second. Other calls have one path.
+        source = self._locate(arguments[0], follow_symlink=kind is Kind.CHMOD)
+        target = self._locate(arguments[1]) if kind in TWO_NAMES else source
+        source_name = recorder.name_of(source.path)
+        target_name = recorder.name_of(target.path)
+        if (source_name is None and target_name is None) or _is_bound_to_fail(kind, source, target):
+            return effect()
+        if source_name is None or target_name is None:
+            raise record_unseen(recorder, "a move between the directory and the outside")
+        op = Op(kind, target_name, recorder.node_of(source.file), recorder.node_of(target.parent))
         if kind in TWO_NAMES:
-            op.source, op.replaced = source, recorder.node_of(file)
-            op.source_parent = recorder.node_of(source_parent) * (kind is Kind.RENAME)
+            op.source = source_name
+            op.replaced = recorder.node_of(target.file)
+        if kind is Kind.RENAME:
+            op.source_parent = recorder.node_of(source.parent)
         elif kind is Kind.SYMLINK:
             op.source = os.fsdecode(arguments[1])
         elif kind is Kind.CHMOD:
-            op.mode = arguments[1] & 0o7777
-        result = effect() if op.replaced == op.node and not is_new else recorder.perform(op, effect)
-        if is_new:
-            recorder.adopt(op, self._place(path)[1])
-        return result
+            op.mode = stat.S_IMODE(arguments[1])
+        if kind in MAKES_NODE:
+            op.flags = Flag.NEEDS_SPACE
+            result = recorder.perform(op, effect)
+            recorder.add_node(op, self._locate(target.path).file)
+            return result
+        if op.replaced == op.node:  # A rename between two names of one file does nothing.
+            return effect()
+        return recorder.perform(op, effect)

@@ -1,10 +1,11 @@
-"""The trace of one directory on the fake file system, and the rules that strike in it."""
+"""Keeps the trace of one directory on the fake disk, and fires the rules, as the supervisor does on a real one."""
 
 import errno
 import io
 import os
 import stat
 import traceback
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -12,12 +13,15 @@ from pyfakefs.fake_filesystem import FakeFilesystem
 
 from chaoskit.core.content import Content
 from chaoskit.core.errors import UsageError
+from chaoskit.core.fault import Action, Fault
 from chaoskit.core.op import LOOKS, NO_NODE, ROOT_NODE, Flag, Kind, Op
 from chaoskit.core.rule import Rule
 from chaoskit.core.trace import Trace
 from chaoskit.core.tree import Tree
 
 Result = TypeVar("Result")
+# This is pyfakefs's object for a file, a directory or a symlink. Their common class lacks most of what is used here.
+Inode = Any
 
 
 class Killed(BaseException):
@@ -25,26 +29,31 @@ class Killed(BaseException):
 
 
 def snapshot(filesystem: FakeFilesystem, directory: str) -> tuple[Tree, dict[int, int]]:
-    """The tree, and the node of each inode."""
-    root: Any = filesystem.resolve(directory)
-    tree, nodes, waiting = Tree(), {root.st_ino: ROOT_NODE}, [root]
-    for parent in waiting:
+    """Returns what a directory holds now, and the node of each inode number in it."""
+    root: Inode = filesystem.resolve(directory)
+    tree = Tree()
+    nodes = {root.st_ino: ROOT_NODE}
+    unread_directories = deque([root])
+    while unread_directories:
+        parent = unread_directories.popleft()
         for name, file in sorted(parent.entries.items()):
-            node = tree.entries(nodes[parent.st_ino])[name] = nodes.setdefault(file.st_ino, len(nodes) + 1)
+            node = nodes.setdefault(file.st_ino, len(nodes) + 1)
+            tree.entries(nodes[parent.st_ino])[name] = node
             tree.modes[node] = stat.S_IMODE(file.st_mode)
             if stat.S_ISDIR(file.st_mode):
                 tree.bodies[node] = {}
-                waiting.append(file)
+                unread_directories.append(file)
             elif stat.S_ISLNK(file.st_mode):
                 tree.bodies[node] = file.contents
             else:
-                tree.bodies[node] = content = Content()
+                content = Content()
                 content.write(0, file.byte_contents or b"")
+                tree.bodies[node] = content
     return tree, nodes
 
 
 class Recorder(io.TextIOBase):
-    """Also stands in for stdout, so that what is printed has its place among the operations."""
+    """Records one run. It also stands in for stdout, so that what is printed has its place among the operations."""
 
     def __init__(self, filesystem: FakeFilesystem, directory: str, rules: Sequence[Rule]) -> None:
         if any(rule.point.percent < 100 or rule.point.kind in LOOKS for rule in rules):
@@ -52,58 +61,72 @@ class Recorder(io.TextIOBase):
         self.directory = directory
         initial, self._nodes = snapshot(filesystem, directory)
         self.trace = Trace(initial, [])
-        self.stacks: dict[Rule, list[traceback.FrameSummary]] = {}  # of each rule that has fired
-        self._seen = dict.fromkeys(rules, 0)
-        self._is_dead = False
+        # Each rule that has fired has the stack of its latest firing here, innermost frame first.
+        self.stacks: dict[Rule, list[traceback.FrameSummary]] = {}
+        self._match_counts = dict.fromkeys(rules, 0)
+        self._is_killed = False
 
     def name_of(self, path: str) -> str | None:
-        """Relative to the directory, or None outside it."""
+        """Makes an absolute path relative to the directory. Returns None for one outside it."""
         if path == self.directory:
             return "."
-        return path[len(self.directory) + 1 :] if path.startswith(f"{self.directory}/") else None
+        prefix = f"{self.directory}/"
+        return path.removeprefix(prefix) if path.startswith(prefix) else None
 
-    def node_of(self, file: Any) -> int:
+    def node_of(self, file: Inode | None) -> int:
+        """Returns NO_NODE for no file, and for one outside the directory."""
         return self._nodes.get(file.st_ino, NO_NODE) if file else NO_NODE
 
-    def adopt(self, op: Op, file: Any) -> None:
-        op.node = self._nodes[file.st_ino] = len(self._nodes) + 1
+    def add_node(self, op: Op, file: Inode) -> None:
+        """Gives a node to the file that `op` has just made, and completes `op` with it."""
+        op.node = len(self._nodes) + 1
         op.mode = stat.S_IMODE(file.st_mode)
+        self._nodes[file.st_ino] = op.node
 
-    def note(self, op: Op) -> None:
-        if not self._is_dead:
+    def record(self, op: Op) -> None:
+        if not self._is_killed:
             self.trace.ops.append(op)
 
     def write(self, text: str) -> int:
         data = text.encode(errors="backslashreplace")
-        self.note(Op(Kind.PRINT, buffer=data, data_bytes=len(data)))
+        self.record(Op(Kind.PRINT, buffer=data, data_bytes=len(data)))
         return len(text)
 
     def exit(self, status: int) -> None:
-        self.note(Op(Kind.EXIT, length=status))
+        self.record(Op(Kind.EXIT, length=status))
 
     def perform(self, op: Op, effect: Callable[[], Result]) -> Result:
-        if self._is_dead:
+        """Records `op` and calls `effect` to carry it out, unless a rule fails it or kills the function first.
+
+        A kill after the call lets this one return, and is raised by the next.
+        """
+        if self._is_killed:
             raise Killed
-        faults = [rule.fault for rule in self._seen if self._strikes(rule, op)]
-        op.flags |= Flag.FAULTED * bool(faults)
+        faults = self._fire_rules(op)
+        if faults:
+            op.flags |= Flag.FAULTED
         try:
-            if any(str(fault) == "kill" for fault in faults):
+            if any(fault.action is Action.KILL for fault in faults):
                 op.error = errno.ECANCELED
                 raise Killed
-            if faults and (number := faults[0].error):
-                raise OSError(number, os.strerror(number))
+            if faults and faults[0].action is Action.FAIL:
+                raise OSError(faults[0].error, os.strerror(faults[0].error))
             return effect()
         except OSError as error:
             op.error = error.errno or errno.EIO
             raise
         finally:
-            self.note(op)
-            self._is_dead = any(fault.name == "kill" for fault in faults)
+            self.record(op)
+            self._is_killed = any(fault.kills for fault in faults)
 
-    def _strikes(self, rule: Rule, op: Op) -> bool:
-        if not rule.point.counts(op):
-            return False
-        self._seen[rule] += 1
-        if strikes := rule.point.first <= self._seen[rule] <= rule.point.last:
-            self.stacks[rule] = traceback.StackSummary.extract(traceback.walk_stack(None), lookup_lines=False)
-        return strikes
+    def _fire_rules(self, op: Op) -> list[Fault]:
+        """Counts `op` for each rule that matches it, and returns the faults of those whose turn it is."""
+        faults = []
+        for rule in self._match_counts:
+            if not rule.point.counts(op):
+                continue
+            self._match_counts[rule] += 1
+            if rule.point.first <= self._match_counts[rule] <= rule.point.last:
+                self.stacks[rule] = traceback.StackSummary.extract(traceback.walk_stack(None), lookup_lines=False)
+                faults.append(rule.fault)
+        return faults

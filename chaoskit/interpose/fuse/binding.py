@@ -1,45 +1,62 @@
-"""fusepy, with what it leaves out: flock, fallocate, and which request a handler is called for.
+"""Connects the daemon's file system to libfuse 2. This is fusepy, with what fusepy leaves out.
 
-libfuse hides an open file by a rename, both to unlink it and to rename another over it. Only the request tells
-the two apart, so the loop that reads requests is ours.
+That is flock, fallocate, interrupts, and which request a handler is called for. The last matters because libfuse
+renames an open file to a hidden name, both to unlink it and to rename another file over it. Only the request tells the
+two apart, so the loop that reads requests is ours.
 """
 
 import ctypes
+import enum
 import os
 import struct
 import threading
-from typing import Any
+from typing import Any, NoReturn
 
 import fuse
 
-GETATTR, UNLINK, RELEASE, FLUSH = 3, 10, 18, 25  # from <linux/fuse.h>
-ENCODING = "latin-1"  # any bytes come through it unchanged
-_HEADER = struct.Struct("<4xI16xIII")
-_BUFFER_BYTES = 0x21000
-_libfuse = fuse._libfuse
+ENCODING = "latin-1"  # fusepy insists on decoding paths, and any bytes come through this encoding unchanged.
+_REQUEST_HEADER = struct.Struct("<4xI16xIII")  # These are the opcode, uid, gid and pid of `struct fuse_in_header`.
+_REQUEST_BYTES = 0x21000  # This holds the largest write, of 128 KiB, and a page for its headers.
+# This tells the preload library on behalf of which of the program's threads the calling thread works.
 _act_for = ctypes.CDLL(None).chaoskit_act_for
-_FileInfo = ctypes.POINTER(fuse.fuse_file_info)
+_FileInfoPointer = ctypes.POINTER(fuse.fuse_file_info)
+
+
+class Opcode(enum.IntEnum):
+    """The requests that handlers have to tell apart, numbered as in <linux/fuse.h>."""
+
+    GETATTR = 3
+    UNLINK = 10
+    RELEASE = 18
+    FLUSH = 25
 
 
 class _Request(threading.local):
-    opcode = uid = gid = tid = 0
+    """The request that this thread is serving, and who made it."""
+
+    opcode = 0
+    uid = 0
+    gid = 0
+    tid = 0
 
 
 request = _Request()
 
 
-def is_interrupted() -> bool:
-    return bool(_libfuse.fuse_interrupted())
-
-
 class _Operations(ctypes.Structure):
+    """This is `struct fuse_operations` to its end. fusepy's stops before `poll`."""
+
     _fields_ = (
         *fuse.fuse_operations._fields_,
-        *((name, ctypes.c_void_p) for name in ("poll", "write_buf", "read_buf")),
-        ("flock", ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, _FileInfo, ctypes.c_int)),
+        ("poll", ctypes.c_void_p),
+        ("write_buf", ctypes.c_void_p),
+        ("read_buf", ctypes.c_void_p),
+        ("flock", ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, _FileInfoPointer, ctypes.c_int)),
         (
             "fallocate",
-            ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_int, ctypes.c_int64, ctypes.c_int64, _FileInfo),
+            ctypes.CFUNCTYPE(
+                ctypes.c_int, ctypes.c_char_p, ctypes.c_int, ctypes.c_int64, ctypes.c_int64, _FileInfoPointer
+            ),
         ),
     )
 
@@ -52,51 +69,76 @@ class _Fuse(fuse.FUSE):  # type: ignore[misc]
         self.operations("fallocate", None, mode, offset, length, file.contents)
 
     def utimens(self, path: bytes, times: object) -> None:
-        """fusepy's own would lose UTIME_NOW and UTIME_OMIT."""
+        """Passes the times on as they came, since fusepy's conversion would lose UTIME_NOW and UTIME_OMIT."""
         self.operations("utimens", path.decode(ENCODING), times)
 
 
-def _pointer(function: Any, *arguments: object) -> ctypes.c_void_p:
+class _RequestLoop:
+    """Keeps a thread free to read the next request, since any number of them may be paused or waiting for a lock."""
+
+    def __init__(self, session: ctypes.c_void_p) -> None:
+        self._session = session
+        self._channel = _call_for_pointer(_libfuse.fuse_session_next_chan, session, None)
+        self._device = _libfuse.fuse_chan_fd(self._channel)
+        self._spare_threads = threading.Semaphore(0)
+
+    def serve(self) -> NoReturn:
+        buffer = ctypes.create_string_buffer(_REQUEST_BYTES)
+        while True:
+            try:
+                size = os.readv(self._device, [buffer])
+            except FileNotFoundError:  # The kernel has taken the request back.
+                continue
+            except OSError:  # The file system has been unmounted.
+                os._exit(0)
+            if not self._spare_threads.acquire(blocking=False):
+                threading.Thread(target=self.serve, daemon=True).start()
+            request.opcode, request.uid, request.gid, request.tid = _REQUEST_HEADER.unpack_from(buffer)
+            _act_for(request.tid)
+            _libfuse.fuse_session_process(self._session, buffer, ctypes.c_size_t(size), self._channel)
+            self._spare_threads.release()
+
+
+def _call_for_pointer(function: Any, *arguments: object) -> ctypes.c_void_p:
+    """Calls a C function that returns a pointer, which ctypes would otherwise cut down to an int."""
     function.restype = ctypes.c_void_p
     return ctypes.c_void_p(function(*arguments))
 
 
-class _Loop:
-    """There is always a thread to spare, since any number of requests may be paused or waiting for a lock."""
-
-    def __init__(self, handle: ctypes.c_void_p) -> None:
-        self._session = _pointer(_libfuse.fuse_get_session, handle)
-        self._channel = _pointer(_libfuse.fuse_session_next_chan, self._session, None)
-        self._device = _libfuse.fuse_chan_fd(self._channel)
-        self._spare = threading.Semaphore(0)
-
-    def work(self) -> None:
-        buffer = ctypes.create_string_buffer(_BUFFER_BYTES)
-        while True:
-            try:
-                size = os.readv(self._device, [buffer])
-            except FileNotFoundError:  # the request was taken back
-                continue
-            except OSError:  # unmounted
-                os._exit(0)
-            if not self._spare.acquire(blocking=False):
-                threading.Thread(target=self.work, daemon=True).start()
-            request.opcode, request.uid, request.gid, request.tid = _HEADER.unpack_from(buffer)
-            _act_for(request.tid)
-            _libfuse.fuse_session_process(self._session, buffer, ctypes.c_size_t(size), self._channel)
-            self._spare.release()
+def _mount_and_serve(argc: int, argv: object, operations: object, operations_bytes: int, user_data: None) -> NoReturn:
+    """Stands in for libfuse's `fuse_main_real`: it mounts in the same way, and then runs our loop."""
+    unused_outputs = (ctypes.byref(ctypes.c_char_p()), ctypes.byref(ctypes.c_int()))
+    mount = _call_for_pointer(
+        _libfuse.fuse_setup, argc, argv, operations, ctypes.c_size_t(operations_bytes), *unused_outputs, user_data
+    )
+    if not mount:
+        os._exit(1)  # libfuse has printed the reason.
+    session = _call_for_pointer(_libfuse.fuse_get_session, mount)
+    _libfuse.fuse_remove_signal_handlers(session)
+    _RequestLoop(session).serve()
 
 
-def _main(count: int, words: object, operations: object, size: int, data: None) -> int:
-    outputs = ctypes.byref(ctypes.c_char_p()), ctypes.byref(ctypes.c_int())
-    if not (handle := _pointer(_libfuse.fuse_setup, count, words, operations, ctypes.c_size_t(size), *outputs, data)):
-        os._exit(1)  # libfuse has said why
-    _libfuse.fuse_remove_signal_handlers(_pointer(_libfuse.fuse_get_session, handle))
-    _Loop(handle).work()
-    return 0
+def _patch_fusepy() -> Any:
+    """Gives fusepy the longer table of operations and our loop, and returns the libfuse that it has loaded.
+
+    This is the only place that touches fusepy's private parts. It builds the table and enters libfuse's loop in one
+    constructor, and has no hook for either.
+    """
+    libfuse = fuse._libfuse
+    libfuse.fuse_main_real = _mount_and_serve
+    fuse.fuse_operations = _Operations
+    return libfuse
+
+
+_libfuse = _patch_fusepy()
+
+
+def is_interrupted() -> bool:
+    """Says whether a signal has interrupted the caller of the current request."""
+    return bool(_libfuse.fuse_interrupted())
 
 
 def serve(operations: object, mountpoint: str, **options: object) -> None:
-    fuse.fuse_operations, _libfuse.fuse_main_real = _Operations, _main
-    point = os.fsencode(mountpoint).decode(ENCODING)
-    _Fuse(operations, point, raw_fi=True, encoding=ENCODING, foreground=True, **options)
+    """Mounts `operations`, and serves requests until it is unmounted. The process then ends."""
+    encoded_mountpoint = os.fsencode(mountpoint).decode(ENCODING)
+    _Fuse(operations, encoded_mountpoint, raw_fi=True, encoding=ENCODING, foreground=True, **options)

@@ -1,21 +1,21 @@
-"""Takes the callers' locks on the real files, so that other mounts and the directory's own users see them."""
+"""The daemon takes its callers' locks on the real files, so that other mounts and the directory's users see them."""
 
 import ctypes
 import errno
 import fcntl
 import os
-import struct
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from chaoskit.interpose.fuse.binding import is_interrupted
+from chaoskit.interpose.kernel import FLOCK_STRUCT, RangeLock
 
-_FLOCK = struct.Struct("hhqqi4x")
 _RETRY_S = 0.005
 
 
-def _patiently(attempt: Callable[[], object], *, waits: bool) -> None:
-    """Polls, since a call that blocks could not be interrupted when its caller is."""
+def _acquire(attempt: Callable[[], object], *, waits: bool) -> None:
+    """Waits by trying again, since a call that blocks could not be interrupted when its caller is."""
     while True:
         try:
             attempt()
@@ -29,34 +29,49 @@ def _patiently(attempt: Callable[[], object], *, waits: bool) -> None:
 
 
 def flock(fd: int, operation: int) -> None:
-    _patiently(lambda: fcntl.flock(fd, operation | fcntl.LOCK_NB), waits=not operation & fcntl.LOCK_NB)
+    _acquire(lambda: fcntl.flock(fd, operation | fcntl.LOCK_NB), waits=not operation & fcntl.LOCK_NB)
+
+
+class _FileOwner(NamedTuple):
+    inode: int
+    owner: int
 
 
 class RangeLocks:
-    """Each owner's locks on a file are OFD locks on a descriptor of its own."""
+    """POSIX locks of the daemon's own would never conflict with each other, whichever callers they were taken for.
 
-    def __init__(self, let_go: Callable[[int], None]) -> None:
-        """`let_go` is given a descriptor whose owner has unlocked the whole file."""
-        self._descriptors: dict[tuple[int, int], int] = {}
-        self._let_go = let_go
+    So each owner gets its own descriptor for a file, and its locks are taken as OFD locks on that.
+    """
 
-    def apply(self, fd: int, owner: int, command: int, address: int) -> None:
-        kind, whence, start, length, _ = _FLOCK.unpack(ctypes.string_at(address, _FLOCK.size))
-        wanted, key = _FLOCK.pack(kind, whence, start, length, 0), (os.fstat(fd).st_ino, owner)
+    def __init__(self, drop_locks: Callable[[int], None]) -> None:
+        """`drop_locks` is handed the descriptor of an owner that has unlocked the whole file, and must close it."""
+        self._owners_fds: dict[_FileOwner, int] = {}
+        self._drop_locks = drop_locks
+
+    def apply(self, fd: int, owner: int, command: int, lock_address: int) -> None:
+        """Does an fcntl locking command, whose `struct flock` is at `lock_address`."""
+        lock = RangeLock.unpack(ctypes.string_at(lock_address, FLOCK_STRUCT.size))
+        key = _FileOwner(os.fstat(fd).st_ino, owner)
+        is_unlock = lock.kind == fcntl.F_UNLCK
         if command == fcntl.F_GETLK:
-            found = fcntl.fcntl(self._descriptors.get(key, fd), fcntl.F_OFD_GETLK, wanted)
-            ctypes.memmove(address, _FLOCK.pack(*_FLOCK.unpack(found)[:4], 0), _FLOCK.size)
-        elif (kind, start, length) == (fcntl.F_UNLCK, 0, 0):
-            if (own := self._descriptors.pop(key, None)) is not None:
-                self._let_go(own)
-        elif kind != fcntl.F_UNLCK or key in self._descriptors:
-            own = self._own(key, fd)
-            _patiently(lambda: fcntl.fcntl(own, fcntl.F_OFD_SETLK, wanted), waits=command == fcntl.F_SETLKW)
+            conflict = RangeLock.unpack(fcntl.fcntl(self._owners_fds.get(key, fd), fcntl.F_OFD_GETLK, lock.pack()))
+            ctypes.memmove(lock_address, conflict.pack(), FLOCK_STRUCT.size)
+        elif is_unlock and lock.start == 0 and lock.length == 0:
+            unlocked_fd = self._owners_fds.pop(key, None)
+            if unlocked_fd is not None:
+                self._drop_locks(unlocked_fd)
+        elif not is_unlock or key in self._owners_fds:
+            owners_fd = self._fd_of(key, fd)
+            _acquire(lambda: fcntl.fcntl(owners_fd, fcntl.F_OFD_SETLK, lock.pack()), waits=command == fcntl.F_SETLKW)
 
-    def _own(self, key: tuple[int, int], fd: int) -> int:
-        if key not in self._descriptors:
+    def _fd_of(self, key: _FileOwner, fd: int) -> int:
+        """Opens the owner's descriptor at its first lock, if possible so that both kinds of lock can be taken on it."""
+        if key not in self._owners_fds:
             path = f"/proc/self/fd/{fd}"
-            own = os.open(path, os.O_RDWR if os.access(path, os.R_OK | os.W_OK) else fcntl.fcntl(fd, fcntl.F_GETFL) & 3)
-            if self._descriptors.setdefault(key, own) != own:  # another thread of the owner was first
-                os.close(own)
-        return self._descriptors[key]
+            if os.access(path, os.R_OK | os.W_OK):
+                new_fd = os.open(path, os.O_RDWR)
+            else:
+                new_fd = os.open(path, fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE)
+            if self._owners_fds.setdefault(key, new_fd) != new_fd:  # Another thread of the owner was first.
+                os.close(new_fd)
+        return self._owners_fds[key]

@@ -1,4 +1,4 @@
-"""Starts and stops a mount's daemon, and finds chaoskit's mounts."""
+"""Starts and stops a mount's daemon for `mounted_tree.py`, and finds chaoskit's mounts, live or dead."""
 
 import ctypes.util
 import errno
@@ -17,21 +17,23 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from chaoskit.core.errors import ToolError
-from chaoskit.interpose.process_tree import native_file
+from chaoskit.interpose.native_files import native_file
 
 SUBTYPE = "chaoskit"
-_ANSWER_S = 30.0
+_DAEMON_TIMEOUT_S = 30.0
+# The table of mounts writes a space, and a few other bytes, as a backslash and three octal digits.
+_OCTAL_ESCAPE = re.compile(rb"\\([0-7]{3})")
 
 
 @dataclass(frozen=True)
 class MountOptions:
     nfs: bool = False
-    lease_s: float = 0.0
+    lease_s: float = 0.0  # With `nfs`, the locks of a killed process stay held for this long.
     allow_other: bool = False
 
 
 @cache
-def _library() -> str:
+def _find_libfuse() -> str:
     library = ctypes.util.find_library("fuse")
     if not library or not shutil.which("fusermount"):
         raise ToolError("FUSE needs libfuse 2 and fusermount. On Debian or Ubuntu: apt install fuse libfuse2")
@@ -44,73 +46,97 @@ def _library() -> str:
 
 
 def require_fuse() -> None:
-    _library()
+    """Raises ToolError, which says what to install, if nothing can be mounted on this machine."""
+    _find_libfuse()
 
 
 class Daemon:
-    """It unmounts and ends when its stdin closes. In case it is killed, fusermount watches it."""
+    """The process that serves a mount. The mount goes away however chaoskit or the daemon ends.
 
-    def __init__(self, directory: Path, mountpoint: Path, shared: str, label: str, options: MountOptions) -> None:
-        env = os.environ | {"FUSE_LIBRARY_PATH": _library(), "CHAOSKIT_SHARED": shared}
-        orders = {"directory": str(directory), "mountpoint": str(mountpoint), "name": quote(os.fsencode(label))}
+    The daemon unmounts when its stdin closes. In case it is killed, a fusermount process watches it and unmounts.
+    """
+
+    def __init__(self, directory: Path, mountpoint: Path, shared_path: str, label: str, options: MountOptions) -> None:
+        """Returns once the mount is ready. `shared_path` leads to the supervisor's shared memory."""
+        env = os.environ | {"FUSE_LIBRARY_PATH": _find_libfuse(), "CHAOSKIT_SHARED": shared_path}
+        settings = {
+            "directory": str(directory),
+            "mountpoint": str(mountpoint),
+            "quoted_label": quote(os.fsencode(label)),
+            "subtype": SUBTYPE,
+            **asdict(options),
+        }
         self._mountpoint = mountpoint
-        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
+        # The library is named by a descriptor, since LD_PRELOAD can't hold a path with a space or a colon.
         with native_file("libchaoskit-preload.so").open("rb") as library:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", f"{__package__}.daemon", json.dumps(orders | asdict(options))],
+                [sys.executable, "-P", "-m", f"{__package__}.daemon", json.dumps(settings)],
                 env=env | {"LD_PRELOAD": f"/proc/self/fd/{library.fileno()}"},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=self._errors,
+                stderr=self._stderr,
                 pass_fds=[library.fileno()],
                 cwd="/",
                 start_new_session=True,
             )
         self.pid = self._process.pid
-        if not self._read():
-            self._errors.seek(0)
-            said = self._errors.read().decode(errors="replace").strip()
+        # The daemon prints one line, when the mount is ready.
+        if not self._read_stdout():
+            self._stderr.seek(0)
+            reason = self._stderr.read().decode(errors="replace").strip()
             self.stop()
-            raise ToolError(f"cannot mount {mountpoint}: {said or 'the daemon gives no answer'}")
+            raise ToolError(f"cannot mount {mountpoint}: {reason or 'the daemon gives no answer'}")
 
     def fileno(self) -> int:
-        """Readable once the daemon has ended and the mount is gone."""
+        """Gives the daemon's stdout, which becomes readable once the daemon has ended and the mount is gone."""
         assert self._process.stdout
         return self._process.stdout.fileno()
 
-    def _read(self) -> bytes:
+    def stop(self) -> None:
+        """Kills the daemon, and waits until the mount is gone. A second call returns at once."""
+        if self._stderr.closed:
+            return
+        with self._stderr, self._process:
+            self._process.kill()
+            self._read_stdout()  # fusermount shares this pipe, and holds it open until it has unmounted.
+        # fusermount leaves the mount alone if it looks before the daemon is quite gone.
+        clear_dead_mounts(self._mountpoint)
+
+    def _read_stdout(self) -> bytes:
+        """Waits for output. The result is empty if the pipe has closed or the time is up."""
         poller = select.poll()
         poller.register(self, select.POLLIN)
-        return os.read(self.fileno(), 100) if poller.poll(_ANSWER_S * 1000) else b""
-
-    def stop(self) -> None:
-        if self._errors.closed:
-            return
-        with self._errors, self._process:
-            self._process.kill()
-            self._read()  # fusermount holds the other end until it has unmounted
-        clear_dead_mounts(self._mountpoint)  # which it leaves undone if it looks before the daemon is quite gone
+        if not poller.poll(_DAEMON_TIMEOUT_S * 1000):
+            return b""
+        return os.read(self.fileno(), 100)
 
 
 def mounts() -> dict[Path, str]:
-    """The label of each of this user's mounts, by mount point."""
-    found = {}
+    """Gives the label of each of this user's chaoskit mounts, by mount point."""
+    labels = {}
     for line in Path("/proc/self/mounts").read_bytes().splitlines():
-        label, point, kind, options = line.split(b" ")[:4]
+        quoted_label, escaped_mountpoint, kind, options = line.split(b" ")[:4]
         if kind == f"fuse.{SUBTYPE}".encode() and f"user_id={os.getuid()}".encode() in options.split(b","):
-            plain = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), point)
-            found[Path(os.fsdecode(plain))] = unquote(label.decode(), errors="surrogateescape")
-    return found
+            mountpoint = _OCTAL_ESCAPE.sub(lambda escape: bytes([int(escape[1], 8)]), escaped_mountpoint)
+            labels[Path(os.fsdecode(mountpoint))] = unquote(quoted_label.decode(), errors="surrogateescape")
+    return labels
 
 
 def clear_dead_mounts(below: Path = Path("/")) -> list[Path]:
+    """Unmounts this user's chaoskit mounts at or below a path whose daemon is gone, and returns their mount points."""
     cleared = []
-    for point in (point for point in mounts() if point.is_relative_to(below)):
-        try:
-            os.statvfs(point)
-        except OSError as error:
+    for mountpoint in mounts():
+        if mountpoint.is_relative_to(below) and _is_dead(mountpoint):
             with suppress(OSError, subprocess.CalledProcessError):
-                if error.errno in (errno.ENOTCONN, errno.ECONNABORTED):
-                    subprocess.run(["fusermount", "-uz", "--", point], check=True, capture_output=True)
-                    cleared.append(point)
+                subprocess.run(["fusermount", "-uz", "--", mountpoint], check=True, capture_output=True)
+                cleared.append(mountpoint)
     return cleared
+
+
+def _is_dead(mountpoint: Path) -> bool:
+    try:
+        os.statvfs(mountpoint)
+    except OSError as error:
+        return error.errno in (errno.ENOTCONN, errno.ECONNABORTED)
+    return False

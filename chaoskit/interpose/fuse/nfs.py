@@ -1,4 +1,6 @@
-"""What a program meets on NFS and on no local file system. The real directory plays the server.
+"""The file system of `chaoskit mount --nfs`: what a program meets on NFS and on no local file system.
+
+The real directory plays the server.
 
 - A file that is unlinked or replaced while open lives on as .nfsXXXX, until its last close.
 - A process that is killed stands for a host that has died: its locks are kept until the lease runs out.
@@ -11,84 +13,105 @@ import os
 import threading
 from pathlib import Path
 
-from chaoskit.interpose.fuse.binding import FLUSH, RELEASE, UNLINK, request
-from chaoskit.interpose.fuse.passthrough import HIDDEN, FileInfo, Passthrough, is_hidden
+from chaoskit.interpose.fuse.binding import Opcode, request
+from chaoskit.interpose.fuse.passthrough import HIDDEN_PREFIX, FileInfo, Passthrough, is_hidden
 
 _PF_SIGNALED = 0x400
+_STAT_FLAGS_INDEX = 6  # This counts the fields of /proc/PID/stat that follow the name of the command.
+_NFS_NAME_DIGITS = 24
 
 
 def _caller_was_killed() -> bool:
+    """Says whether the current request comes from a process that is closing its files because a signal ends it."""
     try:
-        return bool(int(Path(f"/proc/{request.tid}/stat").read_bytes().rpartition(b")")[2].split()[6]) & _PF_SIGNALED)
+        _, _, after_name = Path(f"/proc/{request.tid}/stat").read_bytes().rpartition(b")")
+        flags = int(after_name.split()[_STAT_FLAGS_INDEX])
     except (OSError, IndexError):
         return False
+    return bool(flags & _PF_SIGNALED)
 
 
 class NfsLike(Passthrough):
     def __init__(self, root: bytes, lease_s: float) -> None:
         super().__init__(root)
         self._lease_s = lease_s
-        self._late_errors: dict[int, OSError] = {}
-        self._orphans: set[int] = set()  # handles whose last user was killed
-        self._silly_names: set[bytes] = set()
+        self._late_errors: dict[int, OSError] = {}  # Each handle keeps the first write error that it has yet to report.
+        self._handles_of_killed: set[int] = set()  # The last process to close each of these was being killed.
+        self._nfs_names: set[bytes] = set()  # These are the .nfsXXXX names of files that are still open.
 
-    def _real(self, path: bytes) -> bytes:
+    def real_path(self, path: bytes) -> bytes:
+        """A file that libfuse has hidden has a .nfsXXXX name on the server."""
         directory, name = os.path.split(path)
         if is_hidden(path):
-            name = b".nfs" + name.removeprefix(HIDDEN).rjust(24, b"0")
-        return self._root + os.path.join(directory, name)
+            name = b".nfs" + name.removeprefix(HIDDEN_PREFIX).rjust(_NFS_NAME_DIGITS, b"0")
+        return self.root + os.path.join(directory, name)
 
-    def _usable(self, fd: int) -> int:
-        if not os.fstat(fd).st_nlink:
+    def usable_fd(self, fd: int) -> int:
+        if os.fstat(fd).st_nlink == 0:
             raise OSError(errno.ESTALE, "removed on the server")
         return fd
 
-    def _hide(self, path: bytes, hidden: bytes) -> None:
-        (os.rename if request.opcode == UNLINK else os.link)(self._real(path), self._real(hidden))
-        self._silly_names.add(os.path.basename(self._real(hidden)))
+    def hide_open_file(self, path: bytes, hidden_path: bytes) -> None:
+        nfs_path = self.real_path(hidden_path)
+        if request.opcode == Opcode.UNLINK:
+            os.rename(self.real_path(path), nfs_path)
+        else:
+            # The old name must stay, so that the rename that follows replaces it in one step.
+            os.link(self.real_path(path), nfs_path)
+        self._nfs_names.add(os.path.basename(nfs_path))
+
+    def drop_range_locks(self, fd: int) -> None:
+        if request.opcode == Opcode.FLUSH and _caller_was_killed():
+            self._close_after_lease(fd)
+        else:
+            os.close(fd)
 
     def unlink(self, path: bytes) -> None:
-        if os.path.basename(path) in self._silly_names:
+        """The program can't remove a .nfsXXXX file. libfuse does at the last close, by the file's hidden name."""
+        if os.path.basename(path) in self._nfs_names:
             raise OSError(errno.EBUSY, "still open")
-        self._silly_names.discard(os.path.basename(self._real(path)))
-        os.unlink(self._real(path))
+        self._nfs_names.discard(os.path.basename(self.real_path(path)))
+        os.unlink(self.real_path(path))
 
     def write(self, path: bytes, data: bytes, offset: int, file: FileInfo) -> int:
         if file.flags & (os.O_DSYNC | os.O_DIRECT):
             return super().write(path, data, offset, file)
-        done = 0
+        written = 0
         try:
-            while done < len(data):
-                done += super().write(path, data[done:], offset + done, file)
+            while written < len(data):
+                written += super().write(path, data[written:], offset + written, file)
         except OSError as error:
             self._late_errors.setdefault(file.fh, error)
         return len(data)
 
-    def _report_late_error(self, file: FileInfo) -> None:
-        if error := self._late_errors.pop(file.fh, None):
-            raise error
-
     def fsync(self, path: bytes, data_only: int, file: FileInfo) -> None:
-        self._report_late_error(file)
+        self._raise_late_error(file)
         super().fsync(path, data_only, file)
 
     def flush(self, path: bytes, file: FileInfo) -> None:
-        (self._orphans.add if _caller_was_killed() else self._orphans.discard)(file.fh)
-        self._report_late_error(file)
+        """Notes who closes the file, since the release that follows the last close no longer names a caller."""
+        if _caller_was_killed():
+            self._handles_of_killed.add(file.fh)
+        else:
+            self._handles_of_killed.discard(file.fh)
+        self._raise_late_error(file)
 
     def flock(self, path: bytes, file: FileInfo, operation: int) -> None:
-        if request.opcode != RELEASE:  # then closing unlocks it
+        """Ignores the unlock that libfuse makes before a release, since `release` decides when that lock ends."""
+        if request.opcode != Opcode.RELEASE:
             super().flock(path, file, operation)
 
     def release(self, path: bytes, file: FileInfo) -> None:
-        if file.fh in self._orphans and b"FLOCK" in Path(f"/proc/self/fdinfo/{file.fh}").read_bytes():
-            self._keep_for_lease(os.dup(file.fh))
-        self._orphans.discard(file.fh)
+        if file.fh in self._handles_of_killed and b"FLOCK" in Path(f"/proc/self/fdinfo/{file.fh}").read_bytes():
+            self._close_after_lease(os.dup(file.fh))
+        self._handles_of_killed.discard(file.fh)
         self._late_errors.pop(file.fh, None)
         super().release(path, file)
 
-    def _let_go(self, fd: int) -> None:
-        (self._keep_for_lease if request.opcode == FLUSH and _caller_was_killed() else os.close)(fd)
+    def _raise_late_error(self, file: FileInfo) -> None:
+        error = self._late_errors.pop(file.fh, None)
+        if error:
+            raise error
 
-    def _keep_for_lease(self, fd: int) -> None:
+    def _close_after_lease(self, fd: int) -> None:
         threading.Timer(self._lease_s, os.close, [fd]).start()

@@ -1,0 +1,56 @@
+"""Makes a recording on the fake disk inconclusive if the code does I/O that pyfakefs can't see, so it never passes."""
+
+import functools
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from chaoskit.core.errors import Inconclusive
+from chaoskit.core.op import Kind, Op
+from chaoskit.interpose.fake.recorder import Recorder
+
+# The keys are audit events of Python's.
+_UNSEEN_EVENTS = {
+    "sqlite3.connect": "sqlite3, which does its I/O in C",
+    "mmap.__new__": "mmap",
+    "subprocess.Popen": "another process",
+    "os.system": "another process",
+    "os.fork": "another process",
+    "os.posix_spawn": "another process",
+    "os.exec": "another process",
+}
+# With one of these as its first argument, an event is about a database or a mapping that has no file.
+_IN_MEMORY_ARGUMENTS = (":memory:", -1)
+_active_recorders: list[Recorder] = []
+
+
+def record_unseen(recorder: Recorder, what: str) -> Inconclusive:
+    """Returns the error to raise. It is put in the trace too, in case the code under test swallows it."""
+    description = f"{what} on the fake disk (use a real one: check.run or chaoskit.inject)"
+    recorder.record(Op(Kind.UNKNOWN, description))
+    return Inconclusive(f"chaoskit can't follow {description}.")
+
+
+@contextmanager
+def refusing_unseen(recorder: Recorder) -> Iterator[None]:
+    """Within the block, a call that would reach the real disk raises Inconclusive."""
+    _install_audit_hook()
+    _active_recorders.append(recorder)
+    try:
+        yield
+    finally:
+        _active_recorders.pop()
+
+
+@functools.cache
+def _install_audit_hook() -> None:
+    """An audit hook can't be removed, so there is one for the life of the process."""
+    sys.addaudithook(_audit)
+
+
+def _audit(event: str, arguments: tuple[object, ...]) -> None:
+    if not _active_recorders or event not in _UNSEEN_EVENTS:
+        return
+    if arguments and arguments[0] in _IN_MEMORY_ARGUMENTS:
+        return
+    raise record_unseen(_active_recorders[-1], _UNSEEN_EVENTS[event])

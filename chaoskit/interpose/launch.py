@@ -1,0 +1,89 @@
+"""Describes a program to start, and starts its supervisor (faults/supervisor/). Each run of a program begins here."""
+
+import enum
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from chaoskit.interpose.forks import WarmParent
+from chaoskit.interpose.kernel import Process
+from chaoskit.interpose.native_files import native_file
+
+
+class Method(enum.IntEnum):
+    """How the supervisor sees the program's calls. The numbers are those of `enum method` in faults/supervisor/."""
+
+    UNSEEN = 0  # It sees none, and only keeps the process tree together.
+    TRACED = enum.auto()  # It starts the program under ptrace.
+    VISITED = enum.auto()  # It attaches to a running process, and detaches at the end.
+    PRELOADED = enum.auto()  # The preload library reports from inside the program.
+    MOUNTED = enum.auto()  # The preload library reports from inside a FUSE daemon.
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What to start, where, and what to record of it."""
+
+    command: Sequence[str]
+    directory: Path  # This is the working directory, and only operations below it count.
+    env: Mapping[str, str]
+    stdin: int | None = subprocess.DEVNULL  # For all three streams, None stands for chaoskit's own.
+    stdout: int | None = None
+    stderr: int | None = None
+    trace_fd: int = -1  # Without a trace file, rules still apply but nothing is recorded.
+    output_fd: int = -1  # This is the reading end of stdout, which is recorded in order with the operations.
+    reads: bool = False  # Opens, reads and locks count as operations only if this is set.
+    interposer: str | None = None  # Without one, the process tree is only kept together, and runs at full speed.
+    parent: WarmParent | None = None  # With a parent, the last word of the command names one of its functions.
+    max_memory_bytes: int | None = None
+
+
+def start_supervisor(
+    launch: Launch, method: Method, options: Sequence[str], *, control_fd: int, shared_fd: int
+) -> subprocess.Popen[bytes] | Process:
+    """Starts the supervisor, which holds the program back until it is sent a request to start it."""
+    program = str(native_file("chaoskit-supervisor"))
+    arguments = [*_options(launch, method), *options, "--", str(launch.directory), *launch.command]
+    candidates = {"-c": control_fd, "-s": shared_fd, "-t": launch.trace_fd, "-o": launch.output_fd}
+    fd_options = {option: fd for option, fd in candidates.items() if fd >= 0}
+    if launch.parent:
+        assert launch.stdout is not None and launch.stderr is not None
+        with open(os.devnull, "rb") as no_input:
+            return launch.parent.spawn(
+                function_name=launch.command[-1],
+                supervisor_command=[program, *arguments],
+                fd_options=fd_options,
+                stdio=(no_input.fileno(), launch.stdout, launch.stderr),
+                directory=launch.directory,
+                env=launch.env,
+            )
+    return subprocess.Popen(
+        [program, *(f"{option}{fd}" for option, fd in fd_options.items()), *arguments],
+        env=_supervisor_env(launch.env),
+        stdin=launch.stdin,
+        stdout=launch.stdout,
+        stderr=launch.stderr,
+        pass_fds=list(fd_options.values()),
+    )
+
+
+def _options(launch: Launch, method: Method) -> list[str]:
+    options = [f"-m{method:d}"]
+    if launch.reads:
+        options.append("-r")
+    # A program that shares the user's stdin must stay in the terminal's process group. Any other gets its own.
+    if launch.stdin is not None:
+        options.append("-g")
+    if launch.max_memory_bytes:
+        options.append(f"-M{launch.max_memory_bytes}")
+    return options
+
+
+def _supervisor_env(program_env: Mapping[str, str]) -> dict[str, str]:
+    """Renames LD_PRELOAD, so that the program's libraries stay out of the supervisor, which renames it back."""
+    env = dict(program_env)
+    if "LD_PRELOAD" in env:
+        env["CHAOSKIT_LD_PRELOAD"] = env.pop("LD_PRELOAD")
+    return env
