@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from chaoskit.api.injection import inject
     from chaoskit.core.errors import Inconclusive, NotApplicable, Violation
     from chaoskit.core.rule import Phase
-    from chaoskit.core.target import Target
     from chaoskit.oracle.ledger import Ledger
     from chaoskit.targets.case import Case
     from chaoskit.targets.program import Armed, Program
+    from chaoskit.targets.target import Target
 
 __all__ = [
     "Armed",
@@ -41,7 +41,7 @@ _HOMES = {
     "Inconclusive": "core.errors",
     "Ledger": "oracle.ledger",
     "NotApplicable": "core.errors",
-    "Target": "core.target",
+    "Target": "targets.target",
     "Phase": "core.rule",
     "Program": "targets.program",
     "Violation": "core.errors",

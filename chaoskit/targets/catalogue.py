@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import Any, Protocol, cast
 
-from chaoskit.core.target import Target
+from chaoskit.targets.target import Target
 
 
 class LoadGate(Protocol):

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 from chaoskit.core.errors import UsageError, unknown_name
 from chaoskit.core.request import RunRequest
 from chaoskit.core.rule import Phase, phase_steps
-from chaoskit.core.target import Target
 from chaoskit.targets.catalogue import catalogue
+from chaoskit.targets.target import Target
 
 _MAX_SOURCE_BYTES = 1 << 20
 _MODULE_NAME = "chaoskit_target"
