@@ -25,6 +25,7 @@ _POINT = re.compile(
     """,
     re.VERBOSE,
 )
+_LEADING_DOT_SLASHES = re.compile(r"^(\./)+")
 # `kill@save:after` is another way to write `kill:after@save`. It may follow a phase, or a point that has a count.
 _TRAILING_AFTER = re.compile(r"(?P<place>[^:]+|.*#[-0-9.+%]+):after")
 _FORMS = "Write FAULT@PHASE or FAULT@OP:PATH#N, as in 'enospc@write:app.db#3'."
@@ -34,6 +35,14 @@ def _kind_named(name: str) -> Kind:
     if name not in _KINDS:
         raise unknown_name("operation", name, _KINDS)
     return _KINDS[name]
+
+
+def _can_end_a_rule(pattern: str) -> bool:
+    """Says whether a rule that ends with this path, and has no count, parses back as it was.
+
+    Parsing strips white space from the end of a rule, and reads `write:after` as a phase with a trailing `:after`.
+    """
+    return pattern == pattern.rstrip() and pattern != "after"
 
 
 @dataclass(frozen=True)
@@ -67,7 +76,8 @@ class Point:
         parts = _POINT.fullmatch(text)
         if not parts or len(parts["path"].encode(errors="replace")) > MAX_PATTERN_BYTES:
             raise UsageError(f"malformed point {text[:200]!r}. {_FORMS} N counts from 1.")
-        if parts["path"].startswith(("/", "../")):
+        pattern = _LEADING_DOT_SLASHES.sub("", parts["path"]) or "."
+        if pattern.startswith(("/", "../")):
             raise UsageError(f"the path in {text!r} must be relative to the data directory.")
         first = int(parts["first"] or 1)
         if parts["last"]:
@@ -79,19 +89,26 @@ class Point:
         percent = float(parts["percent"] or 100)
         if last < first or not 0 < percent <= 100:
             raise UsageError(f"{text!r} selects no operation. Write #N, #N-M with M at least N, #N+, or up to #100%.")
-        pattern = parts["path"].removeprefix("./") or "."
         return Point(_kind_named(parts["op"]), pattern, first, last, percent)
 
     def __str__(self) -> str:
-        if self.percent < 100:
+        if not self.prints_count:
+            count = ""
+        elif self.percent < 100:
             count = f"#{self.percent:.7g}%"
         elif self.last == EVERY:
-            count = f"#{self.first}+" if self.first > 1 else ""
+            count = f"#{self.first}+"
         elif self.last > self.first:
             count = f"#{self.first}-{self.last}"
         else:
             count = f"#{self.first}"
         return f"{self.kind}:{self.pattern}{count}"
+
+    @property
+    def prints_count(self) -> bool:
+        """A point that takes every operation needs no count, unless its path would then be misread."""
+        takes_every_one = (self.first, self.last, self.percent) == (1, EVERY, 100)
+        return not (takes_every_one and _can_end_a_rule(self.pattern))
 
     @property
     def only_looks(self) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from chaoskit.core.fault import Fault
-from chaoskit.core.rule import EVERY, Phase, Rule
+from chaoskit.core.rule import Phase, Rule
 
 # A path may hold " then ", but it holds no "#", which is escaped. So a rule ends only after a count or a phase.
 _FIRST_RULE = re.compile(r"([^@]*@(?:[\w.-]+|[^#]*#[-0-9.+%]+)(?::after)?) then (.*)", re.DOTALL)
@@ -96,10 +96,8 @@ CLEAN = Schedule()
 
 
 def _with_count(rule: Rule) -> str:
-    """A rule that strikes every time prints no count, and so nothing would show where its path ends."""
-    point = rule.point
-    has_no_count = not rule.phase and (point.first, point.last, point.percent) == (1, EVERY, 100)
-    return f"{rule}#1+" if has_no_count else str(rule)
+    """A rule that strikes every time usually prints no count, and then nothing would show where its path ends."""
+    return str(rule) if rule.phase or rule.point.prints_count else f"{rule}#1+"
 
 
 def fault_name_in(trial_id: str) -> str | None:

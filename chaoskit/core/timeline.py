@@ -20,7 +20,7 @@ _MAX_BYTES_PER_CHARACTER = 4
 _MAX_EXCERPT_BYTES = 8000
 _MAX_EXCERPT_LINES = 8
 _MAX_EXCERPT_COLUMNS = 200
-_TELLS_THE_WORLD = (Kind.PRINT, Kind.EXIT, Kind.SEND)
+_SEEN_BY_CLIENTS = (Kind.PRINT, Kind.EXIT, Kind.SEND)
 
 
 def printable(text: str) -> str:
@@ -81,7 +81,7 @@ def steps_of(ops: Sequence[Op], notes: Mapping[int, str], wanted: Container[int]
         is_print = op.kind is Kind.PRINT
         if is_print and unfinished_line:
             steps.pop(last_shown, None)
-        elif (op.is_point and op.kind not in LOOKS) or op.kind in _TELLS_THE_WORLD:
+        elif (op.is_point and op.kind not in LOOKS) or op.kind in _SEEN_BY_CLIENTS:
             number += 1
         elif index not in notes and not op.flags & Flag.FAULTED:
             continue

@@ -20,6 +20,19 @@ def test_a_rule_prints_as_the_text_that_parses_to_it(text):
     assert str(Rule.parse(text, PHASES)) == text
 
 
+@pytest.mark.parametrize("path", ["a ", " ", "a\N{NO-BREAK SPACE}", "after"])
+@pytest.mark.parametrize("count", ["#1+", "#100%"])
+def test_a_path_that_would_be_misread_at_the_end_of_a_rule_is_followed_by_a_count(path, count):
+    rule = Rule.parse(f"eio@write:{path}{count}")
+    assert str(rule) == f"eio@write:{path}#1+"
+    assert Rule.parse(str(rule)) == rule
+
+
+@pytest.mark.parametrize(("path", "pattern"), [("./f", "f"), ("./././d/f", "d/f"), ("././", "."), ("./.f", ".f")])
+def test_every_leading_dot_slash_is_dropped(path, pattern):
+    assert str(Rule.parse(f"eio@fsync:{path}#1")) == f"eio@fsync:{pattern}#1"
+
+
 def test_after_may_also_trail():
     assert Rule.parse("kill@write:f#1:after") == Rule.parse("kill:after@write:f#1")
 
@@ -45,6 +58,8 @@ def test_any_file_name_makes_a_printable_id_that_matches_only_it(raw):
         ("kill:later@publish", "kill:after"),
         ("short-write@publish", "can't apply"),
         ("kill@write:/etc/f#1", "relative"),
+        ("kill@write:.//etc/f#1", "relative"),
+        ("kill@write:././../f#1", "relative"),
     ],
 )
 def test_a_bad_id_is_refused_with_advice(text, advice):

@@ -23,6 +23,11 @@ def test_a_schedule_prints_as_the_id_that_parses_back_to_it(some_rules):
     assert Schedule.parse(str(schedule), PHASES) == schedule
 
 
+def test_a_rule_that_already_prints_a_count_gets_no_second_one():
+    text = "eio@write:a #1+ then eio@write:b #1+"
+    assert str(Schedule.parse(text)) == text
+
+
 def test_a_scenario_is_a_schedule_without_rules():
     schedule = Schedule.parse("load:stress")
     assert schedule.is_scenario(ScenarioKind.LOAD) and not schedule.rules and str(schedule) == "load:stress"
