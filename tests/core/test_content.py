@@ -1,3 +1,5 @@
+"""A file in memory behaves as a real one does, and its digest follows its bytes."""
+
 from hypothesis import given
 from hypothesis import strategies as st
 

@@ -1,3 +1,5 @@
+"""The id of a fault point holds from run to run, whatever the temporary files are called."""
+
 import pytest
 
 from chaoskit.core.naming import Naming

@@ -1,3 +1,5 @@
+"""A rule prints as the text that parses to it, finds its operation, and is refused if it is malformed."""
+
 import os
 
 import pytest

@@ -1,3 +1,5 @@
+"""A timeline shows the steps that matter, and marks those that are lost."""
+
 from chaoskit.core.op import Kind, Op
 from chaoskit.core.timeline import GAP, timeline
 

@@ -1,3 +1,5 @@
+"""What real file systems leave after a power loss is among the states of the model `linux`."""
+
 import pytest
 from real_kernel import FILE_SYSTEMS, crash_states, describe, is_allowed
 from traces import trace_of
