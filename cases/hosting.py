@@ -100,7 +100,7 @@ def _reply_to(store: Target, request: bytes) -> str:
 
 
 def _serve_one_request(store: Target, connection: socket.socket, requests: BinaryIO) -> bool:
-    """Returns False if the client has left."""
+    """Reads a request and sends its reply. Returns False if the client has left."""
     try:
         request = requests.readline()
         if not request:

@@ -17,6 +17,6 @@ def class_for(target: type[Target]) -> type[StoreUnderTest]:
     return next(_CLASSES[ancestor] for ancestor in target.__mro__ if ancestor in _CLASSES)
 
 
-def under_test(case: Case, *, dates_promises: bool = False) -> StoreUnderTest:
-    """Makes the store of the case's target, for a `with` block. `dates_promises` is needed to cut the power."""
-    return class_for(case.target)(case, dates_promises=dates_promises)
+def under_test(case: Case, *, will_lose_power: bool = False) -> StoreUnderTest:
+    """Makes the store of the case's target, for a `with` block. `StoreDriver` explains `will_lose_power`."""
+    return class_for(case.target)(case, will_lose_power=will_lose_power)

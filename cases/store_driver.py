@@ -3,6 +3,8 @@
 The work is the same in every trial: two writes, a checkpoint and one more write. The target's phases are the
 operations of that checkpoint. A target that has no checkpoint gets two writes, and its phases are those of the first.
 Every write goes into a ledger, against which store_under_test.py judges the recovery.
+
+A promise is anything that the store has acknowledged: a write, which is known by its key, or a checkpoint.
 """
 
 import itertools
@@ -36,14 +38,18 @@ class StoreDriver:
     client: Target  # The work goes through this connection.
     background_work: Future[None]
 
-    def __init__(self, case: Case, *, dates_promises: bool = False) -> None:
-        """With `dates_promises`, each acknowledgement is placed in the trace. Then only one thread may write."""
+    def __init__(self, case: Case, *, will_lose_power: bool = False) -> None:
+        """Pass `will_lose_power` if the script is going to simulate a power loss.
+
+        Each acknowledgement is then given its place among the file operations, so that a crash state is held only to
+        those that came before it. That works only if a single thread writes.
+        """
         self.case = case
         self.target = case.target
         self.directory = case.new_directory()
         self.ledger = Ledger()
         self.armed: Armed | None = None
-        self._dates_promises = dates_promises
+        self._will_lose_power = will_lose_power
         self._rule_at_phase: str | None = None
         self._key_numbers = itertools.count(1)
         self._programs: list[Program] = []
@@ -155,7 +161,7 @@ class StoreDriver:
 
     def promised(self, promise: Hashable) -> None:
         """Tells the case of an acknowledgement, so that it binds the store if the power goes after this point."""
-        if self._dates_promises:
+        if self._will_lose_power:
             self.case.promised(promise)
 
     # These methods do the work of a trial.

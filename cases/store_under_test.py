@@ -16,7 +16,7 @@ from .servers import TIMEOUT_S
 from .store_driver import StoreDriver
 
 _KEPT_OUT_S = 2.0  # An opener that has waited this long for the lock counts as refused.
-_WRITE_AFTER_ERROR_S = 2.0
+_WRITE_AFTER_ERROR_S = 2.0  # A store may stop answering after an error, so the next write waits only this long.
 
 
 def refusal_of(opening: AbstractContextManager[Target], opener: str) -> Refused:
@@ -48,7 +48,7 @@ class StoreUnderTest(StoreDriver):
         self.case.lose_power(self._recover, self.restart_command)
 
     def _recover(self, directory: Path, promises: Sequence[Hashable] | None) -> None:
-        """After a power loss only `promises` had been made. With None, every acknowledgement binds the store."""
+        """`promises` are those made before the power was lost. If it was not lost they are None, and all count."""
         ledger = self.ledger if promises is None else self.ledger.after_power_loss(promises)
         with refusals_as_failed_recovery(), ExitStack() as resources:
             with self.case.recovering(directory):
@@ -115,7 +115,7 @@ class StoreUnderTest(StoreDriver):
 
     @contextmanager
     def write_at_risk(self) -> Iterator[None]:
-        """Gives the paused store's log something to lose during the block. By default the earlier writes are that."""
+        """Makes sure that the log holds a write that an unlink in the block could lose. Most logs hold one already."""
         yield
 
     def finish_work_with_log_unlinked(self) -> None:

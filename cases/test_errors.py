@@ -11,7 +11,7 @@ from .store_under_test import StoreUnderTest
 
 @pytest.mark.faults("errno", "disk-full", "short-write")
 def test_error(case: Case) -> None:
-    with under_test(case, dates_promises=True) as store:
+    with under_test(case, will_lose_power=True) as store:
         _start_and_meet_error(store, case.fault, case.point)
         store.kill()
         store.require_recovery()

@@ -12,7 +12,7 @@ from .matching import under_test
 
 @pytest.mark.faults("power-loss")
 def test_power_loss(case: Case) -> None:
-    with under_test(case, dates_promises=True) as store:
+    with under_test(case, will_lose_power=True) as store:
         store.start()
         store.work()
         store.require_recovery_from_power_loss()

@@ -35,7 +35,10 @@ _FIX = "do no I/O under the lock that readers need"
 
 @pytest.mark.scenario("load:health")
 def test_health(case: Case) -> None:
-    """A scaled-down run shares the machine with other work, so there only a stall fails this gate."""
+    """Measures how soon health answers while a checkpoint is paused.
+
+    A scaled-down run shares the machine with other work, so there only a stall fails this gate.
+    """
     samples = 601 if case.full_size else 21
     limit_ms = 100 if case.full_size else _ANSWER_S * 1000
     with under_test(case) as store:

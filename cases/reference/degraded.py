@@ -25,7 +25,7 @@ def work_through_error(store: StoreUnderTest, generations: Generations, fault: s
         _require_degraded_answer(refusal)
         store.case.note(f"the client is told: {refusal}")
     else:
-        _require_success_to_be_true(store, fault, point)
+        _require_success_to_be_justified(store, fault, point)
         return
     if fault == "short-write":
         raise Violation("stays-degraded", "a short write is no error, yet the store gives up")
@@ -47,7 +47,7 @@ def _require_degraded_answer(refusal: Refused) -> None:
             raise Violation("hang", f"after the error, {refusal}") from None
 
 
-def _require_success_to_be_true(store: StoreUnderTest, fault: str, point: str) -> None:
+def _require_success_to_be_justified(store: StoreUnderTest, fault: str, point: str) -> None:
     """Judges work that has succeeded. Outside the phases that may be right, as when only the pruning has failed."""
     # A short write is no failure, and fsync-loss is judged by what the disk holds after the power loss.
     must_be_reported = fault not in ("short-write", "fsync-loss")
@@ -57,6 +57,7 @@ def _require_success_to_be_true(store: StoreUnderTest, fault: str, point: str) -
 
 
 def _require_reads_only(store: StoreUnderTest) -> None:
+    """Requires that the degraded store still gives every acknowledged write, and refuses a new one."""
     store.ledger.judge(contents(store.client))
     try:
         store.write()
@@ -80,6 +81,7 @@ def _require_recovery_from_old_pointer(store: StoreUnderTest, old_pointer: bytes
 
 
 def _require_checkpoint_to_end_degradation(store: StoreUnderTest) -> None:
+    """Takes the fault away, and requires that a checkpoint and then a write succeed."""
     assert store.armed
     store.armed.disarm()
     try:

@@ -1,6 +1,7 @@
 """Variants of the reference store with one mistake each, which prove that the scripts can fail.
 
 A mutant is a subclass of the store, its service or its client. Its docstring is what `chaoskit list` says of it.
+It replaces one of the parts that `Store` names in a `_..._class` attribute, or overrides one step of its parent.
 `python -m chaoskit.cases.reference.mutants NAME DIRECTORY` serves one, with the options of the real daemon.
 """
 

@@ -88,7 +88,10 @@ class Refstore(Target):
 
 @contextmanager
 def opened_in_process(directory: Path, mutant: str | None, host: str | None = None) -> Iterator[Refstore]:
-    """Runs the daemon's own Store in this process, where it opens a hundred times sooner. Raises Refused if not."""
+    """Runs the daemon's own Store in this process, where it opens a hundred times sooner.
+
+    Raises Refused if the store does not open. `host` makes it pose as an opener on that host.
+    """
     connection = Refstore(directory, 0, mutant)
     with errors_as_refusals():
         connection.store = store_class(mutant)(directory, host=host)

@@ -12,7 +12,7 @@ from .under_test import ReferenceUnderTest
 
 @pytest.mark.scenario("scenario:ack-classes")
 def test_ack_classes(case: Case) -> None:
-    with ReferenceUnderTest(case, dates_promises=True) as store:
+    with ReferenceUnderTest(case, will_lose_power=True) as store:
         store.start()
         client = store.protocol_client()
         for synced in (False, False, True, False, False):

@@ -32,6 +32,7 @@ _BAD_REQUESTS = {
 
 @pytest.mark.scenario("scenario:queue-replay")
 def test_queue_replay(case: Case) -> None:
+    """Kills the store in the middle of a batch, and delivers the batch again after each of three restarts."""
     with ReferenceUnderTest(case) as store:
         store.start("kill", "fsync:wal/*.log#2")
         with suppress(Unreachable):
@@ -91,7 +92,10 @@ def test_stale_session(case: Case) -> None:
 
 @pytest.mark.scenario("scenario:format-probe")
 def test_format_probe(case: Case) -> None:
-    """A scaled-down run shares the machine with other work, so there only a stall is too slow."""
+    """Probes the directory's format from another process, while the daemon holds the lock and takes writes.
+
+    A scaled-down run shares the machine with other work, so there only a stall is too slow.
+    """
     limit_s = _PROBE_S if case.full_size else TIMEOUT_S
     with ReferenceUnderTest(case) as store:
         store.start()

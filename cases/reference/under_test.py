@@ -18,7 +18,7 @@ from . import catalogue, degraded, locks
 from .generations import NEW, OLD, Generations
 from .target import PHASES_AFTER_PUBLICATION, PHASES_UP_TO_PUBLICATION, PUBLISHING_PHASE, Refstore, opened_in_process
 
-_WRITE_WHILE_PAUSED_S = 1.0
+_WRITE_WHILE_PAUSED_S = 1.0  # The script goes on if a write beside a paused checkpoint takes longer than this.
 _RECOVER_AND_EXIT = """
 import sys
 from chaoskit.cases.reference.mutants import store_class
@@ -33,8 +33,8 @@ class ReferenceUnderTest(StoreUnderTest):
     mutants_caught_by = catalogue.MUTANTS_CAUGHT_BY
     client: Refstore
 
-    def __init__(self, case: Case, *, dates_promises: bool = False) -> None:
-        super().__init__(case, dates_promises=dates_promises)
+    def __init__(self, case: Case, *, will_lose_power: bool = False) -> None:
+        super().__init__(case, will_lose_power=will_lose_power)
         self._generations = Generations()
 
     # These methods drive the store.
@@ -88,7 +88,7 @@ class ReferenceUnderTest(StoreUnderTest):
     # These methods judge how the store meets a failed call.
 
     def may_refuse_to_open(self, fault: str) -> bool:
-        """Excuses every failed call. A short write is none."""
+        """Any failed call is an excuse. A short write is not, because the store must simply write the rest."""
         return fault != "short-write"
 
     def work_through_error(self, fault: str, point: str) -> None:

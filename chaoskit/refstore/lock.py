@@ -2,8 +2,8 @@
 
 The lock is the file LOCK.<n> with the highest number. It is held with flock, and names its holder's pid and host.
 
-An NFS server keeps the lock of a client process that has died. Such a lock is not broken but passed over,
-by linking the next number. Of two openers only one can make that link, whereas both could rename.
+An NFS server keeps the lock of a client process that has died. An opener does not break such a stale lock. It makes a
+hard link with the next number instead. If two openers race, only one can make that link, whereas both could rename.
 """
 
 import fcntl

@@ -1,6 +1,7 @@
 """One namespace of the reference store's daemon: its share of the keys, and its queue of writes.
 
-service.py calls these methods with a request's parameters, so their names and their parameters' are in the protocol.
+service.py calls these methods by the name in a request, and with its parameters. So renaming a method or one of its
+parameters changes the protocol.
 """
 
 import threading

@@ -69,7 +69,7 @@ class Service:
         self._namespaces: dict[str, Namespace] = {}
 
     def knows(self, session: str) -> bool:
-        """Says whether this process opened the session. A restart forgets the requests that it could cancel."""
+        """Says whether this process opened the session. A session ends at a restart, as its queued writes do."""
         return session.startswith(self._session_prefix)
 
     def namespace(self, name: str) -> Namespace:

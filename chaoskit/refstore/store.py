@@ -1,4 +1,8 @@
-"""The reference store itself: a dictionary in memory, which wal.py makes durable and checkpoints.py compacts."""
+"""The reference store itself: a dictionary in memory, which wal.py makes durable and checkpoints.py compacts.
+
+A delivery is a write that carries an id, so that a sender may safely repeat it. The store keeps a receipt for each:
+the id, with the number of the log record that it made.
+"""
 
 import logging
 import os
@@ -34,7 +38,8 @@ def _require_text(what: str, text: object, limit_bytes: int) -> None:
 class Store:
     """Opens the store in `directory`, creating or recovering it. Any thread may call any method."""
 
-    # A mutant is a subclass that replaces one of these parts.
+    # chaoskit tests itself on mutants of this store, which are subclasses with one deliberate mistake each. They may
+    # replace one of these parts, or override `_save`, where they may use `_wal` and `_memory_lock`.
     _files_class: ClassVar[type[Files]] = Files
     _wal_class: ClassVar[type[Wal]] = Wal
     _checkpoints_class: ClassVar[type[Checkpoints]] = Checkpoints
@@ -206,7 +211,7 @@ class Store:
         return Snapshot(generation, self._last_number, dict(self._entries), dict(self._receipts))
 
     def _save(self, snapshot: Snapshot) -> None:
-        """Writes the snapshot and publishes it. Several mutants override this step."""
+        """Writes the snapshot, and points CURRENT to it."""
         self._checkpoints.save(snapshot)
 
     def _prune(self, snapshot: Snapshot) -> None:

@@ -194,9 +194,9 @@ class Wal:
 
     def prune(self, covered: int) -> None:
         """Removes the segments that hold nothing after number `covered`."""
-        begun = [first for first in self.segments() if first <= covered + 1]
-        # The last of these holds record `covered + 1`, or is going to.
-        for first in begun[:-1]:
+        candidates = [first for first in self.segments() if first <= covered + 1]
+        # The last of these stays, because it holds record `covered + 1`, or is going to.
+        for first in candidates[:-1]:
             os.unlink(self._files.root / _segment_name(first))
 
     def close(self) -> None:

@@ -50,7 +50,7 @@ def test_the_target_in_the_docs_runs_and_its_finding_needs_only_the_report(user,
         (LMDB.replace("transaction.put(key.encode(), value.encode())", "transaction.put(b'k', b'v')"), 3, "lost"),
         (LMDB + "\n    def read_all(self):\n        return {'key': 1}\n", 3, "keys and values as str"),
     ],
-    ids=range(8),
+    ids=["syntax", "import", "no-class", "no-method", "bad-phase", "write-raises", "loses-writes", "not-text"],
 )
 def test_a_wrong_target_is_told_what_is_wrong(user, source, status, message):
     user.write("mine.py", source)

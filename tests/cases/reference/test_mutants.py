@@ -23,23 +23,23 @@ CAUGHT = {
 }
 # Each row is a scenario, a mutant, and the kinds of finding that the scenario may catch it as.
 IN_SCENARIOS = [
-    ("kill-during-save", "prune-wal-early", "recovery-failed"),
-    ("second-opener", "anonymous-lock", "lock-not-respected"),
-    ("unlinked-wal", "trust-nlink", "recovery-failed"),
-    ("stale-locks", "steal-foreign-lock", "lock-not-respected"),
-    ("enospc-during-save", "swallow-enospc", "failure-not-reported"),
-    ("queue-replay", "forget-receipts", "replay-changes-state"),
-    ("stopped-daemon", "client-waits-forever", "too-slow"),
-    ("stale-session", "accept-any-session", "protocol-error"),
-    ("format-probe", "probe-takes-lock", "protocol-error"),
-    ("protocol", "truncate-large-value", "protocol-error"),
-    ("ack-classes", "timer-syncs-all", "lost-write"),
-    ("health", "io-under-read-lock", "hang"),
-    ("isolation", "shared-namespace", "namespaces-mix"),
-    ("isolation", "unbounded-queue", "protocol-error"),
-    ("reads-during-io", "io-under-read-lock", "hang"),
+    ("kill-during-save", "prune-wal-early", {"recovery-failed"}),
+    ("second-opener", "anonymous-lock", {"lock-not-respected"}),
+    ("unlinked-wal", "trust-nlink", {"recovery-failed"}),
+    ("stale-locks", "steal-foreign-lock", {"lock-not-respected"}),
+    ("enospc-during-save", "swallow-enospc", {"failure-not-reported"}),
+    ("queue-replay", "forget-receipts", {"replay-changes-state"}),
+    ("stopped-daemon", "client-waits-forever", {"too-slow"}),
+    ("stale-session", "accept-any-session", {"protocol-error"}),
+    ("format-probe", "probe-takes-lock", {"protocol-error"}),
+    ("protocol", "truncate-large-value", {"protocol-error"}),
+    ("ack-classes", "timer-syncs-all", {"lost-write"}),
+    ("health", "io-under-read-lock", {"hang"}),
+    ("isolation", "shared-namespace", {"namespaces-mix"}),
+    ("isolation", "unbounded-queue", {"protocol-error"}),
+    ("reads-during-io", "io-under-read-lock", {"hang"}),
     # The recovery fails if a checkpoint happens to get ahead of the log.
-    ("stress", "ack-before-write", "lost-write recovery-failed"),
+    ("stress", "ack-before-write", {"lost-write", "recovery-failed"}),
 ]
 # This is the sync that each finding must ask for.
 LEFT_OUT = {
@@ -57,19 +57,23 @@ LEFT_OUT = {
 
 
 def repro_words(done):
+    """Returns the arguments of the first `again:` line that a run has printed."""
     return shlex.split(re.search(r"again: +chaoskit (.*)", done.out)[1])
 
 
 def test_every_mutant_is_expected_somewhere(user):
-    assert set(user("list", "mutants").out.splitlines()) == {*CAUGHT, *LEFT_OUT, *(row[1] for row in IN_SCENARIOS)}
-    assert {id.partition(":")[2] for id in user("list", "scenarios").out.split()} == {row[0] for row in IN_SCENARIOS}
+    scenarios, mutants, _kinds = zip(*IN_SCENARIOS, strict=True)
+    assert set(user("list", "mutants").out.splitlines()) == {*CAUGHT, *LEFT_OUT, *mutants}
+    assert {trial_id.partition(":")[2] for trial_id in user("list", "scenarios").out.split()} == set(scenarios)
 
 
-@pytest.mark.parametrize(("scenario", "mutant", "kind"), IN_SCENARIOS)
-def test_each_scenario_catches_a_mutant(user, other_user, scenario, mutant, kind):
+@pytest.mark.parametrize(
+    ("scenario", "mutant", "kinds"), IN_SCENARIOS, ids=[f"{scenario}-{mutant}" for scenario, mutant, _ in IN_SCENARIOS]
+)
+def test_each_scenario_catches_a_mutant(user, other_user, scenario, mutant, kinds):
     done = user("run", "--mutant", mutant, "--scenarios", scenario, "--states=1")
     (finding,) = done.findings.values()
-    assert finding["kind"] in kind.split()
+    assert finding["kind"] in kinds
     if scenario in ("queue-replay", "ack-classes"):
         assert other_user(*repro_words(done)).status == 1
 
