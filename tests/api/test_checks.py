@@ -105,6 +105,16 @@ def test_the_standard_library_works_on_either_disk(run):
         run(Check(rearrange, setup=start, faults=["kill"]))
 
 
+def test_a_file_is_opened_relative_to_a_directory_descriptor_on_either_disk(run):
+    def save(directory):
+        os.mkdir("sub")
+        directory_fd = os.open("sub", os.O_RDONLY)
+        os.write(os.open("new", os.O_CREAT | os.O_WRONLY, dir_fd=directory_fd), b"x")
+
+    with pytest.raises(Violation, match="kill@write:sub/new#1"):
+        run(Check(save, setup=start), "kill@write:sub/new#1")
+
+
 def test_a_function_that_does_nothing_is_no_pass(run):
     with pytest.raises(Inconclusive, match="changed nothing"):
         run(Check(lambda directory: None))

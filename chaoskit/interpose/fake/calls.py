@@ -59,11 +59,6 @@ class _Location:
     parent: Inode | None
 
 
-def _path_from_dir_fd(fake_os: Any, path: Any, dir_fd: int | None) -> Any:
-    """Resolves the `dir_fd` of `os.open`. pyfakefs does that only in a private method, and this is its one use."""
-    return fake_os._path_with_dir_fd(path, fake_os.open, dir_fd)
-
-
 def _is_bound_to_fail(kind: Kind, source: _Location, target: _Location) -> bool:
     """Says whether a call fails because a name is missing or taken. Such a call is not recorded."""
     if not target.parent:
@@ -167,11 +162,13 @@ class Calls(ExitStack):
         return open_stream(file, *arguments, **options)
 
     def _open(
-        self, original: Any, fake_os: Any, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None
+        self, original: Any, fake_os: object, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None
     ) -> int:
         if flags & os.O_TMPFILE == os.O_TMPFILE:
             raise OSError(errno.EOPNOTSUPP, os.strerror(errno.EOPNOTSUPP))
-        path = _path_from_dir_fd(fake_os, path, dir_fd)
+        if dir_fd is not None and not os.path.isabs(path):
+            directory: Inode = self.filesystem.get_open_file(dir_fd).get_object()
+            path = os.path.join(directory.path, os.fsdecode(path))
         target = self._locate(path, follow_symlink=True)
         if target.path == os.devnull:
             return int(original(fake_os, path, flags))
