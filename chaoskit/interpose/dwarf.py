@@ -1,11 +1,10 @@
 """Finds the source lines of an address in DWARF 4 or 5, for the native call sites of the explain stage.
 
 DWARF has a unit for each compiled file. A unit has a tree of entries (DIEs) for its functions and types, and a table
-that maps addresses to lines. pyelftools parses all of this slowly, so only the unit that holds the address is entered.
+that maps addresses to lines (see `line_table.py`). pyelftools parses slowly, so only the unit that holds the address
+is entered.
 """
 
-import itertools
-import os
 import re
 from collections import deque
 from collections.abc import Iterator
@@ -13,14 +12,12 @@ from collections.abc import Iterator
 from elftools.dwarf.compileunit import CompileUnit
 from elftools.dwarf.die import DIE
 from elftools.dwarf.dwarfinfo import DWARFInfo
-from elftools.dwarf.lineprogram import LineProgram
 from elftools.dwarf.ranges import BaseAddressEntry
 
 from chaoskit.interpose.frames import Frame
+from chaoskit.interpose.line_table import LOWEST_REAL_ADDRESS, line_at, source_path
 
 _NAMED_SCOPES = ("DW_TAG_namespace", "DW_TAG_class_type", "DW_TAG_structure_type", "DW_TAG_union_type")
-# The linker gives code that it has discarded the address 0 or 1, from where it may seem to overlap real code.
-_LOWEST_REAL_ADDRESS = 2
 # A real chain of references has three at most. The limit stops one that damage has made into a circle.
 _MAX_REFERENCES = 8
 
@@ -46,10 +43,10 @@ class DebugInfo:
         if function is None or line_table is None:
             return []
         frames = []
-        file_number, line = _line_at(line_table, address)
+        file_number, line = line_at(line_table, address)
         for entry in reversed([function, *_inlined_calls_at(function, address)]):
             # Line 0 marks code that the compiler can't attribute to any one line.
-            frames.append(Frame(_function_name(entry), _source_path(line_table, file_number), line or None))
+            frames.append(Frame(_function_name(entry), source_path(line_table, file_number), line or None))
             if entry is not function:
                 # The entry of an inlined call says where in its caller the call stands.
                 file_number = entry.attributes["DW_AT_call_file"].value
@@ -69,7 +66,7 @@ class DebugInfo:
 
 
 def _is_within(address: int, start: int, end: int) -> bool:
-    return _LOWEST_REAL_ADDRESS <= start <= address < end
+    return LOWEST_REAL_ADDRESS <= start <= address < end
 
 
 def _covers(entry: DIE, address: int) -> bool:
@@ -161,34 +158,6 @@ def _qualified_name(declaration: DIE) -> str:
             names.insert(0, _text(scope.attributes["DW_AT_name"].value))
         scope = scope.get_parent()
     return "::".join(names)
-
-
-def _line_at(line_table: LineProgram, address: int) -> tuple[int, int]:
-    """Gives the file number and the line of an address. A row of the table holds until the address of the next."""
-    rows = (entry.state for entry in line_table.get_entries() if entry.state)
-    sequence_start = None
-    for row, next_row in itertools.pairwise(rows):
-        if row.end_sequence:
-            sequence_start = None
-            continue
-        if sequence_start is None:
-            sequence_start = row.address
-        if sequence_start >= _LOWEST_REAL_ADDRESS and row.address <= address < next_row.address:
-            return row.file, row.line
-    raise LookupError(f"the line table lacks address {address:#x}")
-
-
-def _source_path(line_table: LineProgram, file_number: int) -> str:
-    """DWARF 5 numbers files and directories from 0. Earlier versions start at 1, and directory 0 is the current one."""
-    files = line_table["file_entry"]
-    directories = line_table["include_directory"]
-    if line_table["version"] >= 5:
-        file = files[file_number]
-        directory = directories[file.dir_index]
-    else:
-        file = files[file_number - 1]
-        directory = directories[file.dir_index - 1] if file.dir_index else b""
-    return os.path.normpath(os.path.join(_text(directory), _text(file.name)))
 
 
 def _text(name: bytes) -> str:

@@ -11,11 +11,11 @@ import shutil
 import struct
 import subprocess
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
@@ -73,8 +73,7 @@ def _frames(stack: bytes, memory_map: str) -> Iterator[Frame]:
     ]
     if len(stack) % _RETURN_ADDRESS.size != 0:
         return
-    binaries: dict[str, _Binary] = {}
-    with ExitStack() as open_files:
+    with closing(_Binaries()) as binaries:
         for (return_address,) in _RETURN_ADDRESS.iter_unpack(stack):
             # A return address is just past its call, and so may belong to the next line or even the next function.
             call_address = return_address - 1
@@ -82,12 +81,41 @@ def _frames(stack: bytes, memory_map: str) -> Iterator[Frame]:
             if mapping is None:
                 continue
             try:
-                if mapping.path not in binaries:
-                    binaries[mapping.path] = _Binary(mapping.path, open_files.enter_context(open(mapping.path, "rb")))
-                frames = binaries[mapping.path].frames_at(call_address - mapping.addresses.start + mapping.file_offset)
+                frames = binaries.frames_at(mapping.path, call_address - mapping.addresses.start + mapping.file_offset)
             except Exception:
                 continue
             yield from frames
+
+
+class _CodeLocation(NamedTuple):
+    path: str
+    inode: int
+    changed_ns: int  # A binary that has been built again has another time of change, or another inode.
+    file_offset: int
+
+
+# The findings of one program share most of their frames, so each is looked up once in the life of this process.
+_known_frames: dict[_CodeLocation, list[Frame]] = {}
+
+
+class _Binaries:
+    """The binaries of one stack. Each is opened only when an address in it is new, and stays open until `close`."""
+
+    def __init__(self) -> None:
+        self._files = ExitStack()
+        self._by_path: dict[str, _Binary] = {}
+
+    def frames_at(self, path: str, file_offset: int) -> list[Frame]:
+        status = os.stat(path)
+        location = _CodeLocation(path, status.st_ino, status.st_ctime_ns, file_offset)
+        if location not in _known_frames:
+            if path not in self._by_path:
+                self._by_path[path] = _Binary(path, self._files.enter_context(Path(path).open("rb")))  # noqa: SIM115
+            _known_frames[location] = self._by_path[path].frames_at(file_offset)
+        return _known_frames[location]
+
+    def close(self) -> None:
+        self._files.close()
 
 
 class _Binary:

@@ -1,4 +1,8 @@
-"""One run of a command under an interposer, and its trace. `check` and the case scripts both run programs with it."""
+"""One run of a command under an interposer, and its trace.
+
+The record and execute stages run each program as a `Recording`, for `check` and for the case scripts alike. It gives
+the process tree its streams and its trace file, and keeps the rules that were armed in it.
+"""
 
 import os
 import pty

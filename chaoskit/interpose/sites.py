@@ -25,6 +25,7 @@ _SHOWN_FRAMES = 3
 # These files of chaoskit's call the user's Python functions, so the user's part of a stack ends at them.
 _OWN_FILES = re.compile(r"(.*/)?chaoskit/(api/[^/]+|interpose/forks|system/in_memory)\.py")
 _FAKE_DISK_FILES = re.compile(r"/(pyfakefs|chaoskit/interpose/fake)/")
+_PYTHON_INTERPRETER = re.compile(r"python[.0-9]*t?")
 _PYTHON_STACK_START = b"Stack ("
 _PYTHON_FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 _PYTHON_LIBRARY = re.compile(r"<frozen .*|.*/lib(64)?/python3[.0-9]*t?/(?!(site|dist)-packages/).*")
@@ -43,12 +44,9 @@ def call_site(process_tree: ProcessTree, firing: Firing, stack_file: Path, error
 
     The result is empty if the place can't be told, as in a stripped or a static C program.
     """
-    # This brings in pyelftools, which is slow to import and has no other use.
-    from chaoskit.interpose import native_stacks
-
     try:
         memory_map = Path(f"/proc/{firing.pid}/maps").read_text(errors="surrogateescape")
-        if native_stacks.is_go_program(Path(f"/proc/{firing.pid}/exe")):
+        if _is_go_program(Path(f"/proc/{firing.pid}/exe")):
             _end_by_signal(process_tree, firing, signal.SIGABRT)
             return _describe(_go_frames(errors().decode(errors="replace")))
         _end_by_signal(process_tree, firing, _STACK_SIGNAL)
@@ -57,7 +55,7 @@ def call_site(process_tree: ProcessTree, firing: Firing, stack_file: Path, error
         return ""
     if stack.startswith(_PYTHON_STACK_START):
         return _describe(_users_python_frames(_dumped_python_frames(stack.decode(errors="replace"))))
-    return _describe(native_stacks.users_frames(stack, memory_map))
+    return _describe(_users_native_frames(stack, memory_map))
 
 
 def own_site(stack: Iterable[traceback.FrameSummary]) -> str:
@@ -91,6 +89,22 @@ def _users_python_frames(frames: Iterable[Frame]) -> Iterator[Frame]:
             return
         if not _PYTHON_LIBRARY.fullmatch(frame.path):
             yield frame
+
+
+def _users_native_frames(stack: bytes, memory_map: str) -> Iterator[Frame]:
+    # This brings in pyelftools, which is slow to import and has no other use.
+    from chaoskit.interpose import native_stacks
+
+    return native_stacks.users_frames(stack, memory_map)
+
+
+def _is_go_program(executable_link: Path) -> bool:
+    """A Python interpreter is told by its name, so that a call site in Python does not have to import pyelftools."""
+    if _PYTHON_INTERPRETER.fullmatch(executable_link.readlink().name):
+        return False
+    from chaoskit.interpose import native_stacks
+
+    return native_stacks.is_go_program(executable_link)
 
 
 def _go_frames(errors: str) -> list[Frame]:

@@ -8,6 +8,7 @@ import traceback
 import pytest
 from elftools.elf.elffile import ELFFile
 
+from chaoskit.interpose.native_stacks import users_frames
 from chaoskit.interpose.sites import own_site
 
 # Each program replaces a file without syncing it. No call is the last of its function, which -O2 would make a jump.
@@ -121,6 +122,11 @@ def test_rust_frames_leave_out_the_standard_library(user, build, flags):
     assert site(user) == "save.rs:3 in save::commit, from save.rs:6 in save::main"
 
 
+def test_without_dwarf_the_symbols_name_the_functions(user, build):
+    build("cc main.c commit.c -o program")
+    assert site(user) == WITH_SYMBOLS
+
+
 def test_a_stripped_program_has_no_site(user, build):
     build("cc -s main.c commit.c -o program")
     assert site(user) is None
@@ -141,12 +147,34 @@ def test_a_program_with_a_damaged_section_table_has_no_site(user, build):
     assert site(user) is None
 
 
+def test_a_program_that_is_built_again_gets_its_new_lines(compile_c):
+    def lines_of_main(source):
+        program = compile_c(source, "-g", "-fPIE", "-pie")
+        with open(program, "rb") as file:
+            (main,) = ELFFile(file).get_section_by_name(".symtab").get_symbol_by_name("main")
+        stack = struct.pack("<Q", main["st_value"] + 1)
+        return [frame.line for frame in users_frames(stack, f"0-100000 r-xp 0 00:00 1 {program}")]
+
+    assert lines_of_main("int main(void) {}") == [1]
+    assert lines_of_main("\n\nint main(void) {}") == [3]
+
+
 @pytest.mark.parametrize("own_file", ["api/functions.py", "system/in_memory.py", "interpose/forks.py"])
 def test_a_python_stack_ends_where_chaoskit_called_the_function(own_file):
     places = [("/app/save.py", 7, "save"), (f"/lib/chaoskit/{own_file}", 1, "call"), ("/app/test_it.py", 2, "test")]
     assert own_site(traceback.FrameSummary(*place) for place in places) == "save.py:7 in save"
 
 
-def test_pyelftools_is_not_imported_before_a_site_is_asked_for():
-    code = "import sys, chaoskit.interpose.sites, chaoskit.system.scratch; print('elftools' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-Pc", code], text=True) == "False\n"
+def test_a_site_in_python_is_found_without_importing_pyelftools(user):
+    script = user.write(
+        "careless.py",
+        """
+        import sys
+        import chaoskit
+        try:
+            chaoskit.Check(lambda directory: (directory / "f").write_text("x"), faults=["kill"]).run()
+        except chaoskit.Violation as violation:
+            print("where:  careless.py:5" in str(violation), "elftools" in sys.modules)
+        """,
+    )
+    assert subprocess.check_output([sys.executable, script], cwd=user.home, env=user.env, text=True) == "True False\n"

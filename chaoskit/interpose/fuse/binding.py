@@ -122,7 +122,8 @@ def _patch_fusepy() -> Any:
     """Gives fusepy the longer table of operations and our loop, and returns the libfuse that it has loaded.
 
     This is the only place that touches fusepy's private parts. It builds the table and enters libfuse's loop in one
-    constructor, and has no hook for either.
+    constructor, and has no hook for either. Its fork mfusepy has the longer table, but no hook for the loop, and
+    libfuse 3 has dropped the functions that the loop calls.
     """
     libfuse = fuse._libfuse
     libfuse.fuse_main_real = _mount_and_serve
