@@ -1,6 +1,9 @@
+"""Conformance: under each interposer, a program really meets the fault that a rule names."""
+
 import errno
 import fcntl
 import re
+import textwrap
 
 import psutil
 import pytest
@@ -11,6 +14,7 @@ from chaoskit.core.rule import Rule
 from chaoskit.core.schedule import CLEAN, Schedule
 from chaoskit.interpose.interposers import INTERPOSERS
 
+# This writes three times, and prints what each write returned, or its errno as a negative number.
 WRITER = """
     fd = os.open('f', os.O_CREAT | os.O_WRONLY)
     for _ in range(3):
@@ -21,8 +25,9 @@ WRITER = """
 """
 
 
-def outcome(made, *rules):
-    run = made.run(Schedule.of(*map(Rule.parse, rules)))
+def run_under(under_test, *rules):
+    """Runs the system under the rules. Returns the run, and the numbers that the program has printed."""
+    run = under_test.run(Schedule.of(*map(Rule.parse, rules)))
     return run, [int(word) for word in run.history.output.split()]
 
 
@@ -35,16 +40,17 @@ def outcome(made, *rules):
         ("delay=5ms@write:f", [6000] * 3, 18000),
         ("eio@write:*", [-errno.EIO] * 3, 0),
         ("short-write@write:f#1", [3000, 6000, 6000], 15000),
+        # The second write fills the block that the first has begun, and the third needs a new one.
         ("disk-full@write:f#2", [6000, 2192, -errno.ENOSPC], 8192),
         ("kill@write:f#2", [6000], 6000),
         ("kill:after@write:f#2", [6000], 12000),
     ],
 )
 def test_the_program_really_gets_the_fault(system, rule, results, size):
-    made = system(WRITER)
-    run, printed = outcome(made, rule)
+    under_test = system(WRITER)
+    run, printed = run_under(under_test, rule)
     assert not run.unfired and printed == results
-    assert (made.workspace.directory / "f").stat().st_size == run.trace.final.files()["f"].size == size
+    assert (under_test.workspace.directory / "f").stat().st_size == run.trace.final.files()["f"].size == size
 
 
 def test_a_full_disk_still_takes_an_overwrite(system):
@@ -52,32 +58,35 @@ def test_a_full_disk_still_takes_an_overwrite(system):
         try: os.mkdir('d')
         except OSError: print(os.write(os.open('f', os.O_WRONLY), b'ab'))
     """
-    assert outcome(system(code, "echo old > f"), "disk-full@mkdir:d#1")[1] == [2]
+    assert run_under(system(code, "echo old > f"), "disk-full@mkdir:d#1")[1] == [2]
 
 
 @pytest.mark.parametrize("interposer", [INTERPOSERS["syscall"], INTERPOSERS["preload"]])
 def test_a_store_into_a_hole_ends_the_program_on_a_full_disk(system):
     code = "m = mmap.mmap(os.open('f', os.O_RDWR), 0); m[9000] = 1; m.flush(); print(1)"
-    run, printed = outcome(system(code, "truncate -s 64K f"), "disk-full@store:f#1")
+    run, printed = run_under(system(code, "truncate -s 64K f"), "disk-full@store:f#1")
     assert not run.unfired and not printed
 
 
 def test_a_kill_takes_the_whole_process_tree(system):
-    run, (sleeper,) = outcome(system(["sh", "-c", "setsid sleep 100 & echo $!; echo > f"]), "kill@create:f#1")
+    run, (sleeper,) = run_under(system(["sh", "-c", "setsid sleep 100 & echo $!; echo > f"]), "kill@create:f#1")
     assert run.history.exit_status is None and not psutil.pid_exists(sleeper)
 
 
 @pytest.mark.parametrize("pattern", ["a/*", "*", "**", "a/?.x", "**.x", "a*x", "a/%62.x", "?/b*x*", "a/b"])
 def test_c_and_python_agree_on_a_pattern(system, pattern):
-    run, _ = outcome(system(["touch", "a/b.x"], "mkdir a"), f"eio@create:{pattern}")
-    assert bool(run.unfired) != matches(pattern, "a/b.x")
+    run, _ = run_under(system(["touch", "a/b.x"], "mkdir a"), f"eio@create:{pattern}")
+    has_fired = not run.unfired
+    assert has_fired == matches(pattern, "a/b.x")
 
 
 @pytest.fixture
 def running(system, request):
+    """Starts Python code under rules, and waits until the first of them has fired."""
+
     def start(code, *rules):
-        made = system(code)
-        recording = made.prepare(CLEAN)
+        under_test = system(code)
+        recording = under_test.prepare(CLEAN)
         request.addfinalizer(recording.__exit__)
         program = Program(recording, ())
         armed = [program.arm(rule) for rule in rules]
@@ -124,19 +133,20 @@ def test_an_unlinked_log_has_the_link_count_of_its_variant(running, nfs, links):
 
 
 @pytest.mark.parametrize(
-    ("taking", "probe"),
+    ("locking_code", "try_to_lock"),
     [
         ("fcntl.flock(f, fcntl.LOCK_EX)", fcntl.flock),
         ("fcntl.lockf(f, fcntl.LOCK_EX, 10, 5)", fcntl.lockf),
+        # A `struct flock` of zeros asks for a read lock on the whole file.
         ("fcntl.fcntl(f, fcntl.F_OFD_SETLK, bytes(32))", fcntl.lockf),
     ],
 )
-def test_a_stale_lock_is_really_held(running, taking, probe):
-    program, directory, _ = running(f"f = open('lock', 'w+'); {taking}; os.mkdir('d')", "pause@mkdir:d#1")
+def test_a_stale_lock_is_really_held(running, locking_code, try_to_lock):
+    program, directory, _ = running(f"f = open('lock', 'w+'); {locking_code}; os.mkdir('d')", "pause@mkdir:d#1")
     assert program.kill_keeping_locks() == ["lock"]
     assert not psutil.pid_exists(program.pid)
     with open(directory / "lock", "r+") as file, pytest.raises(BlockingIOError):
-        probe(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        try_to_lock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def test_tampering_with_what_is_not_there_is_inconclusive(running):
@@ -149,11 +159,12 @@ def test_tampering_with_what_is_not_there_is_inconclusive(running):
 
 def test_a_delay_holds_the_call_for_at_least_its_time(system):
     code = "import time; t = time.monotonic_ns(); os.mkdir('d'); print((time.monotonic_ns() - t) // 10**6)"
-    assert outcome(system(code), "delay=0.1s@mkdir:d")[1][0] >= 100
+    assert run_under(system(code), "delay=0.1s@mkdir:d")[1][0] >= 100
 
 
 def test_a_chance_depends_on_the_seed_and_not_on_other_files(user, interposer):
     def struck(seed, names):
+        """Appends 100 times to each file, and lists which of the appends to `a` have failed."""
         script = f"for n in $(seq 100); do for f in {names}; do echo >> $f || echo $f$n; done; done"
         out = user(
             "inject", "--interposer", interposer.name, "--seed", seed, "eio@write:*#25%", "--", "sh", "-c", script
@@ -161,7 +172,9 @@ def test_a_chance_depends_on_the_seed_and_not_on_other_files(user, interposer):
         return re.findall(r"^a[0-9]+$", out, re.MULTILINE)
 
     first = struck("1", "a")
-    assert 10 < len(first) < 40 and first == struck("1", "b a") != struck("2", "a")
+    assert 10 < len(first) < 40
+    assert struck("1", "b a") == first
+    assert struck("2", "a") != first
 
 
 @pytest.mark.parametrize(
@@ -178,7 +191,7 @@ def test_the_verdicts_are_those_of_the_default(user, interposer, script, status)
 
 
 def test_a_soak_strikes_a_descriptor_that_has_come_to_mean_another_file(user, interposer):
-    code = """if 1:
+    code = """
         import os
         spared, struck = (os.open(name, os.O_CREAT | os.O_WRONLY) for name in ("a", "b.log"))
         for change in ("0", "os.rename('a', 'a.log')", "os.rename('a.log', 'a')", "os.dup2(struck, spared)"):
@@ -186,5 +199,6 @@ def test_a_soak_strikes_a_descriptor_that_has_come_to_mean_another_file(user, in
             try: print(os.write(spared, b"x"))
             except OSError: print("struck")
     """
-    done = user("inject", "--soak", "--interposer", interposer.name, "eio@write:*.log", "--", "python", "-c", code)
+    command = ("python", "-c", textwrap.dedent(code))
+    done = user("inject", "--soak", "--interposer", interposer.name, "eio@write:*.log", "--", *command)
     assert done.out.split()[:4] == ["1", "struck", "1", "struck"]

@@ -3,7 +3,9 @@
 `record` refuses a trace whose replay differs from the real directory, so each route is held to that.
 """
 
+import errno
 import platform
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -17,7 +19,10 @@ from chaoskit.sweep.record import record
 from chaoskit.system.command import CommandSystem
 from chaoskit.system.scratch import Scratch
 
+SYS_WRITE = {"x86_64": 1, "aarch64": 64}[platform.machine()]
+SYS_IO_URING_SETUP = 425
 SETUP = "printf 0123456789 > old; mkdir sub; ln -s old alias"
+# A route is one way for a program to change its directory, as Python code or as a command.
 ROUTES = {
     "dup": "fd = os.open('f', os.O_CREAT | os.O_WRONLY); os.dup2(fd, 1); os.close(fd); os.write(1, b'x')",
     "append": "fd = os.open('old', os.O_APPEND | os.O_WRONLY); os.write(fd, b'a'); os.pwrite(fd, b'b', 0)",
@@ -56,25 +61,24 @@ ROUTES = {
         fd = os.open('f', os.O_CREAT | os.O_APPEND | os.O_WRONLY)
         for n in range(4):
             threading.Thread(target=lambda n=n: [os.write(fd, bytes([n]) * (n + 1)) for _ in range(500)]).start()""",
-}
-
-
-NEEDS = {
-    **dict.fromkeys(["tmpfile", "exchange"], "rare-calls"),
-    **dict.fromkeys(["moved in", "directory moved in", "moved out"], "moves"),
-    "mapping": "mappings",
-    "syncfs": "sync-all",
-}
-ROUTES |= {
     "syncfs": "open('f', 'w').write('x'); ctypes.CDLL(None).syncfs(os.open('.', 0))",
     "syncs": "fd = os.open('old', os.O_RDWR); os.write(fd, b'x'); os.fdatasync(fd); os.fsync(os.open('.', 0))",
     "synchronous write": "os.write(os.open('old', os.O_RDWR | os.O_DSYNC), b'x'); os.chmod('old', 0o600)",
     "replaced while open": "f = open('old'); open('t', 'w').write('x'); os.rename('t', 'old'); os.fstat(f.fileno())",
     "empty environment": "import subprocess; subprocess.run(['/bin/sh', '-c', '/bin/echo x > f'], env={})",
-    "syscall function": "fd = os.open('old', os.O_WRONLY); ctypes.CDLL(None).syscall(WRITE, fd, b'x', 1)".replace(
-        "WRITE", str({"x86_64": 1, "aarch64": 64}[platform.machine()])
-    ),
+    "syscall function": f"fd = os.open('old', os.O_WRONLY); ctypes.CDLL(None).syscall({SYS_WRITE}, fd, b'x', 1)",
 }
+# An interposer that lacks the ability which a route needs must make the run inconclusive.
+NEEDED_ABILITIES = {
+    "tmpfile": "rare-calls",
+    "exchange": "rare-calls",
+    "moved in": "moves",
+    "directory moved in": "moves",
+    "moved out": "moves",
+    "mapping": "mappings",
+    "syncfs": "sync-all",
+}
+ROUTES_THAT_VARY = ("large write", "racing appends")
 STDIO = """
     #include <fcntl.h>
     #include <stdio.h>
@@ -92,49 +96,69 @@ STDIO = """
 """
 
 
+@dataclass
+class Mutation:
+    """The part of a change or a sync on which all interposers must agree."""
+
+    kind: Kind
+    node: int
+    name: str
+    offset: int
+    data: bytes
+    is_synced: bool
+
+    def is_continued_by(self, other):
+        is_same_call = (self.kind, self.node, self.name) == (other.kind, other.node, other.name)
+        return is_same_call and bool(other.data) and other.offset == self.offset + len(self.data)
+
+
 def mutations(trace):
-    """With the pieces of a write joined, and without the names of open files, which FUSE does not pass on."""
+    """Joins the pieces of a write, and leaves out the names of open files, since FUSE keeps neither as they were."""
     found = []
-    for op in (op for op in trace.ops if op.kind in CHANGES | SYNCS and not op.error):
+    for op in trace.ops:
+        if op.error or op.kind not in CHANGES | SYNCS:
+            continue
         name = op.path if op.parent and op.kind is not Kind.CREATE else ""
-        entry = [str(op.kind), op.node, name, op.offset, op.data, op.flags & Flag.SYNCED]
-        if found and found[-1][:3] == entry[:3] and op.data and found[-1][3] + len(found[-1][4]) == op.offset:
-            found[-1][4] += op.data
+        mutation = Mutation(op.kind, op.node, name, op.offset, op.data, bool(op.flags & Flag.SYNCED))
+        if found and found[-1].is_continued_by(mutation):
+            found[-1].data += mutation.data
         else:
-            found.append(entry)
+            found.append(mutation)
     return found
 
 
-def as_the_default_records(made):
+def as_the_default_records(under_test):
+    """Runs the same command again under the default interposer, and returns its mutations."""
     with Scratch() as scratch:
-        return mutations(record(CommandSystem(replace(made.request, interposer="syscall"), scratch)).trace)
+        return mutations(record(CommandSystem(replace(under_test.request, interposer="syscall"), scratch)).trace)
 
 
 @pytest.mark.parametrize("route", ROUTES)
 def test_the_trace_rebuilds_what_the_program_left(system, interposer, route):
-    made = system(ROUTES[route], SETUP)
-    if NEEDS.get(route) in interposer.limits:
+    under_test = system(ROUTES[route], SETUP)
+    if NEEDED_ABILITIES.get(route) in interposer.limits:
         with pytest.raises(Inconclusive):
-            record(made)
+            record(under_test)
         return
-    trace = record(made).trace
+    trace = record(under_test).trace
     assert trace.final.differences(trace.initial)
-    if route not in ("large write", "racing appends"):  # these differ from run to run
-        assert mutations(trace) == as_the_default_records(made)
+    if route not in ROUTES_THAT_VARY:
+        assert mutations(trace) == as_the_default_records(under_test)
 
 
 @pytest.mark.parametrize("flags", [["-O0"], ["-O2", "-D_FORTIFY_SOURCE=2", "-D_FILE_OFFSET_BITS=64"], ["-static"]])
 def test_stdio_and_temporary_files_are_seen(system, interposer, compile_c, flags):
-    made = system([compile_c(STDIO, *flags)], SETUP)
+    under_test = system([compile_c(STDIO, *flags)], SETUP)
     if "-static" in flags and "raw-calls" in interposer.limits:
         with pytest.raises(Inconclusive, match="use --interposer syscall"):
-            record(made)
+            record(under_test)
     else:
-        assert mutations(record(made).trace) == as_the_default_records(made)
+        assert mutations(record(under_test).trace) == as_the_default_records(under_test)
 
 
 def test_a_hidden_call_that_leaves_no_mark_is_still_noticed(system, interposer):
-    code = "fd = os.open('f', os.O_CREAT | os.O_WRONLY); ctypes.CDLL('libc.so.6').fsync(fd)"  # past any preload
+    # A function that is looked up in libc itself bypasses any preloaded library.
+    code = "fd = os.open('f', os.O_CREAT | os.O_WRONLY); ctypes.CDLL('libc.so.6').fsync(fd)"
     if "raw-calls" in interposer.limits:
         with pytest.raises(Inconclusive, match="use --interposer syscall"):
             record(system(code))
@@ -148,9 +172,12 @@ def test_the_users_own_preload_is_kept(system, compile_c, monkeypatch):
 
 
 def test_a_sanitized_program_runs_where_that_is_declared(system, interposer, compile_c):
-    made = system([compile_c(STDIO, "-fsanitize=address")], SETUP)
-    status = made.run(CLEAN).history.exit_status
-    assert (status == 0) == (interposer.name != "syscall")
+    under_test = system([compile_c(STDIO, "-fsanitize=address")], SETUP)
+    status = under_test.run(CLEAN).history.exit_status
+    if interposer.name == "syscall":
+        assert status != 0  # The leak checker needs ptrace, and a process can have only one tracer.
+    else:
+        assert status == 0
 
 
 def test_a_change_to_the_users_own_files_is_noticed(system, tmp_path):
@@ -189,8 +216,11 @@ def test_a_change_that_is_not_seen_is_inconclusive(system, monkeypatch):
 
 
 def test_io_uring_is_refused_so_that_programs_fall_back(system):
-    code = "ctypes.CDLL(None, use_errno=True).syscall(425, 1, 0); open('f', 'w').write(str(ctypes.get_errno()))"
-    assert record(system(code)).trace.final.files()["f"].read() == b"38"
+    code = f"""
+        ctypes.CDLL(None, use_errno=True).syscall({SYS_IO_URING_SETUP}, 1, 0)
+        open('f', 'w').write(str(ctypes.get_errno()))
+    """
+    assert record(system(code)).trace.final.files()["f"].read() == b"%d" % errno.ENOSYS
 
 
 @pytest.mark.parametrize("interposer", [INTERPOSERS["syscall"], INTERPOSERS["preload"]])
