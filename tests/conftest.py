@@ -1,5 +1,8 @@
+"""The fixtures that all tests share, and the rule that in CI no test is left out or skipped."""
+
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -64,6 +67,10 @@ class User:
         (self.home / name).parent.mkdir(parents=True, exist_ok=True)
         (self.home / name).write_text(textwrap.dedent(text))
         return self.home / name
+
+    def kept(self, done):
+        """Gives the directory that `repro` or `inject` has said it kept."""
+        return self.home / re.search(r"kept in (\S+)", done.out)[1]
 
     def start(self, *words, **options):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -10,7 +10,8 @@ ROOT = Path(__file__).parent.parent
 
 
 def marks_for(text, root):
-    return [pytest.mark.needs(*re.findall(r"redis-server|fusermount", text)), *[pytest.mark.root] * bool(root)]
+    needs = pytest.mark.needs(*re.findall(r"redis-server|fusermount", text))
+    return [needs, pytest.mark.root] if root else [needs]
 
 
 EXAMPLES = {

@@ -1,3 +1,5 @@
+"""`Check`, `inject` and the fake disk, as a user's own test calls them."""
+
 import errno
 import json
 import os

@@ -1,3 +1,5 @@
+"""The pytest plugin, in a suite of a user's."""
+
 import re
 import subprocess
 import sys

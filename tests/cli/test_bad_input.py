@@ -1,3 +1,5 @@
+"""A mistake on the command line gets a message that names it, and no traceback."""
+
 import subprocess
 
 import pytest

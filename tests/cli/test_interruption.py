@@ -1,3 +1,5 @@
+"""However chaoskit is stopped, nothing that it has started lives on."""
+
 import os
 import signal
 
@@ -16,9 +18,9 @@ def test_nothing_outlives_chaoskit(user, number, status):
     script = f"touch f || {{ setsid sleep 100 & echo > {ready}; sleep 100; }}"
     with user.start("check", "--faults=eio", "--", "sh", "-c", script) as running:
         ready.read_text()
-        family = psutil.Process(running.pid).children(recursive=True)
+        descendants = psutil.Process(running.pid).children(recursive=True)
         running.send_signal(number)
         assert running.wait(30) == status
-    assert len(family) >= 3 and not wait_until_gone(family)
+    assert len(descendants) >= 3 and not wait_until_gone(descendants)
     assert bool(list(user.temporary.glob("chaoskit-*"))) == (number == signal.SIGKILL)
     assert user("doctor").status == 0  # which also asserts that the scratch directory is gone now

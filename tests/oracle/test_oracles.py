@@ -1,3 +1,5 @@
+"""The oracles are pure, so they are tested on trees and histories that are written out here."""
+
 import pytest
 
 from chaoskit import Inconclusive, Ledger, Violation

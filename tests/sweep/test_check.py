@@ -1,3 +1,5 @@
+"""`check` finds the bugs of small real programs, and passes the programs that have none."""
+
 import pytest
 
 REAL_FAULTS = ("--faults", "kill,enospc,eio,disk-full,short-write")

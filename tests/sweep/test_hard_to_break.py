@@ -11,7 +11,7 @@ import tarfile
 import psutil
 import pytest
 
-MARK = "CHAOSKIT_TEST_FAMILY"
+MARK = "CHAOSKIT_TEST_PROCESS_TREE"
 SAVE = "open('t', 'w').write('new'); os.rename('t', 'f')"
 DAMAGE = "open('f', 'w').write('new')"
 ODD_PROGRAMS = {

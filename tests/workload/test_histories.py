@@ -1,3 +1,5 @@
+"""A workload gives each acknowledgement its place among the operations."""
+
 from chaoskit.core.history import Ack
 from chaoskit.core.op import Kind, Op
 from chaoskit.core.trace import Trace

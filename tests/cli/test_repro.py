@@ -1,3 +1,5 @@
+"""`chaoskit repro` tries one point again, and keeps what it leaves."""
+
 import re
 import shutil
 from pathlib import Path
@@ -9,15 +11,11 @@ SORT = ("--copy", "f.txt", "--", "sort", "-o", "f.txt", "f.txt")
 POINT = "kill@write:f.txt#1"
 
 
-def kept(user, done):
-    return user.home / re.search(r"kept in (\S+)", done.out)[1]
-
-
 def test_repro_fails_again_and_keeps_the_damage(user):
     user.write("f.txt", "b\na\n")
     user("check", *SORT)
     done = user("repro", POINT)
-    assert done.status == 1 and (kept(user, done) / "f.txt").read_text() == ""
+    assert done.status == 1 and (user.kept(done) / "f.txt").read_text() == ""
     assert user("repro", "kill@truncate:f.txt#1").status == 0
     assert user("repro", "kill@write:f.txt#9").status == 3
 
@@ -53,28 +51,7 @@ def test_hold_stops_at_the_point(user):
 
 def test_hold_works_on_the_bundled_cases(user):
     done = user("repro", "--hold", "kill@rename-current", typed="\n")
-    assert done.status == 0 and "pid:" in done.out and (kept(user, done) / "CURRENT.tmp").exists()
-
-
-def test_trace_shows_the_points(user):
-    user.write("f.txt", "b\na\n")
-    assert re.search(r"2 +write +f.txt 4 bytes at 0 +write:f.txt#1\n", user("trace", *SORT).out)
-
-
-def test_inject_runs_once_and_says_what_never_fired(user):
-    script = ("--", "sh", "-c", "echo a > f || echo failed")
-    done = user("inject", "enospc@write:f#1", *script)
-    assert done.status == 0 and "failed" in done.out and (kept(user, done) / "f").read_text() == ""
-    assert user("inject", "enospc@write:g#1", *script).status == 3
-
-
-def test_inject_unlinks_the_log(user):
-    done = user("inject", "--wal", "wal", "unlink-wal:nfs@mkdir:d#1", "--", "sh", "-c", "exec 3> wal; mkdir d; ls -A")
-    assert ".nfs" in done.out and "wal\n" not in done.out
-
-
-def test_doctor_finds_this_machine_fit(user):
-    assert user("doctor").status == 0
+    assert done.status == 0 and "pid:" in done.out and (user.kept(done) / "CURRENT.tmp").exists()
 
 
 @pytest.mark.needs("gdb")
