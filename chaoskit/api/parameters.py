@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from chaoskit.api.functions import Step, as_program
+from chaoskit.core.default_model import DEFAULT_MODEL
 from chaoskit.core.errors import UsageError
 from chaoskit.core.request import CheckRequest
-from chaoskit.core.result import DEFAULT_MODEL
 from chaoskit.interpose.forks import Function
 from chaoskit.project.options import BoundOption, project_options_of
 from chaoskit.project.requests import check_request

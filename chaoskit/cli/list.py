@@ -12,21 +12,21 @@ _TOPICS = ("faults", "phases", "scenarios", "mutants", "targets", "kinds")
 @click.option("--target", metavar="T", help="Whose phases and mutants.")
 def command(topic: str | None, target: str | None) -> None:
     """Print the names of one topic, one a line; or describe them all."""
-    topics = _descriptions(target)
+    topics = _topics(target)
     if topic:
         for name in topics[topic]:
             click.echo(name)
         return
-    for title, descriptions in topics.items():
+    for title, entries in topics.items():
         click.echo(f"{title}:")
-        for name, description in descriptions.items():
+        for name, description in entries.items():
             click.echo(f"  {name:30}{description}")
 
 
-def _descriptions(target_name: str | None) -> dict[str, Mapping[str, str]]:
+def _topics(target_name: str | None) -> dict[str, Mapping[str, str]]:
     from chaoskit.core.fault import FAULTS
     from chaoskit.project.requests import kinds_of_finding, run_request
-    from chaoskit.targets.catalogue import catalogue
+    from chaoskit.targets.catalogue import catalogue, descriptions
     from chaoskit.targets.loader import load_target
 
     target = load_target(run_request({} if target_name is None else {"target": target_name}))
@@ -38,7 +38,7 @@ def _descriptions(target_name: str | None) -> dict[str, Mapping[str, str]]:
     return {
         "faults": {name: fault.summary for name, fault in FAULTS.items()},
         "phases": phases,
-        "scenarios": catalogue().SCENARIOS,
+        "scenarios": descriptions().SCENARIOS,
         "mutants": target.mutants,
         "targets": {name: bundled.__doc__ or "" for name, bundled in catalogue().TARGETS.items()},
         "kinds": kinds_of_finding(),

@@ -39,7 +39,7 @@ def command(
 
     The point is from the last run in this directory, or from the bundled cases if there is none.
     """
-    from chaoskit.cli.progress import Bar
+    from chaoskit.cli.progress import progress_bar
     from chaoskit.project.repro import Repro, earlier_run, request_of
     from chaoskit.report import terminal
 
@@ -52,7 +52,7 @@ def command(
         _confirm(request, yes)
     repro = Repro.of(request, earlier, trial_id, finding)
     keep = place_to_keep(trial_id)
-    with Bar() as bar:
+    with progress_bar() as bar:
         report = repro.run(keep, attendant, bar)
     click.echo(terminal.render(report, table=False))
     if keep.exists():

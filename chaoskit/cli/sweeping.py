@@ -19,10 +19,10 @@ def names_no_run(settings: "Settings") -> bool:
 
 
 def run_with_progress(sweep: "RecordedSweep", project: "Project") -> "Report":
-    from chaoskit.cli.progress import Bar
+    from chaoskit.cli.progress import progress_bar
 
     try:
-        with Bar() as bar:
+        with progress_bar() as bar:
             return sweep.run(bar, project.keep_runs)
     except KeyboardInterrupt:
         if sweep.kept_trials:

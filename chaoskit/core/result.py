@@ -9,11 +9,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from chaoskit.core.default_model import DEFAULT_MODEL
 from chaoskit.core.fault import row_of
 from chaoskit.core.request import Request
 
 SCHEMA = 1
-DEFAULT_MODEL = "linux"
 Verdict = Literal["pass", "violation", "inconclusive"]
 
 # A finding's kind says what went wrong. The case scripts have further kinds of their own.

@@ -10,8 +10,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-import psutil
-
 from chaoskit.core.errors import Inconclusive, ToolError, UsageError
 from chaoskit.core.result import Usage
 from chaoskit.core.rule import Rule
@@ -77,6 +75,9 @@ class ProcessTree:
 
     def holders(self) -> list[int]:
         """Lists the processes that may have the directory's files open, and hold their locks."""
+        # psutil is slow to import, and most runs never need it.
+        import psutil
+
         return [process.pid for process in psutil.Process(self._supervisor.pid).children(recursive=True)]
 
     def start(self) -> None:

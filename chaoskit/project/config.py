@@ -12,7 +12,7 @@ from msgspec import Meta, Struct, field
 from chaoskit.core.fault import DEFAULT_GATE_FAULTS
 from chaoskit.core.option import MAX_SECONDS
 from chaoskit.project.options import Settings
-from chaoskit.targets.catalogue import catalogue
+from chaoskit.targets.catalogue import descriptions
 
 Positive = Annotated[float, Meta(gt=0, le=MAX_SECONDS)]
 Text = Annotated[str, Meta(pattern=r"\S")]
@@ -93,7 +93,7 @@ class Logs(Table):
         """The project's own replace all those of the bundled cases."""
         if self.own_incidents is not None:
             return self.own_incidents
-        return msgspec.convert(catalogue().INCIDENTS, dict[str, Incident])
+        return msgspec.convert(descriptions().INCIDENTS, dict[str, Incident])
 
 
 class Project(Table, kw_only=True):

@@ -11,7 +11,7 @@ import msgspec
 
 from chaoskit.project import stored
 from chaoskit.project.config import Project
-from chaoskit.targets.catalogue import catalogue
+from chaoskit.targets.catalogue import descriptions
 
 
 class Definition(NamedTuple):
@@ -50,7 +50,7 @@ def digest(project: Project) -> str:
     """Gives a digest of all that a sign-off is judged by: the definitions, and the project's gates and waivers."""
     questions = {definition.name: (definition.question, definition.threshold) for definition in _ALL}
     load_figures = {}
-    for name, load_gate in catalogue().LOAD_GATES.items():
+    for name, load_gate in descriptions().LOAD_GATES.items():
         questions[name] = (load_gate.question, load_gate.threshold)
         load_figures[name] = (load_gate.sample, load_gate.minimum_sample, list(load_gate.failures))
     gates = _settings(project.gates, _FIRST_GATES_KEYS)

@@ -20,7 +20,7 @@ from chaoskit.project import gate_definitions as definitions
 from chaoskit.project.config import Project
 from chaoskit.project.gate_definitions import Definition
 from chaoskit.project.waivers import unwaived
-from chaoskit.targets.catalogue import LoadGate, catalogue
+from chaoskit.targets.catalogue import LoadGate, descriptions
 
 Status = Literal["PASS", "FAIL", "NOT RUN"]
 
@@ -171,7 +171,7 @@ def _gates_of_run(run: Report, when: Circumstances) -> Iterator[Gate]:
 
     if isinstance(run.request, RunRequest):
         yield _each_must_pass(definitions.SCENARIOS, run, _scenarios_of(ScenarioKind.RECOVERY, run))
-        for trial_id, load_gate in catalogue().LOAD_GATES.items():
+        for trial_id, load_gate in descriptions().LOAD_GATES.items():
             if trial_id not in run.not_applicable:
                 yield _load(trial_id, load_gate, run)
         yield _each_must_pass(definitions.MUTANTS, run, _scenarios_of(ScenarioKind.MUTANT, run))

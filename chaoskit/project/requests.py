@@ -10,7 +10,7 @@ from chaoskit.core.request import MAX_JOBS, CheckRequest, RunRequest
 from chaoskit.core.result import CAUSES, TITLES
 from chaoskit.project.options import Settings
 from chaoskit.system import copies
-from chaoskit.targets.catalogue import catalogue
+from chaoskit.targets.catalogue import catalogue, descriptions
 from chaoskit.targets.loader import load_target, with_source
 from chaoskit.workload.acks import AckReader
 
@@ -35,7 +35,7 @@ def run_request(settings: Settings) -> RunRequest:
 
 def kinds_of_finding() -> dict[str, str]:
     """Describes each kind and cause that a finding may have."""
-    return {**CAUSES, **TITLES, **catalogue().KINDS}
+    return {**CAUSES, **TITLES, **descriptions().KINDS}
 
 
 def _cores() -> int:
@@ -52,8 +52,7 @@ def require_sense(request: CheckRequest) -> None:
             raise UsageError("a delay damages nothing by itself. Use it with `inject` or `arm`.")
         fault.require(_CHECK_REFUSALS)
     for kind in request.allow:
-        # The cases are slow to import, so their kinds are looked at last.
-        if kind not in CAUSES | TITLES and kind not in kinds_of_finding():
+        if kind not in kinds_of_finding():
             raise unknown_name("kind of finding", kind, TITLES | CAUSES)
     _require_one_oracle(request)
     if request.depth > 1:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from chaoskit.core.request import RunRequest
 from chaoskit.core.result import CAUSES, TITLES, Finding, Report, Step, Trial
 from chaoskit.core.timeline import GAP
-from chaoskit.targets.catalogue import catalogue
+from chaoskit.targets.catalogue import descriptions
 
 # A function of this type says how to reproduce a finding.
 Again = Callable[[Trial, Finding], str]
@@ -27,10 +27,7 @@ def plural(count: int, noun: str) -> str:
 
 def title_of(finding: Finding) -> str:
     """Names the kind of a finding for people. A kind that a user has made up is its own title."""
-    if finding.kind in TITLES:
-        return TITLES[finding.kind]
-    # The catalogue is asked second, because loading it takes time that `check` has no need to spend.
-    return catalogue().KINDS.get(finding.kind, finding.kind)
+    return TITLES.get(finding.kind) or descriptions().KINDS.get(finding.kind, finding.kind)
 
 
 def timeline_lines(steps: Sequence[Step]) -> list[str]:

@@ -8,10 +8,11 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from chaoskit.core.default_model import DEFAULT_MODEL
 from chaoskit.core.errors import Inconclusive, UsageError
 from chaoskit.core.fault import Fault, Need, OnDisk
 from chaoskit.core.request import CheckRequest
-from chaoskit.core.result import DEFAULT_MODEL, Finding, Trial
+from chaoskit.core.result import Finding, Trial
 from chaoskit.core.rule import locate
 from chaoskit.core.run import State
 from chaoskit.core.schedule import CLEAN, Schedule

@@ -15,7 +15,7 @@ from chaoskit.interpose.recording import Recording
 from chaoskit.oracle.protocol import Accepted, Outcome
 from chaoskit.sweep.verdict import Attempt
 from chaoskit.targets.case_run import CaseRun
-from chaoskit.targets.catalogue import catalogue
+from chaoskit.targets.catalogue import descriptions
 
 
 def attempts_of(case_run: CaseRun, outcome: Outcome) -> list[Attempt]:
@@ -57,7 +57,7 @@ def _attempt(case_run: CaseRun, schedule: Schedule, outcome: Outcome, usage: Usa
         recovery_s=figures.recovery_s,
         timeline=_timeline(case_run, schedule, whole=True) if case_run.config.keep else None,
         context=_context(case_run, schedule) if has_context else (),
-        invariant=catalogue().SCENARIOS.get(str(schedule), ""),
+        invariant=descriptions().SCENARIOS.get(str(schedule), ""),
         diagnostic=schedule.is_scenario(ScenarioKind.LOAD) and case_run.config.request.profile != "nightly",
         measures=figures.measures,
         latencies_ms=figures.latencies_ms,

@@ -29,11 +29,9 @@ class LoadGate(Protocol):
         """The names of the figures that count against the gate."""
 
 
-class Catalogue(Protocol):
-    """The module chaoskit.cases.catalogue. Where a method takes a `case`, that is a chaoskit.Case."""
+class Descriptions(Protocol):
+    """The module chaoskit.cases.descriptions, which is quick to import."""
 
-    DEFAULT_TARGET: str
-    TARGETS: Mapping[str, type[Target]]
     # The invariant of each scenario and load gate, by id.
     SCENARIOS: Mapping[str, str]
     LOAD_GATES: Mapping[str, LoadGate]
@@ -41,6 +39,13 @@ class Catalogue(Protocol):
     KINDS: Mapping[str, str]
     # What `chaoskit report` counts in logs by default. Each value has the keys of a [logs.incidents.NAME] table.
     INCIDENTS: Mapping[str, Mapping[str, str | float]]
+
+
+class Catalogue(Protocol):
+    """The module chaoskit.cases.catalogue. Where a method takes a `case`, that is a chaoskit.Case."""
+
+    DEFAULT_TARGET: str
+    TARGETS: Mapping[str, type[Target]]
     # These targets, by name, make the same operations in every run, so each planned fault must fire.
     DETERMINISTIC_TARGETS: Container[str]
     # These are recovered without starting a process, so many more crash states can be tried.
@@ -65,3 +70,7 @@ class Catalogue(Protocol):
 def catalogue() -> Catalogue:
     """The cases are built on this package, so they are loaded by name, like any plugin."""
     return cast(Catalogue, import_module("chaoskit.cases.catalogue"))
+
+
+def descriptions() -> Descriptions:
+    return cast(Descriptions, import_module("chaoskit.cases.descriptions"))

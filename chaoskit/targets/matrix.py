@@ -11,7 +11,7 @@ from chaoskit.core.request import RunRequest
 from chaoskit.core.rule import Rule, locate, phase_steps
 from chaoskit.core.schedule import Scenario, ScenarioKind, Schedule
 from chaoskit.sweep.plan import Plan, faults_at
-from chaoskit.targets.catalogue import catalogue
+from chaoskit.targets.catalogue import catalogue, descriptions
 from chaoskit.targets.loader import load_target
 from chaoskit.targets.survey import Survey
 
@@ -48,7 +48,7 @@ def _scenario_named(request: RunRequest, name: str) -> Schedule:
         assert schedule.scenario
         load_target(replace(request, mutant=schedule.scenario.name))
         return schedule
-    known = {each.scenario.name: each for each in map(Schedule.parse, catalogue().SCENARIOS) if each.scenario}
+    known = {each.scenario.name: each for each in map(Schedule.parse, descriptions().SCENARIOS) if each.scenario}
     for short_name, schedule in known.items():
         if name in (short_name, str(schedule)):
             return schedule
@@ -68,7 +68,7 @@ class Matrix:
         chooses_cells = bool(request.faults or request.phases)
         chooses_nothing = not chooses_cells and not request.scenarios
         fault_names = (request.faults or FAULTS) if chooses_cells or chooses_nothing else ()
-        scenario_names = catalogue().SCENARIOS if chooses_nothing else request.scenarios
+        scenario_names = descriptions().SCENARIOS if chooses_nothing else request.scenarios
         self._faults = list(dict.fromkeys(map(Fault.parse, fault_names)))
         self._scenarios = [_scenario_named(request, name) for name in scenario_names if name != _EVERY_MUTANT]
         is_whole_night = chooses_nothing and not request.mutant and request.profile == "nightly"

@@ -1,3 +1,5 @@
+"""A schedule prints as the id of its trial, and that id parses back to it."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
