@@ -14,7 +14,7 @@ from chaoskit.crash.explore import Exploration
 from chaoskit.crash.moments import Moment
 from chaoskit.crash.shrink import fewest_losses
 
-MANUAL = Path(__file__).parents[2] / "docs/power-loss.md"
+MANUAL = Path(__file__).parents[2] / "docs/architecture.md"
 SETUP = [("mkdir", "d"), ("create", "a"), ("write", "a", 0, b"old")]
 
 ORDERED_BY_DIRECTORY = """
@@ -74,7 +74,7 @@ def test_a_new_file_is_listed_and_named_in_timelines(add_model):
 
 
 def test_the_example_in_the_manual_loses_a_rename_that_linux_keeps(add_model):
-    (example,) = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    (example,) = re.findall(r"## Adding a model.*?```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
     add_model(example)
     steps = [("create", "t"), ("rename", "t", "b"), ("fsync", "b")]
     assert listings(steps, "linux") == {"a b"}
