@@ -41,7 +41,7 @@ _RUST_STARTUP = re.compile(r"std::rt::lang_start.*")
 
 def is_go_program(path: Path) -> bool:
     with suppress(Exception), path.open("rb") as file:
-        return ELFFile(file).has_section(".go.buildinfo")
+        return ELFFile(file).get_section_by_name(".go.buildinfo") is not None
     return False
 
 
@@ -142,7 +142,7 @@ class _Binary:
 
     @cached_property
     def _debug_info(self) -> DebugInfo | None:
-        if not self._elf.has_section(".debug_info"):
+        if self._elf.get_section_by_name(".debug_info") is None:
             return None
         with suppress(Exception):  # The failure is cached too, since it would only recur for each address.
             return DebugInfo(self._elf.get_dwarf_info(relocate_dwarf_sections=False))
