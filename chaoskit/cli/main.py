@@ -1,5 +1,7 @@
 """The entry point: it gathers the commands, and turns every way of ending into one message and one exit status."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -33,6 +35,8 @@ def chaoskit() -> None:
 
 def main() -> int:
     _treat_signals_as_interruptions()
+    # Python's last collection at exit frees nothing that matters, and would take a tenth of a small check's time.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
