@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BUILD_INPUTS := pyproject.toml $(wildcard faults/*)
+C_FILES := $(shell find faults -name '*.[ch]')
+BUILD_INPUTS := pyproject.toml faults/CMakeLists.txt $(C_FILES)
 
 .PHONY: chaos test bench lint clean
 
@@ -23,7 +24,7 @@ lint: $(VENV)/.tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror faults/*.[ch]
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 
 clean:
 	rm -rf $(VENV) build dist

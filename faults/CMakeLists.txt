@@ -7,13 +7,13 @@ add_compile_options(-Wall -Wextra -Werror)
 find_package(Threads REQUIRED)
 link_libraries(Threads::Threads)
 
-set(DECODING calls.c decode.c locate.c shared.c space.c)
-add_executable(chaoskit-supervisor ${DECODING} effect.c rules.c peer_other.c
-  control.c family.c filter.c injection.c mappings.c outside.c proxy.c registers.c service.c shorten.c supervisor.c trace.c
-  tracer.c usage.c)
-add_executable(chaoskit-guard ${DECODING} peer_other.c client.c guard.c)
-add_library(chaoskit-preload MODULE ${DECODING} effect.c rules.c peer_self.c client.c
-  composites.c inheritance.c intercept.c shortcut.c wrappers.c)
+set(DECODING common/calls.c common/decode.c common/locate.c common/shared.c common/space.c)
+add_executable(chaoskit-supervisor ${DECODING} common/effect.c common/rules.c common/peer_other.c
+  supervisor/control.c supervisor/process_tree.c supervisor/filter.c supervisor/injection.c supervisor/stores.c supervisor/outside.c supervisor/proxy.c supervisor/registers.c supervisor/service.c supervisor/shorten.c supervisor/main.c supervisor/trace_file.c
+  supervisor/tracer.c supervisor/usage.c)
+add_executable(chaoskit-guard ${DECODING} common/peer_other.c common/client.c guard/main.c)
+add_library(chaoskit-preload MODULE ${DECODING} common/effect.c common/rules.c preload/peer_self.c common/client.c
+  preload/composites.c preload/inheritance.c preload/intercept.c preload/shortcut.c preload/wrappers.c)
 target_compile_options(chaoskit-preload PRIVATE -fvisibility=hidden -ftls-model=initial-exec -fexceptions)
 # The library is loaded into programs that have no ASan runtime. Its decoding is the supervisor's too.
 option(SANITIZE "Build with ASan and UBSan, for the tests" OFF)
@@ -24,7 +24,7 @@ if(SANITIZE)
     target_link_options(${target} PRIVATE ${sanitizers})
   endforeach()
 endif()
-add_library(chaoskit-stack MODULE stack.c)
+add_library(chaoskit-stack MODULE stack/stack.c)
 target_link_libraries(chaoskit-preload ${CMAKE_DL_LIBS})
 target_link_libraries(chaoskit-stack ${CMAKE_DL_LIBS})
 install(TARGETS chaoskit-supervisor chaoskit-guard chaoskit-preload chaoskit-stack DESTINATION chaoskit/interpose/native)

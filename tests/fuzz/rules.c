@@ -1,5 +1,5 @@
 /* Feeds each line of stdin to the rule parser, and has the rule judge a few operations. */
-#include "../../faults/rules.c"
+#include "../../faults/common/rules.c"
 
 int main(void) {
     static struct rules rules;

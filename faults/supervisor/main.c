@@ -8,14 +8,14 @@
  *   -r     sees reads too          -g     a process group    -p PID -f FD  see `existing` in struct launch
  *   -M N   kills the family above this many bytes of memory
  */
+#include "../common/mappings.h"
+#include "../common/outside.h"
+#include "../common/shared.h"
+#include "../common/trace.h"
 #include "control.h"
-#include "family.h"
 #include "injection.h"
-#include "mappings.h"
-#include "outside.h"
+#include "process_tree.h"
 #include "service.h"
-#include "shared.h"
-#include "trace.h"
 #include "tracer.h"
 #include "usage.h"
 

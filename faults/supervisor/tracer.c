@@ -1,14 +1,14 @@
 #include "tracer.h"
 
-#include "effect.h"
-#include "family.h"
+#include "../common/effect.h"
+#include "../common/shared.h"
+#include "../common/trace.h"
 #include "filter.h"
 #include "injection.h"
+#include "process_tree.h"
 #include "proxy.h"
 #include "registers.h"
-#include "shared.h"
 #include "shorten.h"
-#include "trace.h"
 
 #include <err.h>
 #include <errno.h>

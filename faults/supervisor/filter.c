@@ -1,6 +1,6 @@
 #include "filter.h"
 
-#include "calls.h"
+#include "../common/calls.h"
 
 #include <errno.h>
 #include <linux/filter.h>

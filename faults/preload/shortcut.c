@@ -1,6 +1,6 @@
 #include "shortcut.h"
 
-#include "shared.h"
+#include "../common/shared.h"
 
 #include <fcntl.h>
 #include <unistd.h>

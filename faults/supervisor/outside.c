@@ -1,7 +1,7 @@
-#include "outside.h"
+#include "../common/outside.h"
 
-#include "shared.h"
-#include "trace.h"
+#include "../common/shared.h"
+#include "../common/trace.h"
 
 #include <fcntl.h>
 #include <search.h>

@@ -3,10 +3,10 @@
  * A seccomp filter shows it each changing call that has not come through the preload library, and it lets
  * them all run. So a call that an interposer misses is known, and can't lead to a pass. It is a process of
  * its own, since looking at a mount may block until the supervisor has answered the mount's daemon. */
-#include "client.h"
-#include "decode.h"
-#include "mappings.h"
-#include "trace.h"
+#include "../common/client.h"
+#include "../common/decode.h"
+#include "../common/mappings.h"
+#include "../common/trace.h"
 
 #include <err.h>
 #include <linux/seccomp.h>

@@ -1,4 +1,4 @@
-#include "peer.h"
+#include "../common/peer.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* The preload library's core: does in the calling thread what tracer.c does from outside. */
 #pragma once
-#include "calls.h"
+#include "../common/calls.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 

@@ -1,10 +1,10 @@
 #include "injection.h"
 
+#include "../common/mappings.h"
+#include "../common/shared.h"
 #include "control.h"
-#include "family.h"
-#include "mappings.h"
+#include "process_tree.h"
 #include "service.h"
-#include "shared.h"
 #include "tracer.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 /* When nothing is recorded, a call that no rule can strike need not be decoded. */
 #pragma once
-#include "calls.h"
+#include "../common/calls.h"
 
 /* Is told of every call, since a descriptor may come to mean another file. */
 void shortcut_notice(long number, const uint64_t arguments[6]);

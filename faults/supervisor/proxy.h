@@ -1,7 +1,7 @@
 /* Makes a plain write on the stopped thread's behalf, through its own open file. That saves the second stop.
  */
 #pragma once
-#include "decode.h"
+#include "../common/decode.h"
 
 /* A handle by which the thread's descriptors can be borrowed, or -1. */
 int proxy_open(pid_t tid);

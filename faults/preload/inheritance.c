@@ -1,6 +1,6 @@
 /* Keeps the preload library in a program that is started with an environment of its own. */
+#include "../common/shared.h"
 #include "intercept.h"
-#include "shared.h"
 
 #include <dlfcn.h>
 #include <spawn.h>

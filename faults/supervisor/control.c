@@ -1,6 +1,6 @@
 #include "control.h"
 
-#include "trace.h"
+#include "../common/trace.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
-#include "trace.h"
+#include "../common/trace.h"
 
-#include "shared.h"
+#include "../common/shared.h"
 
 #include <err.h>
 #include <errno.h>

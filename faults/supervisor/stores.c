@@ -1,7 +1,7 @@
-#include "mappings.h"
+#include "../common/mappings.h"
 
-#include "shared.h"
-#include "trace.h"
+#include "../common/shared.h"
+#include "../common/trace.h"
 
 #include <err.h>
 #include <fcntl.h>

@@ -1,11 +1,11 @@
 #include "service.h"
 
-#include "family.h"
+#include "../common/mappings.h"
+#include "../common/outside.h"
+#include "../common/shared.h"
+#include "../common/trace.h"
 #include "injection.h"
-#include "mappings.h"
-#include "outside.h"
-#include "shared.h"
-#include "trace.h"
+#include "process_tree.h"
 
 #include <err.h>
 #include <errno.h>

@@ -1,6 +1,6 @@
 /* What the supervisor does about the rules, whichever way the calls reach it. */
 #pragma once
-#include "rules.h"
+#include "../common/rules.h"
 
 #include <sys/types.h>
 

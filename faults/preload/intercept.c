@@ -1,10 +1,10 @@
 #include "intercept.h"
 
-#include "client.h"
-#include "effect.h"
-#include "mappings.h"
+#include "../common/client.h"
+#include "../common/effect.h"
+#include "../common/mappings.h"
+#include "../common/trace.h"
 #include "shortcut.h"
-#include "trace.h"
 
 #include <errno.h>
 #include <stdlib.h>

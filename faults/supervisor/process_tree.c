@@ -1,8 +1,8 @@
-#include "family.h"
+#include "process_tree.h"
 
+#include "../common/shared.h"
 #include "control.h"
 #include "filter.h"
-#include "shared.h"
 #include "tracer.h"
 
 #include <dirent.h>

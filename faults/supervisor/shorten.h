@@ -1,6 +1,6 @@
 /* Makes the kernel itself write fewer bytes, by changing the call's arguments while it runs. */
 #pragma once
-#include "decode.h"
+#include "../common/decode.h"
 
 struct shortening {
     bool active;
