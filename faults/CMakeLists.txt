@@ -1,30 +1,52 @@
+# Each binary has a folder, and what two of them share is in common/. A file calls only files that come after it in
+# its binary's list, so each list is also an order in which to read them. tests/native/test_structure.py checks that.
 cmake_minimum_required(VERSION 3.18)
 project(chaoskit_faults C)
 
 set(CMAKE_C_STANDARD 11)
 add_compile_definitions(_GNU_SOURCE)
-add_compile_options(-Wall -Wextra -Werror)
+# Assertions stay on in the Release build.
+add_compile_options(-Wall -Wextra -Werror -UNDEBUG)
 find_package(Threads REQUIRED)
 link_libraries(Threads::Threads)
 
-set(DECODING common/calls.c common/decode.c common/locate.c common/shared.c common/space.c)
-add_executable(chaoskit-supervisor ${DECODING} common/effect.c common/rules.c common/peer_other.c
-  supervisor/control.c supervisor/process_tree.c supervisor/filter.c supervisor/injection.c supervisor/stores.c supervisor/outside.c supervisor/proxy.c supervisor/registers.c supervisor/service.c supervisor/shorten.c supervisor/main.c supervisor/trace_file.c
-  supervisor/tracer.c supervisor/usage.c)
-add_executable(chaoskit-guard ${DECODING} common/peer_other.c common/client.c guard/main.c)
-add_library(chaoskit-preload MODULE ${DECODING} common/effect.c common/rules.c preload/peer_self.c common/client.c
-  preload/composites.c preload/inheritance.c preload/intercept.c preload/shortcut.c preload/wrappers.c)
+add_executable(chaoskit-supervisor
+  supervisor/main.c supervisor/loop.c supervisor/commands.c supervisor/launch.c supervisor/filter.c
+  supervisor/tracer.c supervisor/proxy.c supervisor/shorten.c supervisor/registers.c supervisor/service.c
+  common/apply.c common/effect.c common/decode.c common/space.c common/locate.c common/calls.c
+  supervisor/stores.c supervisor/outside.c supervisor/integrity.c supervisor/injection.c common/rules.c common/pattern.c
+  supervisor/tasks.c supervisor/paused.c supervisor/process_tree.c supervisor/usage.c supervisor/proc.c
+  common/peer_other.c common/hidden.c common/root.c supervisor/control.c supervisor/trace_file.c common/shared.c)
+
+add_library(chaoskit-preload MODULE
+  preload/streams.c preload/composites.c preload/inheritance.c preload/wrappers.c
+  preload/intercept.c preload/shortcut.c preload/operate.c preload/marked.c common/rules.c common/pattern.c
+  common/apply.c common/effect.c common/decode.c common/space.c common/locate.c common/calls.c
+  preload/peer_self.c preload/memory.c common/hidden.c common/root.c
+  preload/trace_ring.c preload/mappings_client.c common/outside_client.c common/client.c common/shared.c)
+# A cancelled thread unwinds through the library, which needs -fexceptions.
 target_compile_options(chaoskit-preload PRIVATE -fvisibility=hidden -ftls-model=initial-exec -fexceptions)
-# The library is loaded into programs that have no ASan runtime. Its decoding is the supervisor's too.
+target_link_libraries(chaoskit-preload ${CMAKE_DL_LIBS})
+
+add_executable(chaoskit-guard
+  guard/main.c common/decode.c common/space.c common/locate.c common/calls.c
+  common/peer_other.c common/hidden.c common/root.c
+  guard/trace_client.c common/outside_client.c common/client.c common/shared.c)
+
+add_library(chaoskit-stack MODULE stack/stack.c)
+target_link_libraries(chaoskit-stack ${CMAKE_DL_LIBS})
+
+function(sanitize target)
+  target_compile_options(${target} PRIVATE ${ARGN} -fno-sanitize-recover=all -O1 -g)
+  target_link_options(${target} PRIVATE ${ARGN})
+endfunction()
+
 option(SANITIZE "Build with ASan and UBSan, for the tests" OFF)
 if(SANITIZE)
-  foreach(target chaoskit-supervisor chaoskit-guard chaoskit-preload)
-    set(sanitizers -fsanitize=$<IF:$<STREQUAL:${target},chaoskit-preload>,undefined,address$<COMMA>undefined>)
-    target_compile_options(${target} PRIVATE ${sanitizers} -fno-sanitize-recover=all -O1 -g)
-    target_link_options(${target} PRIVATE ${sanitizers})
-  endforeach()
+  sanitize(chaoskit-supervisor -fsanitize=address,undefined)
+  sanitize(chaoskit-guard -fsanitize=address,undefined)
+  # The library is loaded into programs that have no ASan runtime. It hands their NULL pointers on to libc.
+  sanitize(chaoskit-preload -fsanitize=undefined -fno-sanitize=nonnull-attribute)
 endif()
-add_library(chaoskit-stack MODULE stack/stack.c)
-target_link_libraries(chaoskit-preload ${CMAKE_DL_LIBS})
-target_link_libraries(chaoskit-stack ${CMAKE_DL_LIBS})
+
 install(TARGETS chaoskit-supervisor chaoskit-guard chaoskit-preload chaoskit-stack DESTINATION chaoskit/interpose/native)

@@ -1,3 +1,4 @@
+/* The rows of the table of system calls. If a call has several rows, the first that applies wins. */
 #include "calls.h"
 
 #include <fcntl.h>
@@ -47,7 +48,7 @@ const struct call CALLS[] = {
     CALL(fchmod, CHMOD, .fd = 1),
     CALL(fchmodat, CHMOD, .fd = 1, .path = 2, .follows = true),
     CALL(fchmodat2, CHMOD, .fd = 1, .path = 2, .follows = true),
-#ifdef SYS_open /* aarch64 has only the *at forms */
+#ifdef SYS_open /* aarch64 has only the *at forms of these. */
     CALL(open, CREATE, .shape = OPENS, .path = 1, .flags = 2, .only = {2, .any_bit = CHANGING_OPEN}),
     CALL(creat, CREATE, .shape = OPENS, .path = 1, .implied_flags = O_CREAT | O_TRUNC),
     CALL(mknod, CREATE, .path = 1),
@@ -78,12 +79,20 @@ const struct call CALLS[] = {
 // clang-format on
 const size_t CALL_COUNT = sizeof CALLS / sizeof *CALLS;
 
+static bool row_applies(const struct call *call, const uint64_t arguments[6]) {
+    if (!call->only.argument)
+        return true;
+    uint32_t value = arguments[call->only.argument - 1];
+    if (call->only.any_bit)
+        return (value & call->only.any_bit) != 0;
+    return value == call->only.equals;
+}
+
 const struct call *call_for(long number, const uint64_t arguments[6], bool with_reads) {
     for (const struct call *call = CALLS; call < CALLS + CALL_COUNT; call++) {
-        if (call->number != number || (!with_reads && op_only_looks(call->kind)))
+        if (call->number != number)
             continue;
-        uint32_t value = call->only.argument ? arguments[call->only.argument - 1] : 0;
-        if (call->only.any_bit ? value & call->only.any_bit : value == call->only.equals)
+        if ((with_reads || !op_only_looks(call->kind)) && row_applies(call, arguments))
             return call;
     }
     return NULL;

@@ -1,4 +1,4 @@
-/* The one table of system calls. The seccomp filter and the decoder are both driven by it. */
+/* The one table of system calls. It drives the seccomp filters, the preload library and the decoder. */
 #pragma once
 #include "op.h"
 
@@ -14,27 +14,30 @@
 #error "chaoskit supports x86-64 and aarch64"
 #endif
 
+/* A call's shape says how its arguments are to be read, where its kind does not say enough. */
 enum shape {
     PLAIN,
-    OPENS,     /* the flags say whether it creates, truncates or just opens */
-    OPENS_HOW, /* likewise, with the flags in a struct open_how */
-    VECTOR,    /* the buffer is an iovec array, and the length counts its entries */
-    COPIES,    /* the data comes from another descriptor; offsets are pointers */
-    CLONES,
-    MAPS,
-    PROTECTS,
-    REFUSED, /* would hide I/O, so it fails with ENOSYS and the program falls back */
+    OPENS,     /* The flags say whether it creates, truncates or just opens. */
+    OPENS_HOW, /* It is like OPENS, with the flags in a struct open_how. */
+    VECTOR,    /* The buffer is an array of struct iovec, and the length counts its entries. */
+    COPIES,    /* The data comes from another descriptor, and the offsets are pointers. */
+    CLONES,    /* The file comes to share blocks with another. */
+    MAPS,      /* It maps a file, and the flags are the protection. */
+    PROTECTS,  /* It makes memory writable, which may be a mapped file. */
+    REFUSED,   /* It would hide I/O, so it fails with ENOSYS and the program falls back on other calls. */
 };
 
-/* Arguments are numbered from 1, so that 0 says the call has no such argument. */
+/* This is one row of the table. */
 struct call {
     int number;
     enum op_kind kind;
     enum shape shape;
+    /* Each of these says which argument has that role. They count from 1, and 0 means that none has. */
     uint8_t fd, path, source_fd, source, flags, buffer, length, offset, source_offset;
-    int implied_flags;
-    bool follows;
-    /* Calls that can't matter are let through in the kernel, by one argument. */
+    int implied_flags; /* The call acts as if it had been given these, as rmdir does with AT_REMOVEDIR. */
+    bool follows;      /* It follows a symlink at the end of its path. */
+    /* The row applies only if this argument has one of the bits `any_bit`, or else if it is `equals`. The
+     * kernel lets the other calls through, at no cost. */
     struct {
         uint8_t argument;
         uint32_t any_bit, equals;
@@ -44,13 +47,18 @@ struct call {
 extern const struct call CALLS[];
 extern const size_t CALL_COUNT;
 
-/* The row at which the seccomp filter would stop this call, or NULL. */
+/* Returns the row at which a seccomp filter would stop this call, or NULL. */
 const struct call *call_for(long number, const uint64_t arguments[6], bool with_reads);
 
 /* The preload library marks the calls that it has seen, so that the guard's filter lets them through. The
  * mark is in bits that the kernel ignores: the upper half of the descriptor, or of an unused sixth argument.
  */
 #define SEEN_MARK 0x6b697473
+
 static inline int call_mark_argument(const struct call *call) {
     return call->fd ? call->fd : 6;
+}
+
+static inline uint64_t with_seen_mark(uint32_t argument) {
+    return (uint64_t)SEEN_MARK << 32 | argument;
 }

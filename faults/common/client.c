@@ -1,67 +1,107 @@
+/* The client's end of a channel: it joins the shared memory, sends requests, and waits for their answers. */
 #include "client.h"
 
-#include "mappings.h"
-#include "outside.h"
-#include "trace.h"
+#include "kernel.h"
 
 #include <errno.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
-#define LINE (&shared->lines[client_line])
+static struct channel *channel;
 
-int client_line = COMMON_LINE;
+static struct shared *map_memory(const char *path) {
+    int fd = kernel_open(path, O_RDWR);
+    if (fd < 0)
+        return NULL;
+    long address = -EINVAL;
+    if (lseek(fd, 0, SEEK_END) == sizeof(struct shared))
+        address = KERNEL_CALL(mmap, 0, sizeof(struct shared), PROT_READ | PROT_WRITE, MAP_SHARED, fd);
+    close(fd);
+    return kernel_failed(address) ? NULL : (struct shared *)address;
+}
+
+/* Signals are sent to the supervisor's id, where 0 or less would stand for a whole group of processes. */
+static bool settings_are_sound(void) {
+    return settings.supervisor_pid > 0 && settings.root[0] == '/' &&
+           memchr(settings.root, '\0', sizeof settings.root) &&
+           memchr(settings.library, '\0', sizeof settings.library);
+}
+
+bool client_join(const char *path, enum channel_index channel_index) {
+    assert(!shared && channel_index < CHANNEL_COUNT);
+    struct shared *memory = map_memory(path);
+    if (!memory)
+        return false;
+    settings = memory->settings;
+    if (!settings_are_sound()) {
+        munmap(memory, sizeof *memory);
+        return false;
+    }
+    channel = &memory->channels[channel_index];
+    atomic_thread_fence(memory_order_release); /* A thread that sees `shared` must see the settings too. */
+    shared = memory;
+    return true;
+}
+
+/* Nothing may outlive chaoskit, so a client ends when its supervisor has vanished. */
+static void end_this_process(void) {
+    kill(getpid(), SIGKILL);
+}
+
+static bool supervisor_is_gone(void) {
+    return kill(settings.supervisor_pid, 0) != 0 && errno == ESRCH;
+}
 
 static void wait_while(atomic_uint *word, unsigned seen) {
     while (*word == seen && !shared->closed) {
         shared_wait(word, seen);
-        if (*word == seen && !shared->closed && kill(shared->supervisor, 0) && errno == ESRCH)
-            kill(getpid(), SIGKILL); /* nothing outlives chaoskit */
+        if (*word == seen && !shared->closed && supervisor_is_gone())
+            end_this_process();
     }
 }
 
-static void ring_and_wait(void) {
-    if (LINE->answered != LINE->asked && kill(shared->supervisor, DOORBELL))
-        kill(getpid(), SIGKILL); /* it is gone, or out of reach, so nobody would answer */
-    wait_while(&LINE->answered, LINE->asked - 1);
+static void await_answer(void) {
+    unsigned asked = channel->asked;
+    if (channel->answered == asked)
+        return;
+    if (kill(settings.supervisor_pid, WAKE_SIGNAL) != 0)
+        end_this_process(); /* The supervisor is gone or out of reach, so nobody would answer. */
+    wait_while(&channel->answered, asked - 1);
 }
 
-static struct request *pick_up(enum errand errand, const struct op *op) {
-    struct request *request = &LINE->request;
-    shared_lock(&LINE->phone);
+struct request *begin_request(enum request_kind kind) {
+    assert(channel);
+    shared_lock(&channel->request_lock);
     if (!shared->closed)
-        ring_and_wait(); /* the last caller may have died before its answer */
-    request->errand = errand;
-    if (op) {
-        request->op.is = op->is;
-        strcpy(request->op.path, op->path);
-        strcpy(request->op.source, op->source);
-    }
-    return request;
+        await_answer(); /* The last sender may have died while the supervisor still reads its request. */
+    channel->request.kind = kind;
+    return &channel->request;
 }
 
-static uint32_t hang_up(void) {
+uint32_t send_request(void) {
     if (!shared->closed) {
-        LINE->asked++;
-        ring_and_wait();
+        channel->asked++;
+        await_answer();
     }
-    uint32_t answer = LINE->request.answer;
-    pthread_mutex_unlock(&LINE->phone);
+    uint32_t answer = channel->answer;
+    shared_unlock(&channel->request_lock);
     return answer;
 }
 
-uint32_t client_ask(enum errand errand, const struct op *op, const struct place *place) {
-    struct request *request = pick_up(errand, op);
-    if (place)
-        request->place = *place;
-    return hang_up();
+void request_set_op(struct request *request, const struct op *op) {
+    request->op.record = op->record;
+    strcpy(request->op.path, op->path);
+    strcpy(request->op.source, op->source);
 }
 
-uint32_t client_strike(const struct decision *decision, const struct op *op, pid_t tid) {
-    struct request *request = pick_up(ASK_STRIKE, op);
-    request->decision = *decision;
-    request->tid = tid;
-    return hang_up();
+void client_ask(enum request_kind kind) {
+    begin_request(kind);
+    send_request();
+}
+
+void client_wake_supervisor(void) {
+    kill(settings.supervisor_pid, WAKE_SIGNAL);
 }
 
 void client_await_release(uint32_t releases) {
@@ -69,99 +109,16 @@ void client_await_release(uint32_t releases) {
         wait_while(&shared->releases, releases);
 }
 
-void client_settle(const struct op *next) {
-    if (shared->watches_mappings || (next && shared->misses_output))
-        client_ask(next ? ASK_SETTLE : ASK_SETTLE_ALL, next, NULL);
+void client_catch_up(const struct op *next) {
+    if (!next) {
+        if (shared->watches_mappings)
+            client_ask(REQUEST_CATCH_UP);
+    } else if (shared->watches_mappings || shared->misses_output) {
+        request_set_op(begin_request(REQUEST_CATCH_UP_BEFORE_OP), next);
+        send_request();
+    }
 }
 
 bool client_is_output(const struct place *place) {
-    return place->status.st_ino == shared->output_inode && place->status.st_dev == shared->output_device;
-}
-
-static void put(uint64_t *end, const void *bytes, size_t count) {
-    if (!count)
-        return;
-    size_t at = *end % RING_BYTES, first = smaller(count, RING_BYTES - at);
-    memcpy(shared->ring + at, bytes, first);
-    memcpy(shared->ring, (const char *)bytes + first, count - first);
-    *end += count;
-}
-
-static void put_record(struct record record, const char *path, const char *source, const void *data) {
-    if (!shared->recording)
-        return;
-    record.path_bytes = strlen(path);
-    record.source_bytes = strlen(source);
-    shared_lock(&shared->pen);
-    uint64_t start = shared->ring_written, end = start;
-    if (start - shared->ring_read + sizeof record + 2 * PATH_MAX + record.data_bytes > RING_BYTES)
-        client_ask(ASK_DRAIN, NULL, NULL);
-    put(&end, &record, sizeof record);
-    put(&end, path, record.path_bytes);
-    put(&end, source, record.source_bytes);
-    put(&end, data, record.data_bytes);
-    shared->ring_written = end;
-    pthread_mutex_unlock(&shared->pen);
-    if (start / (RING_BYTES / 8) != end / (RING_BYTES / 8)) /* so that it is emptied while we go on */
-        kill(shared->supervisor, DOORBELL);
-}
-
-void trace_append(const struct op *op, const void *data, size_t data_bytes) {
-    struct record record = op->is;
-    record.data_bytes = data_bytes;
-    put_record(record, op->path, op->source, data);
-}
-
-void trace_note(enum op_kind kind, const char *text, uint64_t number) {
-    struct record note = {.kind = kind, .length = number};
-    if (client_line == COMMON_LINE) {
-        put_record(note, text, "", NULL);
-        return;
-    }
-    struct op *op = &pick_up(ASK_NOTE, NULL)->op;
-    op->is = note;
-    strcpy(op->path, text);
-    hang_up();
-}
-
-void mappings_account(const struct op *op) {
-    if (shared->watches_mappings)
-        client_ask(ASK_ACCOUNT, op, NULL);
-}
-
-static void tell_path(enum errand errand, const char *path) {
-    strcpy(pick_up(errand, NULL)->place.path, path);
-    hang_up();
-}
-
-static uint32_t tell_status(enum errand errand, const struct stat *status) {
-    if (!shared->recording)
-        return 0;
-    pick_up(errand, NULL)->place.status = *status;
-    return hang_up();
-}
-
-void outside_changed(const char *path) {
-    static _Thread_local char last[256]; /* a log is written to over and over */
-    if (!shared->recording || !strcmp(last, path))
-        return;
-    if (strlen(path) < sizeof last)
-        strcpy(last, path);
-    tell_path(ASK_OUTSIDE_CHANGED, path);
-}
-
-void outside_linked(const char *path) {
-    tell_path(ASK_LINK_OUTSIDE, path);
-}
-
-void outside_synced(const struct stat *file) {
-    tell_status(ASK_OUTSIDE_SYNCED, file);
-}
-
-void outside_all_synced(void) {
-    client_ask(ASK_ALL_SYNCED, NULL, NULL);
-}
-
-bool outside_is_durable(const struct stat *file) {
-    return tell_status(ASK_IS_DURABLE, file);
+    return place->status.st_ino == settings.output_inode && place->status.st_dev == settings.output_device;
 }

@@ -1,15 +1,28 @@
-/* How the preload library and the guard reach the supervisor. client.c also stands in for the parts of
- * trace.h, outside.h and mappings.h that decoding and recording use. */
+/* How the preload library and the guard reach the supervisor. supervisor/service.c is the other end. */
 #pragma once
 #include "shared.h"
 
-extern int client_line;
+/* Maps the memory at `path` and copies the settings. On failure it returns false, and `shared` stays NULL. */
+bool client_join(const char *path, enum channel_index channel_index);
 
-/* `op` and `place` may be NULL. Returns once the errand is done. */
-uint32_t client_ask(enum errand errand, const struct op *op, const struct place *place);
-/* Returns how many releases there had been, for `client_await_release`. */
-uint32_t client_strike(const struct decision *decision, const struct op *op, pid_t tid);
+/* begin_request locks the channel, and returns the request for the caller to fill in. send_request waits
+ * until the supervisor has dealt with it, unlocks the channel, and returns the answer. */
+struct request *begin_request(enum request_kind kind);
+uint32_t send_request(void);
+void request_set_op(struct request *request, const struct op *op);
+
+/* Sends a request that needs no field but its kind. */
+void client_ask(enum request_kind kind);
+
+/* Makes the supervisor empty the ring, and does not wait for that. */
+void client_wake_supervisor(void);
+
+/* Waits until the paused threads are let go. `releases` is the answer to the request to pause. */
 void client_await_release(uint32_t releases);
-/* Has all that came before `next` recorded. NULL stands for something that tells the outside world. */
-void client_settle(const struct op *next);
+
+/* Has the supervisor record the stores and the output that came before `next`. NULL stands for a write to a
+ * pipe, socket or terminal, which may acknowledge any store. */
+void client_catch_up(const struct op *next);
+
+/* Says whether the place is the program's recorded stdout. */
 bool client_is_output(const struct place *place);

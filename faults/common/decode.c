@@ -1,7 +1,13 @@
+/* Reads a call's arguments as its row of the table says, and finds the files that they mean.
+ *
+ * Each decode_* function fills in the operation for some kinds of call. It returns false if the call is bound
+ * to fail, or has no stored file to act on. decode(), at the end, then asks whether that file is inside. */
 #include "decode.h"
 
-#include "mappings.h"
+#include "locate.h"
 #include "outside.h"
+#include "peer.h"
+#include "root.h"
 #include "space.h"
 #include "trace.h"
 
@@ -15,273 +21,399 @@
 #include <sys/uio.h>
 #include <sys/un.h>
 
-#define MAX_WRITE_BYTES 0x7ffff000 /* the kernel's own cap on one call */
+#define MAX_WRITE_BYTES 0x7ffff000 /* The kernel writes no more than this in one call. */
 
-static int flags_of(const struct invocation *it) {
-    return argument(it, it->call->flags) | it->call->implied_flags;
+static int flags_of(const struct invocation *invocation) {
+    return argument(invocation, invocation->call->flags) | invocation->call->implied_flags;
 }
 
-static bool find(const struct invocation *it, int fd, int path, bool follow, struct place *place) {
-    char text[PATH_MAX];
-    int descriptor = fd ? (int)argument(it, fd) : AT_FDCWD;
-    if (!path)
-        return locate_descriptor(it->tid, descriptor, place);
-    return read_string(it->tid, argument(it, path), text) &&
-           locate_path(it->tid, descriptor, text, follow, place);
+/* Reads what the pointer in an argument points to. */
+static bool read_argument(const struct invocation *invocation, int number, void *buffer, size_t count) {
+    uint64_t address = argument(invocation, number);
+    return address != 0 && peer_read(invocation->tid, address, buffer, count);
 }
 
-static bool find_subject(struct invocation *it, bool follow) {
-    return find(it, it->call->fd, it->call->path, follow, &it->place);
+static bool find(const struct invocation *invocation, int fd_argument, int path_argument, bool follow,
+                 struct place *place) {
+    char path[PATH_MAX];
+    int fd = fd_argument ? (int)argument(invocation, fd_argument) : AT_FDCWD;
+    if (!path_argument)
+        return locate_descriptor(invocation->tid, fd, place);
+    return peer_read_path(invocation->tid, argument(invocation, path_argument), path) &&
+           locate_path(invocation->tid, fd, path, follow, place);
 }
 
-static bool is_file(const struct place *place) {
-    return place->exists && S_ISREG(place->status.st_mode);
+/* Finds the file or name that the call acts on. */
+static bool find_operand(struct invocation *invocation, bool follow) {
+    return find(invocation, invocation->call->fd, invocation->call->path, follow, &invocation->place);
 }
 
-static bool decode_new_name(struct invocation *it) {
-    it->op.is.flags |= FLAG_NEEDS_SPACE;
-    if (it->call->source && !read_string(it->tid, argument(it, it->call->source), it->op.source))
+static bool find_regular_file(struct invocation *invocation) {
+    return find_operand(invocation, false) && place_is_regular_file(&invocation->place);
+}
+
+static bool decode_new_name(struct invocation *invocation) {
+    int target_argument = invocation->call->source;
+    invocation->op.record.flags |= FLAG_NEEDS_SPACE;
+    if (target_argument &&
+        !peer_read_path(invocation->tid, argument(invocation, target_argument), invocation->op.source))
         return false;
-    return find_subject(it, false) && !it->place.exists;
+    return find_operand(invocation, false) && !invocation->place.exists;
 }
 
-static bool decode_open(struct invocation *it) {
-    struct open_how how = {.flags = flags_of(it)};
-    if (it->call->shape == OPENS_HOW &&
-        !read_memory(it->tid, argument(it, it->call->buffer), &how, sizeof how))
+/* Turns the place of a directory into that of the file which O_TMPFILE makes in it. */
+static void describe_unnamed_file(struct place *place) {
+    size_t used = strlen(place->path);
+    if (strcmp(place->path, ".") == 0)
+        strcpy(place->path, UNNAMED_FILE);
+    else
+        snprintf(place->path + used, PATH_MAX - used, "/" UNNAMED_FILE);
+    place->exists = false;
+}
+
+static bool decode_open(struct invocation *invocation) {
+    struct record *record = &invocation->op.record;
+    struct place *place = &invocation->place;
+    struct open_how how = {.flags = flags_of(invocation)};
+    if (invocation->call->shape == OPENS_HOW &&
+        !read_argument(invocation, invocation->call->buffer, &how, sizeof how))
         return false;
-    bool exclusive = (how.flags & O_CREAT) && (how.flags & O_EXCL);
-    if (how.flags & O_PATH || !find_subject(it, !exclusive && !(how.flags & O_NOFOLLOW)))
+    bool is_exclusive = (how.flags & O_CREAT) && (how.flags & O_EXCL);
+    bool follows = !is_exclusive && !(how.flags & O_NOFOLLOW);
+    if ((how.flags & O_PATH) || !find_operand(invocation, follows))
         return false;
-    struct place *place = &it->place;
+
     if ((how.flags & O_TMPFILE) == O_TMPFILE) {
-        size_t used = strcmp(place->path, ".") ? strlen(place->path) : 0;
-        snprintf(place->path + used, PATH_MAX - used, "%s(unnamed)", used ? "/" : "");
-        place->exists = false;
+        describe_unnamed_file(place);
     } else if (place->exists) {
-        it->op.is.kind = how.flags & O_TRUNC && is_file(place) ? OP_TRUNCATE : OP_OPEN;
-        return !exclusive && is_stored(place);
+        bool truncates = (how.flags & O_TRUNC) && place_is_regular_file(place);
+        record->kind = truncates ? OP_TRUNCATE : OP_OPEN;
+        return !is_exclusive && place_is_stored(place);
     } else if (!(how.flags & O_CREAT)) {
         return false;
     }
-    it->op.is.kind = OP_CREATE;
-    it->op.is.flags |= FLAG_NEEDS_SPACE;
+    record->kind = OP_CREATE;
+    record->flags |= FLAG_NEEDS_SPACE;
     return true;
 }
 
-static bool decode_two_names(struct invocation *it) {
-    int flags = flags_of(it);
-    bool links = it->op.is.kind == OP_LINK, exchanges = !links && flags & RENAME_EXCHANGE;
-    struct place *to = &it->place, *from = &it->source;
-    if (!find(it, it->call->source_fd, it->call->source, links && flags & AT_SYMLINK_FOLLOW, from) ||
-        !is_stored(from) || !find_subject(it, false))
+static bool decode_removal(struct invocation *invocation) {
+    bool wants_directory = (flags_of(invocation) & AT_REMOVEDIR) != 0;
+    invocation->op.record.kind = wants_directory ? OP_RMDIR : OP_UNLINK;
+    if (!find_operand(invocation, false) || !place_is_stored(&invocation->place))
         return false;
-    if (to->exists ? links || flags & RENAME_NOREPLACE || to->status.st_ino == from->status.st_ino
-                   : exchanges)
+    return S_ISDIR(invocation->place.status.st_mode) == wants_directory;
+}
+
+/* Finds the old and the new name of a link or rename. */
+static bool find_both_names(struct invocation *invocation, bool follow_source) {
+    const struct call *call = invocation->call;
+    struct place *from = &invocation->source;
+    if (!find(invocation, call->source_fd, call->source, follow_source, from) || !place_is_stored(from))
         return false;
-    if (to->inside && !locate_on_our_device(&from->status))
-        return false; /* EXDEV, after which mv copies */
-    if (exchanges && !to->inside) {
-        struct place held = *to;
+    if (!find_operand(invocation, false))
+        return false;
+    /* From another file system the call fails with EXDEV, after which mv copies. */
+    return !invocation->place.inside || root_shares_device(&from->status);
+}
+
+static bool decode_link(struct invocation *invocation) {
+    bool follows = (flags_of(invocation) & AT_SYMLINK_FOLLOW) != 0;
+    if (!find_both_names(invocation, follows) || invocation->place.exists)
+        return false;
+    strcpy(invocation->op.source, invocation->source.path);
+    invocation->op.record.flags |= FLAG_NEEDS_SPACE;
+    return true;
+}
+
+static bool rename_changes_something(const struct place *from, const struct place *to, int flags) {
+    if (!to->exists)
+        return !(flags & RENAME_EXCHANGE);
+    return !(flags & RENAME_NOREPLACE) && to->status.st_ino != from->status.st_ino;
+}
+
+static bool decode_rename(struct invocation *invocation) {
+    struct record *record = &invocation->op.record;
+    struct place *from = &invocation->source;
+    struct place *to = &invocation->place;
+    int flags = flags_of(invocation);
+    if (!find_both_names(invocation, false) || !rename_changes_something(from, to, flags))
+        return false;
+
+    /* An exchange with a file outside is recorded as that file's move into the directory. */
+    if ((flags & RENAME_EXCHANGE) && !to->inside) {
+        struct place former_to = *to;
         *to = *from;
-        *from = held;
+        *from = former_to;
     }
-    strcpy(it->op.source, from->path);
-    it->op.is.source_parent = links ? 0 : from->parent;
-    it->op.is.replaced = to->inside && is_stored(to) ? to->status.st_ino : 0;
-    it->op.is.flags |= links ? FLAG_NEEDS_SPACE : exchanges && from->inside ? FLAG_EXCHANGE : 0;
-    if (!links && !from->inside)
+    if ((flags & RENAME_EXCHANGE) && from->inside)
+        record->flags |= FLAG_EXCHANGE;
+    strcpy(invocation->op.source, from->path);
+    record->source_parent = from->parent;
+    if (to->inside && place_is_stored(to))
+        record->replaced = to->status.st_ino;
+    if (!from->inside)
         outside_changed(from->path);
     return true;
 }
 
-static uint64_t vector_bytes(const struct invocation *it) {
+/* Returns 0 if the kernel is going to refuse the array. */
+static uint64_t vector_bytes(const struct invocation *invocation) {
     struct iovec parts[IOV_MAX];
-    uint64_t count = argument(it, it->call->length), total = 0;
-    if (count > IOV_MAX ||
-        !read_memory(it->tid, argument(it, it->call->buffer), parts, count * sizeof *parts))
+    uint64_t count = argument(invocation, invocation->call->length);
+    if (count > IOV_MAX || !read_argument(invocation, invocation->call->buffer, parts, count * sizeof *parts))
         return 0;
+    uint64_t total = 0;
     for (uint64_t i = 0; i < count; i++)
         total += parts[i].iov_len;
     return total;
 }
 
-/* Copying calls ask for "as much as there is", and a fault needs the true amount. */
-static uint64_t available_bytes(struct invocation *it, int fd, const uint64_t *offset, uint64_t wanted) {
+/* A copying call may ask for more than there is, and a fault needs the true amount. Without `offset`, the
+ * copy starts at the source's file position. */
+static uint64_t copied_bytes(struct invocation *invocation, int source_fd, const uint64_t *offset,
+                             uint64_t wanted_bytes) {
     uint64_t position;
     int open_flags;
-    if (!locate_descriptor(it->tid, fd, &it->source) || !peer_position(it->tid, fd, &position, &open_flags))
+    if (!locate_descriptor(invocation->tid, source_fd, &invocation->source) ||
+        !peer_position(invocation->tid, source_fd, &position, &open_flags))
         return 0;
-    if ((it->may_block = !is_file(&it->source)))
-        return wanted;
-    uint64_t size = it->source.status.st_size;
-    return smaller(wanted, size - smaller(size, offset ? *offset : position));
-}
-
-static bool read_offset(const struct invocation *it, int number, uint64_t *offset) {
-    return argument(it, number) && read_memory(it->tid, argument(it, number), offset, sizeof *offset);
-}
-
-static void measure_write(struct invocation *it) {
-    const struct call *call = it->call;
-    struct record *is = &it->op.is;
-    if (call->shape == COPIES) {
-        uint64_t from;
-        read_offset(it, call->offset, &is->offset);
-        is->length = available_bytes(it, argument(it, call->source_fd),
-                                     read_offset(it, call->source_offset, &from) ? &from : NULL, is->length);
-    } else if (call->shape == CLONES) {
-        struct file_clone_range range = {.src_fd = argument(it, call->source_fd)};
-        if (call->buffer)
-            read_memory(it->tid, argument(it, call->buffer), &range, sizeof range);
-        is->offset = range.dest_offset;
-        is->length = available_bytes(it, range.src_fd, &(uint64_t){range.src_offset},
-                                     range.src_length ? range.src_length : UINT64_MAX);
-        return;
-    } else {
-        if (call->offset && (int64_t)argument(it, call->offset) != -1)
-            is->offset = argument(it, call->offset);
-        if (call->shape == VECTOR)
-            is->length = vector_bytes(it);
+    if (!place_is_regular_file(&invocation->source)) {
+        invocation->may_block = true;
+        return wanted_bytes;
     }
-    is->length = smaller(is->length, MAX_WRITE_BYTES);
+    uint64_t size = invocation->source.status.st_size;
+    uint64_t start = offset ? *offset : position;
+    return start < size ? smaller(wanted_bytes, size - start) : 0;
 }
 
-static bool decode_write(struct invocation *it) {
-    struct record *is = &it->op.is;
-    int open_flags, flags = flags_of(it);
-    if (!find_subject(it, false) || !is_file(&it->place))
+static void measure_copy(struct invocation *invocation) {
+    const struct call *call = invocation->call;
+    struct record *record = &invocation->op.record;
+    uint64_t offset, source_offset;
+    if (read_argument(invocation, call->offset, &offset, sizeof offset))
+        record->offset = offset;
+    bool has_source_offset =
+        read_argument(invocation, call->source_offset, &source_offset, sizeof source_offset);
+    record->length = copied_bytes(invocation, argument(invocation, call->source_fd),
+                                  has_source_offset ? &source_offset : NULL, record->length);
+}
+
+/* FICLONE clones a whole file, and FICLONERANGE has a struct that says which part. */
+static void measure_clone(struct invocation *invocation) {
+    const struct call *call = invocation->call;
+    struct record *record = &invocation->op.record;
+    struct file_clone_range range = {.src_fd = argument(invocation, call->source_fd)};
+    if (call->buffer && !read_argument(invocation, call->buffer, &range, sizeof range)) {
+        record->length = 0;
+        return;
+    }
+    uint64_t source_offset = range.src_offset;
+    uint64_t wanted_bytes = range.src_length ? range.src_length : UINT64_MAX;
+    record->offset = range.dest_offset;
+    record->length = copied_bytes(invocation, range.src_fd, &source_offset, wanted_bytes);
+}
+
+/* Sets the offset and the length of a write, and finds the flags that its file was opened with. */
+static bool measure_write(struct invocation *invocation, int *open_flags) {
+    const struct call *call = invocation->call;
+    struct record *record = &invocation->op.record;
+    /* For pwritev2, an offset of -1 stands for the file position. */
+    uint64_t given_offset = argument(invocation, call->offset);
+    bool has_offset = call->offset && call->shape != COPIES && (int64_t)given_offset != -1;
+    if (has_offset)
+        record->offset = given_offset;
+    uint64_t *position = has_offset ? NULL : &record->offset;
+    if (!peer_position(invocation->tid, argument(invocation, call->fd), position, open_flags))
         return false;
-    if (!it->place.inside)
+
+    if (call->shape == CLONES) {
+        measure_clone(invocation);
         return true;
-    bool has_offset =
-        it->call->offset && it->call->shape != COPIES && (int64_t)argument(it, it->call->offset) != -1;
-    if (!peer_position(it->tid, argument(it, it->call->fd), has_offset ? NULL : &is->offset, &open_flags))
-        return false;
-    measure_write(it);
-    if (open_flags & O_APPEND || flags & RWF_APPEND) /* even pwrite appends, on Linux */
-        is->offset = it->place.status.st_size;
-    if (open_flags & O_DSYNC || flags & (RWF_DSYNC | RWF_SYNC))
-        is->flags |= FLAG_SYNCED;
-    if (open_flags & O_DIRECT)
-        is->flags |= FLAG_DIRECT;
-    if (it->call->shape != CLONES)
-        space_assess(&it->op, &it->place);
-    return is->length;
+    }
+    if (call->shape == COPIES)
+        measure_copy(invocation);
+    else if (call->shape == VECTOR)
+        record->length = vector_bytes(invocation);
+    record->length = smaller(record->length, MAX_WRITE_BYTES);
+    return true;
 }
 
-static bool decode_fallocate(struct invocation *it) {
-    int mode = flags_of(it), zeroing = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE;
-    if (!find_subject(it, false) || !is_file(&it->place))
+static bool decode_write(struct invocation *invocation) {
+    struct record *record = &invocation->op.record;
+    int open_flags;
+    if (!find_regular_file(invocation))
         return false;
-    if (it->place.inside && mode & ~(FALLOC_FL_KEEP_SIZE | zeroing)) {
+    if (!invocation->place.inside)
+        return true;
+    if (!measure_write(invocation, &open_flags))
+        return false;
+
+    int call_flags = flags_of(invocation);
+    if ((open_flags & O_APPEND) || (call_flags & RWF_APPEND)) /* On Linux even pwrite appends. */
+        record->offset = invocation->place.status.st_size;
+    if ((open_flags & O_DSYNC) || (call_flags & (RWF_DSYNC | RWF_SYNC)))
+        record->flags |= FLAG_SYNCED;
+    if (open_flags & O_DIRECT)
+        record->flags |= FLAG_DIRECT;
+    if (invocation->call->shape != CLONES)
+        space_assess(&invocation->op, &invocation->place);
+    return record->length > 0;
+}
+
+static bool decode_fallocate(struct invocation *invocation) {
+    const int zeroing_modes = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE;
+    struct op *op = &invocation->op;
+    int mode = flags_of(invocation);
+    if (!find_regular_file(invocation))
+        return false;
+    if (invocation->place.inside && (mode & ~(FALLOC_FL_KEEP_SIZE | zeroing_modes))) {
         trace_note(OP_UNKNOWN, "an fallocate that moves data", 0);
         return false;
     }
-    it->op.is.offset = argument(it, it->call->offset);
-    it->op.is.flags |= (mode & FALLOC_FL_KEEP_SIZE ? FLAG_KEEP_SIZE : 0) | (mode & zeroing ? FLAG_ZERO : 0);
+    op->record.offset = argument(invocation, invocation->call->offset);
+    if (mode & FALLOC_FL_KEEP_SIZE)
+        op->record.flags |= FLAG_KEEP_SIZE;
+    if (mode & zeroing_modes)
+        op->record.flags |= FLAG_ZERO;
     if (!(mode & FALLOC_FL_PUNCH_HOLE))
-        space_assess(&it->op, &it->place);
-    it->op.room_bytes = 0;
+        space_assess(op, &invocation->place);
+    op->room_bytes = 0; /* Unlike a write, it cannot succeed in part. */
     return true;
 }
 
-static bool find_mapping(struct invocation *it) {
-    struct mapped_range range;
-    if (!locate_mapping(it->tid, argument(it, it->call->buffer), it->op.is.length, &it->place, &range))
+/* Finds the file and the range that an msync or mprotect means by its addresses. */
+static bool find_mapped_range(struct invocation *invocation) {
+    struct record *record = &invocation->op.record;
+    struct file_range range;
+    uint64_t address = argument(invocation, invocation->call->buffer);
+    if (!locate_mapping(invocation->tid, address, record->length, &invocation->place, &range))
         return false;
-    it->op.is.offset = range.offset;
-    it->op.is.length = range.length;
+    record->offset = range.offset;
+    record->length = range.length;
     return true;
 }
 
-/* Making a mapping is no operation, but from then on stores may change the file. */
-static void notice_mapping(struct invocation *it) {
-    static bool any_read_only;
-    if (it->call->shape == PROTECTS ? !any_read_only || !find_mapping(it)
-                                    : !find_subject(it, false) || !is_file(&it->place))
-        return;
-    if (it->call->shape == MAPS && !(flags_of(it) & PROT_WRITE))
-        any_read_only |= it->place.inside;
-    else if (it->place.inside)
-        mappings_watch(&it->place);
-    else if (it->place.status.st_nlink) /* or else it is shared memory */
-        outside_changed(it->place.path);
-}
-
-static void notice_socket(struct invocation *it) {
-    struct {
-        struct sockaddr_un name;
-        char end;
-    } address = {0};
-    size_t length = smaller((uint32_t)it->op.is.length, sizeof address.name);
-    if (read_memory(it->tid, argument(it, it->call->buffer), &address, length) &&
-        address.name.sun_family == AF_UNIX && *address.name.sun_path &&
-        locate_path(it->tid, AT_FDCWD, address.name.sun_path, false, &it->place) && it->place.inside)
-        trace_note(OP_SPECIAL, it->place.path, 0);
-}
-
-static bool decode_sync_all(struct invocation *it) {
-    if (it->call->fd && !(find_subject(it, false) && locate_on_our_device(&it->place.status)))
+/* sync and syncfs are recorded as operations on the directory itself. */
+static bool decode_sync_all(struct invocation *invocation) {
+    bool names_file_system = invocation->call->fd != 0;
+    if (names_file_system &&
+        !(find_operand(invocation, false) && root_shares_device(&invocation->place.status)))
         return false;
     outside_all_synced();
-    return locate_path(it->tid, AT_FDCWD, locate_root(), true, &it->place);
+    return locate_path(invocation->tid, AT_FDCWD, root_path(), true, &invocation->place);
 }
 
-static bool decode_kind(struct invocation *it) {
-    switch (it->call->kind) {
+static bool decode_by_kind(struct invocation *invocation) {
+    const struct call *call = invocation->call;
+    switch (call->kind) {
     case OP_OPEN:
-        return decode_open(it);
+        return decode_open(invocation);
     case OP_CREATE:
-        return it->call->shape == PLAIN ? decode_new_name(it) : decode_open(it);
+        return call->shape == PLAIN ? decode_new_name(invocation) : decode_open(invocation);
     case OP_MKDIR:
     case OP_SYMLINK:
-        return decode_new_name(it);
+        return decode_new_name(invocation);
     case OP_LINK:
+        return decode_link(invocation);
     case OP_RENAME:
-        return decode_two_names(it);
+        return decode_rename(invocation);
     case OP_UNLINK:
-        it->op.is.kind = flags_of(it) & AT_REMOVEDIR ? OP_RMDIR : OP_UNLINK;
-        return find_subject(it, false) && is_stored(&it->place) &&
-               S_ISDIR(it->place.status.st_mode) == (it->op.is.kind == OP_RMDIR);
+        return decode_removal(invocation);
     case OP_WRITE:
-        return decode_write(it);
+        return decode_write(invocation);
     case OP_FALLOCATE:
-        return decode_fallocate(it);
+        return decode_fallocate(invocation);
     case OP_MSYNC:
-        return find_mapping(it);
+        return find_mapped_range(invocation);
     case OP_SYNC:
-        return decode_sync_all(it);
-    case OP_SPECIAL:
-        notice_socket(it);
-        return false;
-    case OP_STORE:
-        notice_mapping(it);
-        return false;
-    default:
-        return find_subject(it, it->call->follows) && is_stored(&it->place);
+        return decode_sync_all(invocation);
+    default: /* The other calls need nothing but their file. */
+        return find_operand(invocation, call->follows) && place_is_stored(&invocation->place);
     }
 }
 
-enum relevance decode(struct invocation *it, bool with_reads) {
-    struct op *op = &it->op;
-    op->is = (struct record){.kind = it->call->kind, .length = argument(it, it->call->length)};
-    op->room_bytes = op->source[0] = 0;
-    it->may_block = it->place.exists = it->source.inside = false;
-    if (!decode_kind(it))
-        return op->is.kind == OP_WRITE && it->place.exists && !is_file(&it->place) ? TELLS_OTHERS
-                                                                                   : IRRELEVANT;
-    if (op_only_looks(op->is.kind) && !(with_reads && it->place.inside))
+/* Says whether an mmap or mprotect lets stores reach a file in the directory. */
+static bool makes_writable_mapping(struct invocation *invocation) {
+    /* Programs call mprotect often, and it can matter only after a read-only mapping of such a file. */
+    static bool has_read_only_mapping;
+    const struct place *place = &invocation->place;
+    if (invocation->call->shape == PROTECTS)
+        return has_read_only_mapping && find_mapped_range(invocation);
+    if (!find_regular_file(invocation))
+        return false;
+    if (!(flags_of(invocation) & PROT_WRITE)) {
+        if (place->inside)
+            has_read_only_mapping = true;
+        return false;
+    }
+    if (!place->inside && place->status.st_nlink > 0) /* A file without a name is only shared memory. */
+        outside_changed(place->path);
+    return place->inside;
+}
+
+/* Leaves a note if a bind makes a socket in the directory. */
+static void note_new_socket(struct invocation *invocation) {
+    struct {
+        struct sockaddr_un name;
+        char terminator; /* sun_path may be full to its last byte. */
+    } address = {0};
+    size_t length = smaller((socklen_t)invocation->op.record.length, sizeof address.name);
+    if (!read_argument(invocation, invocation->call->buffer, &address, length))
+        return;
+    const char *path = address.name.sun_path;
+    if (address.name.sun_family != AF_UNIX || *path == '\0')
+        return;
+    if (locate_path(invocation->tid, AT_FDCWD, path, false, &invocation->place) && invocation->place.inside)
+        trace_note(OP_SPECIAL, invocation->place.path, 0);
+}
+
+static void note_operation_outside(const struct invocation *invocation) {
+    enum op_kind kind = invocation->op.record.kind;
+    if (kind == OP_FSYNC || kind == OP_FDATASYNC)
+        outside_synced(&invocation->place.status);
+    else
+        outside_changed(invocation->place.path);
+}
+
+static void reset(struct invocation *invocation) {
+    const struct call *call = invocation->call;
+    invocation->op.record = (struct record){.kind = call->kind, .length = argument(invocation, call->length)};
+    invocation->op.room_bytes = 0;
+    invocation->op.source[0] = '\0';
+    invocation->may_block = false;
+    invocation->place.exists = false;
+    invocation->place.inside = false;
+    invocation->source.exists = false;
+    invocation->source.inside = false;
+}
+
+enum relevance decode(struct invocation *invocation, bool with_reads) {
+    struct op *op = &invocation->op;
+    const struct place *place = &invocation->place;
+    assert(invocation->call);
+    reset(invocation);
+    if (op->record.kind == OP_STORE)
+        return makes_writable_mapping(invocation) ? MAPS_FILE : IRRELEVANT;
+    if (op->record.kind == OP_SPECIAL) {
+        note_new_socket(invocation);
         return IRRELEVANT;
-    if (!it->place.inside && (op->is.kind == OP_FSYNC || op->is.kind == OP_FDATASYNC))
-        outside_synced(&it->place.status);
-    else if (!it->place.inside)
-        outside_changed(it->place.path);
-    if (!it->place.inside && !(op_has_two_names(op) && it->source.inside))
+    }
+    if (!decode_by_kind(invocation)) {
+        bool writes_to_stream = op->record.kind == OP_WRITE && place->exists && !place_is_regular_file(place);
+        return writes_to_stream ? TELLS_OTHERS : IRRELEVANT;
+    }
+    if (op_only_looks(op->record.kind) && !(with_reads && place->inside))
         return IRRELEVANT;
-    const struct place *subject = op_has_two_names(op) ? &it->source : &it->place;
-    op->is.inode = subject->exists ? subject->status.st_ino : 0;
-    op->is.parent = it->place.parent;
-    strcpy(op->path, it->place.path);
+    if (!place->inside) {
+        note_operation_outside(invocation);
+        bool leaves_directory = op_has_two_names(op) && invocation->source.inside;
+        if (!leaves_directory)
+            return IRRELEVANT;
+    }
+    const struct place *file = op_has_two_names(op) ? &invocation->source : place;
+    op->record.inode = file->exists ? file->status.st_ino : 0;
+    op->record.parent = place->parent;
+    strcpy(op->path, place->path);
     return OPERATION;
 }

@@ -1,31 +1,24 @@
-/* Turns a system call that is about to run into an operation on the directory. */
+/* Turns a system call that is about to run into an operation on the directory. This is the first thing that
+ * the tracer, the preload library and the guard do with a call. */
 #pragma once
-#include "calls.h"
-#include "locate.h"
-
-struct invocation {
-    const struct call *call;
-    pid_t tid;
-    uint64_t arguments[6];
-    struct op op;
-    struct place place, source;
-    bool may_block; /* waits for another process, so it must not hold the turn */
-};
+#include "invocation.h"
 
 enum relevance {
+    /* The call does not concern the directory. A call that is bound to fail, like removing what is not there,
+     * is irrelevant too, so that it does not shift the ids of the points after it. */
     IRRELEVANT,
-    TELLS_OTHERS, /* a write to a pipe, socket or terminal: perhaps an acknowledgement */
+    /* It writes to a pipe, socket or terminal, so it may be an acknowledgement. */
+    TELLS_OTHERS,
+    /* It is no operation, but from now on stores may change the file at `place`. */
+    MAPS_FILE,
     OPERATION,
 };
 
-/* A call that is bound to fail, like removing what isn't there, is irrelevant: it must not shift ids. */
+/* A call may be decoded again, after a wait in which the directory may have changed. */
 enum relevance decode(struct invocation *invocation, bool with_reads);
 
-/* While another call runs, what such a call finds is in flux: even a name that it missed may appear. */
+/* Says whether decoding this call needs the turn even if it seems irrelevant. While another operation runs,
+ * a name that was not found may still appear. */
 static inline bool decode_depends_on_names(const struct call *call) {
     return (call->path && call->kind != OP_OPEN) || call->shape == MAPS;
-}
-
-static inline uint64_t argument(const struct invocation *invocation, int number) {
-    return number ? invocation->arguments[number - 1] : 0;
 }

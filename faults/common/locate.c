@@ -1,137 +1,124 @@
+/* Resolves descriptors, paths and addresses through /proc, which works from any process. */
 #include "locate.h"
 
+#include "hidden.h"
+#include "kernel.h"
+#include "peer.h"
+#include "root.h"
 #include "shared.h"
-#include "trace.h"
 
-#include <err.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#define MAX_SYMLINKS 40
-#define REMEMBERED_FILES 8
+#define MAX_SYMLINKS 40 /* The kernel follows no more than this. */
+#define CACHED_NAMES 8
 
-static char root[PATH_MAX];
-static size_t root_length;
-static dev_t root_device;
-
-/* Reading a link in /proc costs more than the write that it is for. */
-static _Thread_local struct remembered {
+/* Reading a link in /proc costs more than the write that it is for, so the last few answers are kept. */
+static _Thread_local struct cached_name {
     dev_t device;
     ino_t inode;
     uint64_t names_changed;
     bool inside;
     char path[200];
-} remembered[REMEMBERED_FILES];
+} cached_names[CACHED_NAMES];
 
-void locate_init(const char *directory) {
-    struct stat status;
-    if (stat(directory, &status))
-        err(1, "%s", directory);
-    snprintf(root, sizeof root, "%s", directory);
-    root_length = strlen(root);
-    root_device = status.st_dev;
-}
-
-const char *locate_root(void) {
-    return root;
-}
-
-bool locate_on_our_device(const struct stat *status) {
-    return status->st_dev == root_device;
-}
-
-const char *locate_absolute(const char *path) {
-    static char absolute[2 * PATH_MAX]; /* a client calls this with the turn */
-    if (*path == '/')
-        return path;
-    snprintf(absolute, sizeof absolute, "%s/%s", root, path);
-    return absolute;
-}
-
-bool locate_hidden(const char *why) {
-    static const char *last;
-    if (why != last)
-        trace_note(OP_UNKNOWN, last = why, 0);
+/* Takes the result of an snprintf into `size` bytes, and leaves a note if the path did not fit. */
+static bool path_fits(int length, size_t size) {
+    if (length >= 0 && (size_t)length < size)
+        return true;
+    note_hidden(HIDDEN_BY_LONG_PATH);
     return false;
 }
 
 static bool read_link(const char *link, char target[PATH_MAX]) {
     ssize_t length = readlink(link, target, PATH_MAX - 1);
-    if (length < 0 && errno == ENAMETOOLONG)
-        return locate_hidden("a call on a path longer than PATH_MAX");
-    if (length < 0 && errno == EACCES)
-        return locate_hidden(UNINSPECTABLE);
-    if (length >= 0)
-        target[length] = 0;
-    return length >= 0;
-}
-
-static bool make_relative(char *path) {
-    if (strncmp(path, root, root_length) || (path[root_length] && path[root_length] != '/'))
-        return false;
-    if (path[root_length])
-        memmove(path, path + root_length + 1, strlen(path + root_length));
-    else
-        strcpy(path, ".");
-    return true;
+    if (length >= 0) {
+        target[length] = '\0';
+        return true;
+    }
+    if (errno == ENAMETOOLONG)
+        note_hidden(HIDDEN_BY_LONG_PATH);
+    else if (errno == EACCES)
+        note_hidden(HIDDEN_BY_PROCESS);
+    return false;
 }
 
 /* The kernel shows a lost name as "name (deleted)", and an O_TMPFILE as "#inode (deleted)". */
-static void drop_deleted_mark(struct place *place) {
-    static const char MARK[] = " (deleted)";
-    size_t length = strlen(place->path), mark = sizeof MARK - 1;
-    struct stat named;
+static void drop_deleted_suffix(struct place *place) {
+    static const char SUFFIX[] = " (deleted)";
+    size_t path_bytes = strlen(place->path);
+    if (path_bytes <= strlen(SUFFIX))
+        return;
+    char *suffix = place->path + path_bytes - strlen(SUFFIX);
+    if (strcmp(suffix, SUFFIX) != 0)
+        return;
+
     char absolute[2 * PATH_MAX];
-    if (length <= mark || strcmp(place->path + length - mark, MARK))
-        return;
-    snprintf(absolute, sizeof absolute, "%s/%s", root, place->path);
-    if (!lstat(absolute, &named) && named.st_ino == place->status.st_ino)
-        return;
-    place->path[length - mark] = 0;
-    char *slash = strrchr(place->path, '/'), *name = slash ? slash + 1 : place->path;
+    struct stat named;
+    root_make_absolute(place->path, absolute);
+    if (lstat(absolute, &named) == 0 && named.st_ino == place->status.st_ino)
+        return; /* The file really has such a name. */
+
+    *suffix = '\0';
+    char *slash = strrchr(place->path, '/');
+    char *name = slash ? slash + 1 : place->path;
     if (*name == '#' && strtoull(name + 1, NULL, 10) == place->status.st_ino)
-        strcpy(name, "(unnamed)");
+        strcpy(name, UNNAMED_FILE);
 }
 
-static bool name_handle(struct place *place) {
-    if (!read_link(place->handle, place->path))
+/* Sets `path` and `inside`, given an `access_path` that is a descriptor's link in /proc. */
+static bool read_name(struct place *place) {
+    if (!read_link(place->access_path, place->path))
         return false;
-    if ((place->inside = *place->path == '/' && make_relative(place->path)))
-        drop_deleted_mark(place);
+    place->inside = root_make_relative(place->path);
+    if (place->inside)
+        drop_deleted_suffix(place);
     return true;
+}
+
+/* A file that was opened outside is inside all the same, if it has a hard link there. */
+static void prefer_name_inside(struct place *place) {
+    if (place->inside || !root_shares_device(&place->status))
+        return;
+    size_t count = smaller(shared->linked_count, MAX_LINKED_FILES);
+    for (const struct linked_file *file = shared->linked; file < shared->linked + count; file++) {
+        if (file->inode == place->status.st_ino) {
+            shared_copy_string(place->path, file->path, sizeof place->path);
+            place->inside = true;
+            return;
+        }
+    }
 }
 
 static bool name_open_file(struct place *place) {
     const struct stat *status = &place->status;
-    struct remembered *known = &remembered[status->st_ino % REMEMBERED_FILES];
+    struct cached_name *cached = &cached_names[status->st_ino % CACHED_NAMES];
     uint64_t names_changed = shared->names_changed;
     bool has_one_name = S_ISREG(status->st_mode) && status->st_nlink == 1;
-    if (has_one_name && known->inode == status->st_ino && known->device == status->st_dev &&
-        known->names_changed == names_changed) {
-        place->inside = known->inside;
-        strcpy(place->path, known->path);
+    if (has_one_name && cached->inode == status->st_ino && cached->device == status->st_dev &&
+        cached->names_changed == names_changed) {
+        place->inside = cached->inside;
+        strcpy(place->path, cached->path);
         return true;
     }
-    if (!name_handle(place))
+    if (!read_name(place))
         return false;
-    for (size_t i = 0; !place->inside && i < shared->linked_count; i++)
-        if (shared->linked[i].inode == status->st_ino && locate_on_our_device(status)) {
-            strcpy(place->path, shared->linked[i].path);
-            place->inside = true;
-        }
-    if (has_one_name && strlen(place->path) < sizeof known->path) {
-        *known = (struct remembered){status->st_dev, status->st_ino, names_changed, place->inside, ""};
-        strcpy(known->path, place->path);
+    prefer_name_inside(place);
+    if (has_one_name && strlen(place->path) < sizeof cached->path) {
+        cached->device = status->st_dev;
+        cached->inode = status->st_ino;
+        cached->names_changed = names_changed;
+        cached->inside = place->inside;
+        strcpy(cached->path, place->path);
     }
     return true;
 }
 
-/* snprintf would cost a tenth of a write. */
+/* Writes the digits at `end`, and returns their end. snprintf would cost a tenth of a write. */
 static char *append_number(char *end, unsigned number) {
     if (number >= 10)
         end = append_number(end, number / 10);
@@ -140,114 +127,183 @@ static char *append_number(char *end, unsigned number) {
 }
 
 bool locate_descriptor(pid_t tid, int fd, struct place *place) {
-    *append_number(stpcpy(append_number(stpcpy(place->handle, "/proc/"), tid), "/fd/"), fd) = 0;
+    char *end = stpcpy(place->access_path, "/proc/");
+    end = append_number(end, tid);
+    end = stpcpy(end, "/fd/");
+    end = append_number(end, fd);
+    *end = '\0';
+
     place->inside = false;
-    place->parent = *place->path = 0;
-    place->exists = peer_status(fd, place->handle, &place->status);
-    return place->exists && (!is_stored(place) || name_open_file(place));
+    place->parent = 0;
+    place->path[0] = '\0';
+    place->exists = peer_status(fd, place->access_path, &place->status);
+    if (!place_is_stored(place))
+        return place->exists;
+    return name_open_file(place);
 }
 
-/* Spells the thread's path so that it means the same in this process. */
-static bool respell(pid_t tid, int directory_fd, const char *path, char *spelled, size_t size) {
-    static const char *const OWN[][2] = {
+/* Rewrites the thread's path so that it means the same in this process. It returns as snprintf does. */
+static int translate_path(pid_t tid, int directory_fd, const char *path, char translated[PATH_MAX]) {
+    static const struct {
+        const char *prefix, *in_proc;
+    } OWN_PATHS[] = {
         {"/proc/self/", ""},     {"/proc/thread-self/", ""}, {"/dev/fd/", "fd/"},
         {"/dev/stdout", "fd/1"}, {"/dev/stderr", "fd/2"},
     };
-    for (size_t i = 0; i < sizeof OWN / sizeof *OWN; i++)
-        if (!strncmp(path, OWN[i][0], strlen(OWN[i][0])))
-            return snprintf(spelled, size, "/proc/%d/%s%s", tid, OWN[i][1], path + strlen(OWN[i][0])) <
-                   (int)size;
+    for (size_t i = 0; i < sizeof OWN_PATHS / sizeof *OWN_PATHS; i++) {
+        size_t prefix_bytes = strlen(OWN_PATHS[i].prefix);
+        if (strncmp(path, OWN_PATHS[i].prefix, prefix_bytes) == 0)
+            return snprintf(translated, PATH_MAX, "/proc/%d/%s%s", tid, OWN_PATHS[i].in_proc,
+                            path + prefix_bytes);
+    }
     if (*path == '/')
-        return snprintf(spelled, size, "%s", path) < (int)size;
+        return snprintf(translated, PATH_MAX, "%s", path);
     if (directory_fd == AT_FDCWD)
-        return snprintf(spelled, size, "/proc/%d/cwd/%s", tid, path) < (int)size;
-    return snprintf(spelled, size, "/proc/%d/fd/%d/%s", tid, directory_fd, path) < (int)size;
+        return snprintf(translated, PATH_MAX, "/proc/%d/cwd/%s", tid, path);
+    return snprintf(translated, PATH_MAX, "/proc/%d/fd/%d/%s", tid, directory_fd, path);
 }
 
-static bool describe_path(const char *path, int open_flags, struct place *place) {
-    int fd = open(path, O_PATH | O_CLOEXEC | open_flags);
+/* Describes the existing file that the path leads to, through any symlinks. */
+static bool describe_target(const char *path, int open_flags, struct place *place) {
+    int fd = kernel_open(path, O_PATH | open_flags);
     if (fd < 0)
         return false;
-    snprintf(place->handle, sizeof place->handle, "/proc/self/fd/%d", fd);
+    snprintf(place->access_path, sizeof place->access_path, "/proc/self/fd/%d", fd);
     place->parent = 0;
-    bool found = place->exists = !fstat(fd, &place->status) && name_handle(place);
+    place->exists = fstat(fd, &place->status) == 0 && read_name(place);
     close(fd);
-    strcpy(place->handle, path);
-    return found;
+    strcpy(place->access_path, path);
+    return place->exists;
 }
 
-/* The last name itself, which may not exist yet. */
-static bool describe_name(char *path, struct place *place) {
+/* Turns the path of a directory into that of its entry `name`. */
+static bool append_name(struct place *place, const char *name) {
+    if (place->inside && strcmp(place->path, ".") == 0)
+        return path_fits(snprintf(place->path, PATH_MAX, "%s", name), PATH_MAX);
+    size_t used = strcmp(place->path, "/") == 0 ? 0 : strlen(place->path);
+    return path_fits(snprintf(place->path + used, PATH_MAX - used, "/%s", name), PATH_MAX - used);
+}
+
+/* Describes the last name of an absolute path, which may be a symlink, or may not exist yet. */
+static bool describe_last_name(char *path, struct place *place) {
+    assert(*path == '/');
     for (size_t end = strlen(path); end > 1 && path[end - 1] == '/'; end--)
-        path[end - 1] = 0;
-    char *slash = strrchr(path, '/'), *name = slash + 1;
-    if (!*name || !strcmp(name, ".") || !strcmp(name, ".."))
-        return describe_path(path, 0, place);
-    *slash = 0;
-    bool found = describe_path(slash == path ? "/" : path, O_DIRECTORY, place);
+        path[end - 1] = '\0';
+    char *slash = strrchr(path, '/');
+    const char *name = slash + 1;
+    if (*name == '\0' || strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
+        return describe_target(path, 0, place);
+
+    *slash = '\0';
+    bool has_parent = describe_target(slash == path ? "/" : path, O_DIRECTORY, place);
     *slash = '/';
-    if (!found)
+    if (!has_parent)
         return false;
     place->parent = place->inside ? place->status.st_ino : 0;
-    bool at_top = !strcmp(place->path, place->inside ? "." : "/");
-    size_t used = at_top ? 0 : strlen(place->path);
-    const char *separator = at_top && place->inside ? "" : "/";
-    if (snprintf(place->path + used, PATH_MAX - used, "%s%s", separator, name) >= (int)(PATH_MAX - used))
-        return locate_hidden("a call on a path longer than PATH_MAX");
-    strcpy(place->handle, path);
-    place->exists = !lstat(path, &place->status);
+    if (!append_name(place, name))
+        return false;
+    strcpy(place->access_path, path);
+    place->exists = lstat(path, &place->status) == 0;
     return true;
 }
 
+/* Replaces the absolute path of a symlink with that of its target. */
+static bool follow_symlink(char path[PATH_MAX]) {
+    char target[PATH_MAX];
+    if (!read_link(path, target))
+        return false;
+    char *replaced = *target == '/' ? path : strrchr(path, '/') + 1;
+    size_t room = path + PATH_MAX - replaced;
+    return path_fits(snprintf(replaced, room, "%s", target), room);
+}
+
 bool locate_path(pid_t tid, int directory_fd, const char *path, bool follow, struct place *place) {
-    char spelled[PATH_MAX], target[PATH_MAX];
-    if (!*path)
+    char translated[PATH_MAX];
+    if (*path == '\0') /* With AT_EMPTY_PATH, the call means the descriptor itself. */
         return locate_descriptor(tid, directory_fd, place);
-    if (!respell(tid, directory_fd, path, spelled, sizeof spelled))
-        return locate_hidden("a call on a path longer than PATH_MAX");
-    if (follow && describe_path(spelled, 0, place))
+    if (!path_fits(translate_path(tid, directory_fd, path, translated), sizeof translated))
+        return false;
+    if (follow && describe_target(translated, 0, place))
         return true;
-    /* O_CREAT through a dangling symlink creates what the link names. */
-    for (int links = 0; links < MAX_SYMLINKS && describe_name(spelled, place); links++) {
+    /* O_CREAT through a dangling symlink creates what the link names, so links are followed one by one. */
+    for (int links = 0; links < MAX_SYMLINKS; links++) {
+        if (!describe_last_name(translated, place))
+            return false;
         if (!follow || !place->exists || !S_ISLNK(place->status.st_mode))
             return true;
-        if (!read_link(spelled, target))
+        if (!follow_symlink(translated))
             return false;
-        size_t kept = *target == '/' ? 0 : (size_t)(strrchr(spelled, '/') + 1 - spelled);
-        if (snprintf(spelled + kept, sizeof spelled - kept, "%s", target) >= (int)(sizeof spelled - kept))
-            return locate_hidden("a call on a path longer than PATH_MAX");
     }
     return false;
 }
 
-bool locate_mapping(pid_t tid, uint64_t address, uint64_t length, struct place *place,
-                    struct mapped_range *range) {
-    char name[96], line[PATH_MAX + 256], access[5];
-    snprintf(name, sizeof name, "/proc/%d/maps", tid);
-    FILE *maps = fopen(name, "re");
-    uint64_t start, end, offset, inode, stop = address + block_ceiling(length);
-    range->length = 0;
-    while (maps && fgets(line, sizeof line, maps)) {
-        if (sscanf(line, "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %*s %" SCNu64, &start, &end, access,
-                   &offset, &inode) != 5 ||
-            access[3] != 's' || end <= address || start >= stop)
-            continue;
-        uint64_t from = start > address ? start : address;
-        if (!range->length) {
-            snprintf(name, sizeof name, "/proc/%d/map_files/%" PRIx64 "-%" PRIx64, tid, start, end);
-            if (!read_link(name, place->path) || !make_relative(place->path))
-                continue;
-            place->inside = place->exists = true;
-            place->parent = 0;
-            place->status = (struct stat){.st_ino = inode, .st_mode = S_IFREG};
-            drop_deleted_mark(place);
-            snprintf(place->handle, sizeof place->handle, "%s/%s", root, place->path);
-            range->offset = offset + (from - start);
-        }
-        if (inode == place->status.st_ino && offset + (from - start) == range->offset + range->length)
-            range->length += smaller(end, stop) - from;
+/* This is one line of /proc/PID/maps. */
+struct mapping {
+    uint64_t start, end, offset, inode;
+};
+
+static FILE *open_maps(pid_t tid) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/maps", tid);
+    int fd = kernel_open(path, O_RDONLY);
+    if (fd < 0)
+        return NULL;
+    FILE *maps = fdopen(fd, "r");
+    if (!maps) {
+        close(fd);
+        note_hidden(HIDDEN_BY_LACK_OF_MEMORY);
     }
-    if (maps)
-        fclose(maps);
-    return range->length;
+    return maps;
+}
+
+static bool read_next_shared_mapping(FILE *maps, struct mapping *mapping) {
+    char line[PATH_MAX + 256], permissions[5] = "";
+    while (fgets(line, sizeof line, maps)) {
+        int fields = sscanf(line, "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %*s %" SCNu64, &mapping->start,
+                            &mapping->end, permissions, &mapping->offset, &mapping->inode);
+        if (fields == 5 && permissions[3] == 's')
+            return true;
+    }
+    return false;
+}
+
+/* Returns false unless the mapping is of a file in the directory. */
+static bool describe_mapped_file(pid_t tid, const struct mapping *mapping, struct place *place) {
+    char link[96];
+    snprintf(link, sizeof link, "/proc/%d/map_files/%" PRIx64 "-%" PRIx64, tid, mapping->start, mapping->end);
+    if (!read_link(link, place->path) || !root_make_relative(place->path))
+        return false;
+    place->inside = true;
+    place->exists = true;
+    place->parent = 0;
+    place->status = (struct stat){.st_ino = mapping->inode, .st_mode = S_IFREG};
+    drop_deleted_suffix(place);
+    root_make_absolute(place->path, place->access_path);
+    return true;
+}
+
+bool locate_mapping(pid_t tid, uint64_t address, uint64_t length, struct place *place,
+                    struct file_range *range) {
+    FILE *maps = open_maps(tid);
+    if (!maps)
+        return false;
+    uint64_t end_address = address + block_ceiling(length);
+    *range = (struct file_range){0};
+    for (struct mapping mapping; read_next_shared_mapping(maps, &mapping);) {
+        uint64_t from = larger(mapping.start, address);
+        uint64_t to = smaller(mapping.end, end_address);
+        if (from >= to)
+            continue;
+        uint64_t file_offset = mapping.offset + (from - mapping.start);
+        if (range->length == 0) {
+            if (!describe_mapped_file(tid, &mapping, place))
+                continue;
+            range->offset = file_offset;
+        }
+        /* The kernel splits a mapping whose parts differ in protection, so neighbours are joined again. */
+        if (mapping.inode == place->status.st_ino && file_offset == range->offset + range->length)
+            range->length += to - from;
+    }
+    fclose(maps);
+    return range->length > 0;
 }

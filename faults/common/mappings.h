@@ -1,10 +1,11 @@
-/* Stores through a shared mapping make no call, so they are found by comparing the file with its past. */
+/* What the search for stores must be told. A store through a shared mapping makes no call, so it is found by
+ * comparing the file with its past. supervisor/stores.c does that, and preload/mappings_client.c asks it. */
 #pragma once
-#include "locate.h"
+#include "op.h"
+#include "place.h"
 
+/* The file is about to be mapped, so stores may change it from now on. */
 void mappings_watch(const struct place *file);
-/* Records the stores made since the last look. `judge` may be NULL; it sees one operation for each changed
- * file, before that is recorded. With `next`, a write, only the bytes that it will replace are compared. */
-void mappings_scan(const struct op *next, void (*judge)(struct op *));
-/* The operation changed the file by itself; that is no store. */
+
+/* The operation has succeeded, and what it changed must not be taken for a store. */
 void mappings_account(const struct op *op);

@@ -1,8 +1,16 @@
-/* One file operation, as rules match it and as the trace stores it. Mirrors chaoskit/core/op.py. */
+/* One file operation, as rules match it and as the trace stores it. Every other file builds on this one.
+ *
+ * "The directory" is the one under test. The kinds and flags are numbered as in chaoskit/core/op.py, and
+ * tests/native/test_numbering.py holds the two together. */
 #pragma once
+#include <assert.h>
 #include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
+
+#ifdef NDEBUG
+#error "Assertions stay on in every build, since a wrong trace could end in a false pass."
+#endif
 
 #define BLOCK_BYTES 4096
 
@@ -18,7 +26,7 @@ enum op_kind {
     OP_TRUNCATE,
     OP_WRITE,
     OP_FALLOCATE,
-    OP_STORE,
+    OP_STORE, /* The file was changed through a shared mapping. */
     OP_FSYNC,
     OP_FDATASYNC,
     OP_MSYNC,
@@ -26,55 +34,76 @@ enum op_kind {
     OP_OPEN,
     OP_READ,
     OP_LOCK,
+    /* The rest are notes in the trace, which no rule matches. */
     OP_PRINT,
     OP_EXIT,
-    OP_OUTSIDE,
-    OP_UNKNOWN,
-    OP_SEND,
-    OP_SPECIAL,
+    OP_OUTSIDE, /* The path was changed, outside the directory. */
+    OP_UNKNOWN, /* The path describes something that could not be followed. The run is inconclusive. */
+    OP_SEND,    /* Something was written to a socket. */
+    OP_SPECIAL, /* A socket or a FIFO was made in the directory. */
 };
+#define OP_KIND_COUNT (OP_SPECIAL + 1)
+
+/* A set of kinds has one bit for each. */
+#define KIND_BIT(kind) (UINT32_C(1) << (kind))
+static_assert(OP_KIND_COUNT <= 32, "A set of kinds must fit in 32 bits.");
+
+#define KINDS_THAT_CHANGE_NAMES                                                                              \
+    (KIND_BIT(OP_CREATE) | KIND_BIT(OP_MKDIR) | KIND_BIT(OP_SYMLINK) | KIND_BIT(OP_LINK) |                   \
+     KIND_BIT(OP_RENAME) | KIND_BIT(OP_UNLINK) | KIND_BIT(OP_RMDIR))
 
 enum op_flag {
-    FLAG_SYNCED = 1 << 0,
-    FLAG_NEEDS_SPACE = 1 << 1,
-    FLAG_IMPLIED = 1 << 2,
-    FLAG_EXCHANGE = 1 << 3,
-    FLAG_KEEP_SIZE = 1 << 4,
-    FLAG_ZERO = 1 << 5,
-    FLAG_DIRECT = 1 << 6,
-    FLAG_FAULTED = 1 << 7,
-    FLAG_CUT = 1 << 8,
+    FLAG_SYNCED = 1 << 0,      /* The write is on disk when it returns, as with O_DSYNC. */
+    FLAG_NEEDS_SPACE = 1 << 1, /* A full disk would refuse it. */
+    FLAG_IMPLIED = 1 << 2,     /* It is part of a neighbouring operation, and no fault point of its own. */
+    FLAG_EXCHANGE = 1 << 3,    /* The rename swaps its two names. */
+    FLAG_KEEP_SIZE = 1 << 4,   /* The fallocate leaves the file's size as it is. */
+    FLAG_ZERO = 1 << 5,        /* The fallocate zeroes its range. */
+    FLAG_DIRECT = 1 << 6,      /* The file was opened with O_DIRECT. */
+    FLAG_FAULTED = 1 << 7,     /* A rule fired on it. */
+    FLAG_CUT = 1 << 8,         /* A rule cut the write short. */
 };
 
-/* The fixed part of a trace record. The path, the source and the data follow it. */
+/* This is the fixed part of a trace record. The path, the source and the data follow it. */
 struct record {
     uint16_t kind, flags;
     int32_t error;
     uint32_t mode;
     uint16_t path_bytes, source_bytes;
-    uint64_t inode, parent, source_parent, replaced; /* 0: none, or outside the directory */
+    /* These are inode numbers. 0 means that there is no such file, or that it is outside the directory. */
+    uint64_t inode, parent, source_parent, replaced;
     uint64_t offset, length, data_bytes;
 };
+static_assert(sizeof(struct record) == 72, "chaoskit/interpose/records.py reads this layout.");
 
 struct op {
-    struct record is;
-    uint64_t room_bytes;   /* how much of a write fits in blocks that the file already has */
-    char path[PATH_MAX];   /* relative to the directory; absolute if outside it */
-    char source[PATH_MAX]; /* the old name in a rename or link; a symlink's target */
+    struct record record;
+    uint64_t room_bytes;   /* This much of a write fits in blocks that the file already has. */
+    char path[PATH_MAX];   /* It is relative to the directory, or absolute if it is outside. */
+    char source[PATH_MAX]; /* This is the old name in a rename or link, or the target of a symlink. */
 };
 
 static inline bool op_has_two_names(const struct op *op) {
-    return op->is.kind == OP_RENAME || op->is.kind == OP_LINK;
+    return op->record.kind == OP_RENAME || op->record.kind == OP_LINK;
+}
+
+/* Says whether operations of this kind leave the directory as it is. They are followed only on request. */
+static inline bool op_only_looks(enum op_kind kind) {
+    return kind == OP_OPEN || kind == OP_READ || kind == OP_LOCK;
 }
 
 static inline uint64_t smaller(uint64_t a, uint64_t b) {
     return a < b ? a : b;
 }
 
-static inline uint64_t block_ceiling(uint64_t offset) {
-    return (offset + BLOCK_BYTES - 1) / BLOCK_BYTES * BLOCK_BYTES;
+static inline uint64_t larger(uint64_t a, uint64_t b) {
+    return a > b ? a : b;
 }
 
-static inline bool op_only_looks(enum op_kind kind) {
-    return kind == OP_OPEN || kind == OP_READ || kind == OP_LOCK;
+static inline uint64_t block_floor(uint64_t offset) {
+    return offset - offset % BLOCK_BYTES;
+}
+
+static inline uint64_t block_ceiling(uint64_t offset) {
+    return block_floor(offset + BLOCK_BYTES - 1);
 }

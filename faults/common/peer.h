@@ -1,19 +1,22 @@
-/* Looks into the thread that makes a call: peer_other.c from another process, peer_self.c from within. */
+/* Looks into the thread that makes a call, for locate.c, decode.c and effect.c. The supervisor and the guard
+ * do so from another process, with peer_other.c. The preload library is in that thread, and has
+ * preload/peer_self.c. A bad descriptor or address is the program's business: it makes the result false. */
 #pragma once
 #include "op.h"
 
 #include <sys/stat.h>
 #include <sys/types.h>
 
-/* For peer_other.c: a pidfd of the thread that is being looked at, or -1. It is quicker than /proc. */
-extern int peer_handle;
-/* A copy of its descriptor, or -1. It must be given back before the thread goes on. */
-int peer_borrow(int fd);
-void peer_give_back(void);
+/* `proc_path` is the descriptor's name in /proc. */
+bool peer_status(int fd, const char *proc_path, struct stat *status);
 
-/* `handle` is the descriptor's name in /proc. */
-bool peer_status(int fd, const char *handle, struct stat *status);
-/* `position` may be NULL. */
+/* Finds the descriptor's flags, and its file position too unless `position` is NULL. */
 bool peer_position(pid_t tid, int fd, uint64_t *position, int *open_flags);
-bool read_memory(pid_t tid, uint64_t address, void *buffer, size_t count);
-bool read_string(pid_t tid, uint64_t address, char buffer[PATH_MAX]);
+
+bool peer_read(pid_t tid, uint64_t address, void *buffer, size_t count);
+
+/* Reads memory that the kernel has just read for the thread's call, which spares checking the address. */
+bool peer_read_accepted(pid_t tid, uint64_t address, void *buffer, size_t count);
+
+/* The result is also false if the string is too long to be a path. */
+bool peer_read_path(pid_t tid, uint64_t address, char buffer[PATH_MAX]);

@@ -1,6 +1,8 @@
-#include "peer.h"
+/* peer.h for the supervisor and the guard, which look into a thread of another process while it waits. */
+#include "peer_other.h"
 
-#include "locate.h"
+#include "hidden.h"
+#include "peer.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,65 +13,90 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-int peer_handle = -1;
-
-static int borrowed = -1, copy = -1;
+static int selected_pidfd = -1;
+static int borrowed_fd = -1; /* This is the descriptor's number in the thread. */
+static int copy_fd = -1;     /* This is its number here. */
 
 void peer_give_back(void) {
-    if (copy >= 0)
-        close(copy);
-    borrowed = copy = -1;
+    if (copy_fd >= 0)
+        close(copy_fd);
+    borrowed_fd = -1;
+    copy_fd = -1;
+}
+
+void peer_select(int pidfd) {
+    peer_give_back();
+    selected_pidfd = pidfd;
 }
 
 int peer_borrow(int fd) {
-    if (fd != borrowed) {
+    if (selected_pidfd >= 0 && fd != borrowed_fd) {
         peer_give_back();
-        copy = peer_handle < 0 ? -1 : syscall(SYS_pidfd_getfd, peer_handle, borrowed = fd, 0);
+        borrowed_fd = fd;
+        copy_fd = syscall(SYS_pidfd_getfd, selected_pidfd, fd, 0);
     }
-    return copy;
+    return copy_fd;
 }
 
-bool peer_status(int fd, const char *handle, struct stat *status) {
-    if (peer_borrow(fd) >= 0)
-        return !fstat(copy, status);
-    return !stat(handle, status) || (errno == EACCES && locate_hidden(UNINSPECTABLE));
+bool peer_status(int fd, const char *proc_path, struct stat *status) {
+    int copy = peer_borrow(fd);
+    if (copy >= 0)
+        return fstat(copy, status) == 0;
+    if (stat(proc_path, status) == 0)
+        return true;
+    if (errno == EACCES)
+        note_hidden(HIDDEN_BY_PROCESS);
+    return false;
+}
+
+static bool read_fdinfo(pid_t tid, int fd, uint64_t *position, int *open_flags) {
+    char path[64], text[128];
+    snprintf(path, sizeof path, "/proc/%d/fdinfo/%d", tid, fd);
+    int info_fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (info_fd < 0)
+        return false;
+    ssize_t count = read(info_fd, text, sizeof text - 1);
+    close(info_fd);
+    if (count <= 0)
+        return false;
+    text[count] = '\0';
+    return sscanf(text, "pos: %" SCNu64 " flags: %o", position, (unsigned *)open_flags) == 2;
 }
 
 bool peer_position(pid_t tid, int fd, uint64_t *position, int *open_flags) {
-    char text[128];
-    if (peer_borrow(fd) >= 0) {
-        if (position)
-            *position = lseek(copy, 0, SEEK_CUR);
-        *open_flags = fcntl(copy, F_GETFL);
-        return true;
+    int copy = peer_borrow(fd);
+    if (copy < 0) {
+        uint64_t unwanted;
+        return read_fdinfo(tid, fd, position ? position : &unwanted, open_flags);
     }
-    snprintf(text, sizeof text, "/proc/%d/fdinfo/%d", tid, fd);
-    int info = open(text, O_RDONLY | O_CLOEXEC);
-    if (info < 0)
-        return false;
-    ssize_t count = read(info, text, sizeof text - 1);
-    close(info);
-    text[count > 0 ? count : 0] = 0;
-    return sscanf(text, "pos: %" SCNu64 " flags: %o", position ? position : &(uint64_t){0},
-                  (unsigned *)open_flags) == 2;
+    if (position)
+        *position = lseek(copy, 0, SEEK_CUR);
+    *open_flags = fcntl(copy, F_GETFL);
+    return true;
 }
 
-bool read_memory(pid_t tid, uint64_t address, void *buffer, size_t count) {
-    struct iovec here = {buffer, count}, there = {(void *)address, count};
-    ssize_t got = process_vm_readv(tid, &here, 1, &there, 1, 0);
-    if (got < 0 && errno == EPERM)
-        return locate_hidden(UNINSPECTABLE);
-    return got == (ssize_t)count;
+bool peer_read(pid_t tid, uint64_t address, void *buffer, size_t count) {
+    struct iovec here = {buffer, count};
+    struct iovec there = {(void *)address, count};
+    ssize_t read_bytes = process_vm_readv(tid, &here, 1, &there, 1, 0);
+    if (read_bytes < 0 && errno == EPERM)
+        note_hidden(HIDDEN_BY_PROCESS);
+    return read_bytes == (ssize_t)count;
 }
 
-bool read_string(pid_t tid, uint64_t address, char buffer[PATH_MAX]) {
-    /* A page at a time, since the next one may be unmapped. */
-    for (size_t used = 0, count; used < PATH_MAX; used += count) {
-        count = smaller(PATH_MAX - used, BLOCK_BYTES - (address + used) % BLOCK_BYTES);
-        if (!read_memory(tid, address + used, buffer + used, count))
+bool peer_read_accepted(pid_t tid, uint64_t address, void *buffer, size_t count) {
+    return peer_read(tid, address, buffer, count);
+}
+
+bool peer_read_path(pid_t tid, uint64_t address, char buffer[PATH_MAX]) {
+    /* No read crosses a page boundary, since the page after the string's end may be unmapped. */
+    for (size_t used = 0; used < PATH_MAX;) {
+        size_t count = smaller(PATH_MAX - used, BLOCK_BYTES - (address + used) % BLOCK_BYTES);
+        if (!peer_read(tid, address + used, buffer + used, count))
             return false;
-        if (memchr(buffer + used, 0, count))
+        if (memchr(buffer + used, '\0', count))
             return true;
+        used += count;
     }
     return false;
 }

@@ -1,46 +1,35 @@
+/* Parses the rules that chaoskit arms, and matches operations against them. It makes no system call. */
 #include "rules.h"
 
-#include <ctype.h>
+#include "pattern.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stddef.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-static char next_literal(const char **pattern) {
-    const char *at = *pattern;
-    if (at[0] == '%' && isxdigit((unsigned char)at[1]) && isxdigit((unsigned char)at[2])) {
-        *pattern += 3;
-        return (char)strtol((char[]){at[1], at[2], 0}, NULL, 16);
-    }
-    *pattern += 1;
-    return *at;
-}
+/* The words are the values of `Action` in chaoskit/core/fault.py. */
+static const char *const ACTION_WORDS[] = {
+    [ACTION_FAIL] = "fail",
+    [ACTION_FILL_DISK] = "fill-disk",
+    [ACTION_CUT_WRITE] = "cut-write",
+    [ACTION_PAUSE] = "pause",
+    [ACTION_PAUSE_PROCESS] = "pause-process",
+    [ACTION_KILL] = "kill",
+    [ACTION_KILL_AFTER] = "kill-after",
+    [ACTION_DELAY] = "delay",
+};
+#define ACTION_COUNT (sizeof ACTION_WORDS / sizeof *ACTION_WORDS)
 
-/* Follows every way of matching at once: backtracking is exponential in the number of stars. */
-bool pattern_matches(const char *pattern, const char *path) {
-    size_t length = strnlen(path, PATH_MAX - 1);
-    bool reached[PATH_MAX];
-    memset(reached, 0, length + 1);
-    reached[0] = true;
-    while (*pattern) {
-        size_t stars = strspn(pattern, "*");
-        if (stars) {
-            pattern += stars;
-            for (size_t i = 0; i < length; i++)
-                reached[i + 1] |= reached[i] && (stars > 1 || path[i] != '/');
-            continue;
+static bool parse_action(const char *word, uint32_t *action) {
+    for (uint32_t candidate = 0; candidate < ACTION_COUNT; candidate++) {
+        if (strcmp(word, ACTION_WORDS[candidate]) == 0) {
+            *action = candidate;
+            return true;
         }
-        bool any = *pattern == '?', alive = false;
-        char literal = next_literal(&pattern);
-        for (size_t i = length; i > 0; i--)
-            alive |= reached[i] = reached[i - 1] && (any ? path[i - 1] != '/' : path[i - 1] == literal);
-        reached[0] = false;
-        if (!alive)
-            return false;
     }
-    return reached[length];
+    return false;
 }
 
 static bool parse_step(struct step *step, const char *text) {
@@ -48,155 +37,207 @@ static bool parse_step(struct step *step, const char *text) {
     sscanf(text, "%" SCNu32 " %" SCNu64 " %" SCNu64 "%n", &step->kinds, &step->first, &step->last, &used);
     if (!used || text[used] != ' ')
         return false;
-    size_t length = strcspn(text + used + 1, "\t");
+    const char *pattern = text + used + 1;
+    size_t length = strcspn(pattern, "\t");
     if (length >= sizeof step->pattern)
         return false;
-    memcpy(step->pattern, text + used + 1, length);
-    step->pattern[length] = 0;
+    memcpy(step->pattern, pattern, length);
+    step->pattern[length] = '\0';
     return true;
 }
 
-/* Python names an action by its word, so the two sides share no numbers. Returns -1 for an unknown word. */
-static int action_named(const char *word) {
-    static const char *const words[] = {
-        [DO_ERRNO] = "fail",  [DO_DISK_FULL] = "fill-disk",  [DO_SHORT_WRITE] = "cut-write",
-        [DO_PAUSE] = "pause", [DO_FREEZE] = "pause-process", [DO_KILL] = "kill",
-        [DO_DELAY] = "delay", [DO_KILL_AFTER] = "kill-after"};
-    for (int action = 0; action <= DO_DELAY; action++)
-        if (!strcmp(word, words[action]))
-            return action;
-    return -1;
-}
-
-bool rules_arm(struct rules *rules, unsigned slot, const char *text) {
-    if (slot >= MAX_RULES)
-        return false;
-    rules_disarm(rules, slot);
-    struct rule *rule = &rules->slots[slot];
-    memset(rule, 0, offsetof(struct rule, steps));
-    rules->reported &= ~(UINT64_C(1) << slot);
+static bool parse_rule(struct rule *rule, const char *text) {
     char word[16];
+    memset(rule, 0, offsetof(struct rule, steps));
     if (sscanf(text, "%15s %d %" SCNu32 " %" SCNu64, word, &rule->amount, &rule->chance, &rule->seed) != 4)
         return false;
-    rule->action = action_named(word);
-    while ((text = strchr(text, '\t')))
-        if (rule->step_count == MAX_STEPS || !parse_step(&rule->steps[rule->step_count++], ++text))
-            return false;
-    if (!rule->step_count || rule->action < 0 || rule->action > DO_DELAY)
+    if (!parse_action(word, &rule->action))
         return false;
-    rules->armed |= UINT64_C(1) << slot;
+    uint32_t step_count = 0;
+    for (const char *tab = strchr(text, '\t'); tab; tab = strchr(tab + 1, '\t')) {
+        if (step_count == MAX_STEPS || !parse_step(&rule->steps[step_count], tab + 1))
+            return false;
+        step_count++;
+    }
+    rule->step_count = step_count;
+    return step_count > 0;
+}
+
+bool rules_arm(struct rules *rules, unsigned rule_index, const char *text) {
+    if (rule_index >= MAX_RULES)
+        return false;
+    rules_disarm(rules, rule_index);
+    rules->reported &= ~rule_bit(rule_index);
+    if (!parse_rule(&rules->by_index[rule_index], text))
+        return false;
+    rules->armed |= rule_bit(rule_index);
     return true;
 }
 
-void rules_disarm(struct rules *rules, unsigned slot) {
-    if (slot < MAX_RULES)
-        rules->armed &= ~(UINT64_C(1) << slot);
+void rules_disarm(struct rules *rules, unsigned rule_index) {
+    if (rule_index < MAX_RULES)
+        rules->armed &= ~rule_bit(rule_index);
 }
 
-static bool reaches_point(struct rule *rule, const struct op *op) {
-    const struct step *step = &rule->steps[rule->step];
-    if (!(step->kinds >> op->is.kind & 1) || rule->seen >= step->last)
+static bool step_counts(const struct step *step, const struct op *op) {
+    if (!(step->kinds & KIND_BIT(op->record.kind)))
         return false;
-    if (!pattern_matches(step->pattern, op->path) &&
-        !(op_has_two_names(op) && pattern_matches(step->pattern, op->source)))
-        return false;
-    if (++rule->seen < step->first)
-        return false;
-    if (rule->step + 1 == rule->step_count)
+    if (pattern_matches(step->pattern, op->path))
         return true;
-    rule->step++;
+    return op_has_two_names(op) && pattern_matches(step->pattern, op->source);
+}
+
+/* Moves the rule along its steps, and says whether its last step matches the operation. */
+static bool advance(struct rule *rule, const struct op *op) {
+    /* The index is read once, so that it cannot change between its check and its use. */
+    uint32_t step_index = *(volatile uint32_t *)&rule->current_step;
+    if (step_index >= MAX_STEPS)
+        return false;
+    const struct step *step = &rule->steps[step_index];
+    if (rule->seen >= step->last || !step_counts(step, op))
+        return false;
+    rule->seen++;
+    if (rule->seen < step->first)
+        return false;
+    if (step_index + 1 == rule->step_count)
+        return true;
+    rule->current_step = step_index + 1;
     rule->seen = 0;
     return false;
 }
 
-/* The write that fills the disk gets its last free block, if that still leaves the write short. */
-static bool run_out_of_space(const struct op *op, bool filling, struct decision *decision) {
-    if (!(op->is.flags & FLAG_NEEDS_SPACE))
+static uint64_t mix_bits(uint64_t value) {
+    value = (value ^ (value >> 31)) * 0x9e3779b97f4a7c15;
+    value = (value ^ (value >> 29)) * 0xbf58476d1ce4e5b9;
+    return value ^ (value >> 32);
+}
+
+/* Draws the path's next random number, which depends only on the seed, the path and its earlier draws. */
+static bool wins_draw(struct rule *rule, const char *path) {
+    if (rule->chance >= CHANCE_SCALE)
+        return true;
+    uint64_t stream = mix_bits(rule->seed + 1);
+    for (; *path; path++)
+        stream = mix_bits(stream + (unsigned char)*path);
+    uint32_t earlier_draws = rule->draws[stream % CHANCE_STREAMS]++;
+    return mix_bits(stream + earlier_draws) % CHANCE_SCALE < rule->chance;
+}
+
+/* On a full disk, an operation gets the `room_bytes` that it has, and fails if there are none. */
+static bool run_out_of_space(const struct op *op, uint64_t room_bytes, struct decision *decision) {
+    if (!(op->record.flags & FLAG_NEEDS_SPACE))
         return false;
-    uint64_t room = op->room_bytes;
-    if (op->is.kind == OP_WRITE && filling && !room)
-        room = block_ceiling(op->is.offset + 1) - op->is.offset;
-    if (room && room < op->is.length)
-        decision->cut_bytes = room;
+    if (room_bytes > 0 && room_bytes < op->record.length)
+        decision->kept_bytes = room_bytes;
     else
         decision->error = ENOSPC;
     return true;
 }
 
+/* The write that fills the disk gets the last free block, if that still leaves the write short. */
+static bool fill_disk(struct rule *rule, const struct op *op, struct decision *decision) {
+    uint64_t room_bytes = op->room_bytes;
+    if (op->record.kind == OP_WRITE && room_bytes == 0)
+        room_bytes = block_ceiling(op->record.offset + 1) - op->record.offset;
+    rule->has_filled_disk = true;
+    return run_out_of_space(op, room_bytes, decision);
+}
+
 static bool cut_in_half(const struct op *op, struct decision *decision) {
-    uint64_t half = op->is.length / 2;
-    if (op->is.flags & FLAG_DIRECT)
-        half -= half % BLOCK_BYTES;
-    if (op->is.kind != OP_WRITE || !half)
+    uint64_t half = op->record.length / 2;
+    if (op->record.flags & FLAG_DIRECT)
+        half = block_floor(half); /* A direct write can end only at a block boundary. */
+    if (op->record.kind != OP_WRITE || half == 0)
         return false;
-    decision->cut_bytes = half;
+    decision->kept_bytes = half;
     return true;
 }
 
-static uint64_t mixed(uint64_t value) {
-    value = (value ^ value >> 31) * 0x9e3779b97f4a7c15;
-    value = (value ^ value >> 29) * 0xbf58476d1ce4e5b9;
-    return value ^ value >> 32;
-}
-
-static bool is_drawn(struct rule *rule, const char *path) {
-    uint64_t stream = mixed(rule->seed + 1);
-    for (; *path; path++)
-        stream = mixed(stream + (unsigned char)*path);
-    return mixed(stream + rule->draws[stream % CHANCE_STREAMS]++) % CHANCE_SCALE < rule->chance;
-}
-
-static bool act(struct rule *rule, const struct op *op, struct decision *decision) {
-    if (rule->filled_disk)
-        return run_out_of_space(op, false, decision);
-    if (!reaches_point(rule, op) || (rule->chance < CHANCE_SCALE && !is_drawn(rule, op->path)))
-        return false;
-    switch (rule->action) {
-    case DO_DISK_FULL:
-        rule->filled_disk = true;
-        return run_out_of_space(op, true, decision);
-    case DO_SHORT_WRITE:
-        return cut_in_half(op, decision);
-    case DO_ERRNO:
+/* Adds the rule's action to the decision, and says whether it has any effect on this operation. */
+static bool add_action(struct rule *rule, const struct op *op, struct decision *decision) {
+    /* There is no default, so that the compiler points here when an action is added. */
+    switch ((enum action)rule->action) {
+    case ACTION_FAIL:
         decision->error = rule->amount;
         return true;
-    case DO_DELAY:
-        decision->delay_ms = rule->amount > decision->delay_ms ? rule->amount : decision->delay_ms;
+    case ACTION_FILL_DISK:
+        return fill_disk(rule, op, decision);
+    case ACTION_CUT_WRITE:
+        return cut_in_half(op, decision);
+    case ACTION_PAUSE:
+        decision->pause_thread = true;
         return true;
-    case DO_FREEZE:
-        return decision->pause = decision->freeze = true;
-    case DO_PAUSE:
-        return decision->pause = true;
-    case DO_KILL:
-        return decision->kill = true;
-    default:
-        return decision->kill_after = true;
+    case ACTION_PAUSE_PROCESS:
+        decision->pause_process = true;
+        return true;
+    case ACTION_KILL:
+        decision->kill_before = true;
+        return true;
+    case ACTION_KILL_AFTER:
+        decision->kill_after = true;
+        return true;
+    case ACTION_DELAY:
+        if (rule->amount > decision->delay_ms)
+            decision->delay_ms = rule->amount;
+        return true;
     }
+    return false; /* The program has overwritten the rule. */
+}
+
+static bool fires(struct rule *rule, const struct op *op, struct decision *decision) {
+    if (rule->has_filled_disk)
+        return run_out_of_space(op, op->room_bytes, decision);
+    return advance(rule, op) && wins_draw(rule, op->path) && add_action(rule, op, decision);
 }
 
 struct decision rules_decide(struct rules *rules, const struct op *op) {
+    assert(op->record.kind <= OP_LOCK);
     struct decision decision = {0};
-    for (uint64_t left = rules->armed; left; left &= left - 1) {
-        int slot = __builtin_ctzll(left);
-        if (act(&rules->slots[slot], op, &decision)) {
-            decision.fired |= UINT64_C(1) << slot;
-            rules->slots[slot].firings++;
+    for (uint64_t left = rules->armed; left;) {
+        unsigned rule_index = take_rule_index(&left);
+        struct rule *rule = &rules->by_index[rule_index];
+        if (fires(rule, op, &decision)) {
+            decision.fired |= rule_bit(rule_index);
+            rule->firings++;
         }
     }
     return decision;
 }
 
-uint64_t rules_news(const struct rules *rules, const struct decision *decision) {
-    return decision->fired & rules->armed & (decision->pause ? UINT64_MAX : ~rules->reported);
+static bool rule_concerns(const struct rule *rule, uint32_t kinds, const char *path) {
+    if (rule->action == ACTION_FILL_DISK)
+        return true; /* A full disk refuses operations on every path. */
+    const struct step *end = rule->steps + smaller(rule->step_count, MAX_STEPS);
+    for (const struct step *step = rule->steps; step < end; step++)
+        if ((step->kinds & kinds) && (!path || pattern_matches(step->pattern, path)))
+            return true;
+    return false;
 }
 
 bool rules_concern(const struct rules *rules, uint32_t kinds, const char *path) {
-    for (uint64_t left = rules->armed; left; left &= left - 1) {
-        const struct rule *rule = &rules->slots[__builtin_ctzll(left)];
-        for (const struct step *step = rule->steps; step < rule->steps + rule->step_count; step++)
-            if (rule->action == DO_DISK_FULL ||
-                (step->kinds & kinds && (!path || pattern_matches(step->pattern, path))))
-                return true;
-    }
+    for (uint64_t left = rules->armed; left;)
+        if (rule_concerns(&rules->by_index[take_rule_index(&left)], kinds, path))
+            return true;
     return false;
+}
+
+uint64_t rules_unreported(const struct rules *rules, uint64_t fired) {
+    return fired & rules->armed & ~rules->reported;
+}
+
+static bool rule_is_sound(const struct rule *rule) {
+    uint32_t step_count = *(const volatile uint32_t *)&rule->step_count;
+    if (rule->action >= ACTION_COUNT || step_count > MAX_STEPS || rule->current_step >= step_count)
+        return false;
+    for (const struct step *step = rule->steps; step < rule->steps + step_count; step++)
+        if (!memchr(step->pattern, '\0', sizeof step->pattern))
+            return false;
+    return true;
+}
+
+bool rules_are_sound(const struct rules *rules) {
+    for (uint64_t left = rules->armed; left;)
+        if (!rule_is_sound(&rules->by_index[take_rule_index(&left)]))
+            return false;
+    return true;
 }

@@ -1,62 +1,59 @@
+/* Locking, waiting and safe reading in the shared memory, for the supervisor and its clients alike. */
 #include "shared.h"
 
-#include <err.h>
+#include "kernel.h"
+
 #include <errno.h>
-#include <fcntl.h>
 #include <linux/futex.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+#include <string.h>
 
 struct shared *shared;
+struct settings settings;
 
-static struct shared *map(int fd) {
-    int flags = fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
-    void *memory = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, flags, fd, 0);
-    return memory == MAP_FAILED ? NULL : memory;
+/* What a mutex protects is committed by a single store, so it is sound even if its holder has died. */
+static bool is_acquired(pthread_mutex_t *mutex, int lock_result) {
+    if (lock_result == EOWNERDEAD)
+        return pthread_mutex_consistent(mutex) == 0;
+    return lock_result == 0;
 }
 
-void shared_create(int fd) {
-    pthread_mutexattr_t kind;
-    if ((fd >= 0 && ftruncate(fd, sizeof *shared)) || !(shared = map(fd)))
-        err(1, "cannot map the shared memory");
-    pthread_mutexattr_init(&kind);
-    pthread_mutexattr_setpshared(&kind, PTHREAD_PROCESS_SHARED);
-    pthread_mutexattr_setrobust(&kind, PTHREAD_MUTEX_ROBUST);
-    pthread_mutex_init(&shared->turn, &kind);
-    pthread_mutex_init(&shared->pen, &kind);
-    for (int i = 0; i < LINES; i++)
-        pthread_mutex_init(&shared->lines[i].phone, &kind);
-    shared->supervisor = getpid();
-    shared->chaoskit = getppid();
-}
-
-void shared_join(const char *path) {
-    int fd = open(path, O_RDWR | O_CLOEXEC);
-    if (fd < 0)
-        return;
-    if (lseek(fd, 0, SEEK_END) == sizeof *shared)
-        shared = map(fd);
-    close(fd);
-}
-
-/* What a mutex guards is committed by a single store, so a holder may die at any time. */
-static bool taken(pthread_mutex_t *mutex, int result) {
-    return !result || (result == EOWNERDEAD && !pthread_mutex_consistent(mutex));
-}
-
+/* After one failure no mutex is taken any more. glibc's trylock leaves a broken mutex locked, so to wait for
+ * it again would be to wait for ever. */
 void shared_lock(pthread_mutex_t *mutex) {
-    taken(mutex, pthread_mutex_lock(mutex));
+    if (!shared->lock_failed && !is_acquired(mutex, pthread_mutex_lock(mutex)))
+        shared->lock_failed = true;
 }
 
 bool shared_try_lock(pthread_mutex_t *mutex) {
-    return taken(mutex, pthread_mutex_trylock(mutex));
+    if (shared->lock_failed)
+        return true;
+    int lock_result = pthread_mutex_trylock(mutex);
+    if (lock_result == EBUSY)
+        return false;
+    if (!is_acquired(mutex, lock_result))
+        shared->lock_failed = true;
+    return true;
+}
+
+void shared_unlock(pthread_mutex_t *mutex) {
+    if (pthread_mutex_unlock(mutex) != 0)
+        shared->lock_failed = true;
 }
 
 void shared_wait(atomic_uint *word, unsigned seen) {
-    syscall(SYS_futex, word, FUTEX_WAIT, seen, &(struct timespec){.tv_sec = 1});
+    struct timespec timeout = {.tv_sec = 1};
+    KERNEL_CALL(futex, (uintptr_t)word, FUTEX_WAIT, seen, (uintptr_t)&timeout);
 }
 
 void shared_wake(atomic_uint *word) {
-    syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX);
+    KERNEL_CALL(futex, (uintptr_t)word, FUTEX_WAKE, INT_MAX);
+}
+
+bool shared_copy_string(char *copy, const char *original, size_t size) {
+    assert(size > 0);
+    size_t length = strnlen(original, size);
+    size_t kept = smaller(length, size - 1);
+    memcpy(copy, original, kept);
+    copy[kept] = '\0';
+    return length < size;
 }

@@ -1,41 +1,53 @@
+/* Finds the blocks that a file has from its size, its holes, and the reservations in the shared memory. */
 #include "space.h"
 
+#include "kernel.h"
 #include "shared.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
-static uint64_t first_missing_block(const struct place *file, uint64_t from) {
-    uint64_t size = file->status.st_size, end = block_ceiling(size);
-    if (from >= size || (uint64_t)file->status.st_blocks * 512 >= size)
+#define STAT_BLOCK_BYTES 512 /* This is the unit of st_blocks. */
+
+static struct reservation *reservation_for(uint64_t inode) {
+    return &shared->reservations[inode % RESERVATIONS];
+}
+
+/* Returns the offset of the first hole at or after `from`, or else the end of the file's last block. */
+static uint64_t first_missing_byte(const struct place *file, uint64_t from) {
+    uint64_t size = file->status.st_size;
+    uint64_t end = block_ceiling(size);
+    bool has_holes = (uint64_t)file->status.st_blocks * STAT_BLOCK_BYTES < size;
+    if (from >= size || !has_holes)
         return end;
-    int fd = open(file->handle, O_RDONLY | O_CLOEXEC);
-    off_t hole = fd < 0 ? -1 : lseek(fd, from, SEEK_HOLE);
-    if (fd >= 0)
-        close(fd);
-    return hole < 0 || (uint64_t)hole >= size ? end : (uint64_t)hole;
+    int fd = kernel_open(file->access_path, O_RDONLY);
+    if (fd < 0)
+        return end;
+    off_t hole = lseek(fd, from, SEEK_HOLE);
+    close(fd);
+    return hole >= 0 && (uint64_t)hole < size ? (uint64_t)hole : end;
 }
 
 void space_assess(struct op *op, const struct place *file) {
-    const struct reservation *reserved = &shared->reservations[file->status.st_ino % RESERVATIONS];
-    uint64_t from = op->is.offset, missing = first_missing_block(file, from);
-    if (missing < from)
-        missing = from;
-    if (reserved->inode == file->status.st_ino && reserved->start <= missing && missing < reserved->end)
-        missing = reserved->end;
-    op->room_bytes = smaller(missing - from, op->is.length);
-    if (op->room_bytes < op->is.length)
-        op->is.flags |= FLAG_NEEDS_SPACE;
+    struct reservation reserved = *reservation_for(file->status.st_ino);
+    uint64_t from = op->record.offset;
+    uint64_t missing = larger(first_missing_byte(file, from), from);
+    if (reserved.inode == file->status.st_ino && reserved.start <= missing && missing < reserved.end)
+        missing = reserved.end;
+    op->room_bytes = smaller(missing - from, op->record.length);
+    if (op->room_bytes < op->record.length)
+        op->record.flags |= FLAG_NEEDS_SPACE;
 }
 
 void space_account(const struct op *op) {
-    struct reservation *reserved = &shared->reservations[op->is.inode % RESERVATIONS];
-    bool known = reserved->inode == op->is.inode;
-    if (op->is.kind == OP_FALLOCATE && op->is.flags & FLAG_NEEDS_SPACE) {
-        bool extends = known && reserved->start <= op->is.offset && op->is.offset <= reserved->end;
-        *reserved = (struct reservation){op->is.inode, extends ? reserved->start : op->is.offset,
-                                         block_ceiling(op->is.offset + op->is.length)};
-    } else if (known && (op->is.kind == OP_CREATE || op->is.kind == OP_TRUNCATE)) {
-        reserved->end = smaller(reserved->end, block_ceiling(op->is.length));
+    const struct record *record = &op->record;
+    struct reservation *reserved = reservation_for(record->inode);
+    bool is_same_file = reserved->inode == record->inode;
+    if (record->kind == OP_FALLOCATE && (record->flags & FLAG_NEEDS_SPACE)) {
+        bool extends = is_same_file && reserved->start <= record->offset && record->offset <= reserved->end;
+        *reserved = (struct reservation){.inode = record->inode,
+                                         .start = extends ? reserved->start : record->offset,
+                                         .end = block_ceiling(record->offset + record->length)};
+    } else if (is_same_file && (record->kind == OP_CREATE || record->kind == OP_TRUNCATE)) {
+        reserved->end = smaller(reserved->end, block_ceiling(record->length));
     }
 }

@@ -1,15 +1,11 @@
-/* Which bytes of a write would need new blocks on a disk. */
+/* Works out which bytes of a write would need new blocks, so that a full disk refuses only those. decode.c
+ * asks before a call, and effect.c tells afterwards. */
 #pragma once
-#include "locate.h"
+#include "op.h"
+#include "place.h"
 
-#define RESERVATIONS 256
-
-/* stat and SEEK_HOLE can't tell reserved blocks from holes. */
-struct reservation {
-    uint64_t inode, start, end;
-};
-
-/* Sets the operation's room_bytes, and FLAG_NEEDS_SPACE if that is not all of it. */
+/* Sets the operation's `room_bytes`, and FLAG_NEEDS_SPACE if that is not all of its length. */
 void space_assess(struct op *op, const struct place *file);
-/* Remembers blocks that fallocate set aside, and forgets them when the file is cut or made anew. */
+
+/* Remembers the blocks that an fallocate sets aside, and forgets them when the file is cut or made anew. */
 void space_account(const struct op *op);

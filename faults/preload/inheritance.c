@@ -1,6 +1,10 @@
-/* Keeps the preload library in a program that is started with an environment of its own. */
+/* Stands in for libc's exec and spawn functions, to keep the library in a program that is started with an
+ * environment of its own. They may run after a vfork, where nothing may be allocated, so all that they need
+ * is on the stack or has been prepared by the constructor. */
 #include "../common/shared.h"
+#include "export.h"
 #include "intercept.h"
+#include "memory.h"
 
 #include <dlfcn.h>
 #include <spawn.h>
@@ -9,58 +13,101 @@
 #include <string.h>
 #include <unistd.h>
 
-#define PRELOAD "LD_PRELOAD="
+#define PRELOAD_PREFIX "LD_PRELOAD="
+#define SHARED_PREFIX SHARED_VARIABLE "="
 #define MAX_PRELOAD_BYTES 8192
+#define ADDED_ENTRIES 3 /* These are our two variables, and the NULL at the end. */
 
-static char shared_setting[96];
+static char shared_entry[96]; /* It is empty if the library is not to be passed on. */
 static __typeof__(execve) *next_execve, *next_execvpe;
 static __typeof__(posix_spawn) *next_posix_spawn, *next_posix_spawnp;
 
-/* Now, since after a vfork nothing may be allocated. */
 __attribute__((constructor)) static void prepare(void) {
-    if (intercept_is_active())
-        snprintf(shared_setting, sizeof shared_setting, SHARED_VARIABLE "=%s", getenv(SHARED_VARIABLE));
-    next_execve = dlsym(RTLD_NEXT, "execve");
-    next_execvpe = dlsym(RTLD_NEXT, "execvpe");
-    next_posix_spawn = dlsym(RTLD_NEXT, "posix_spawn");
-    next_posix_spawnp = dlsym(RTLD_NEXT, "posix_spawnp");
+    const char *shared_path = getenv(SHARED_VARIABLE);
+    /* The supervisor names no library for the FUSE daemon, whose children must run without it. */
+    if (shared_path && intercept_is_active() && settings.library[0] != '\0')
+        snprintf(shared_entry, sizeof shared_entry, SHARED_PREFIX "%s", shared_path);
+    next_execve = NEXT(execve);
+    next_execvpe = NEXT(execvpe);
+    next_posix_spawn = NEXT(posix_spawn);
+    next_posix_spawnp = NEXT(posix_spawnp);
 }
 
-static size_t count_of(char *const env[]) {
-    size_t count = 0;
-    while (env && env[count])
-        count++;
-    return count;
+/* Returns how many entries a copy of the environment needs, or 0 if it is to be passed on as it is. That is
+ * also so if it has a bad pointer, which the kernel then answers with EFAULT. */
+static size_t entries_for_copy(char *const env[]) {
+    if (shared_entry[0] == '\0')
+        return 0;
+    if (!env)
+        return ADDED_ENTRIES; /* Linux takes NULL for an empty environment. */
+    for (size_t count = 0;; count++) {
+        size_t length;
+        if (!memory_is_readable(env + count, sizeof *env))
+            return 0;
+        if (!env[count])
+            return count + ADDED_ENTRIES;
+        if (!memory_measure_string(env[count], SIZE_MAX, &length))
+            return 0;
+    }
 }
 
-static char *const *completed(char *const env[], char **copy, char preload[static MAX_PRELOAD_BYTES]) {
-    if (!*shared_setting || !*shared->library)
+static bool starts_with(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+/* Writes an LD_PRELOAD entry that has the program's own libraries, and then this one. */
+static void write_preload_entry(char entry[MAX_PRELOAD_BYTES], const char *their_libraries) {
+    if (strstr(their_libraries, settings.library))
+        snprintf(entry, MAX_PRELOAD_BYTES, PRELOAD_PREFIX "%s", their_libraries);
+    else if (*their_libraries == '\0')
+        snprintf(entry, MAX_PRELOAD_BYTES, PRELOAD_PREFIX "%s", settings.library);
+    else
+        snprintf(entry, MAX_PRELOAD_BYTES, PRELOAD_PREFIX "%s %s", their_libraries, settings.library);
+}
+
+/* Returns the environment to start the program with. `entries` is the result of entries_for_copy(). */
+static char *const *with_library(char *const env[], size_t entries, char *copy[],
+                                 char preload_entry[MAX_PRELOAD_BYTES]) {
+    if (entries == 0)
         return env;
-    const char *theirs = "";
-    char **next = copy;
-    for (; env && *env; env++)
-        if (!strncmp(*env, PRELOAD, strlen(PRELOAD)))
-            theirs = *env + strlen(PRELOAD);
-        else if (strncmp(*env, SHARED_VARIABLE "=", strlen(SHARED_VARIABLE "=")))
-            *next++ = *env;
-    bool has_ours = strstr(theirs, shared->library);
-    snprintf(preload, MAX_PRELOAD_BYTES, PRELOAD "%s%s%s", theirs, *theirs && !has_ours ? " " : "",
-             has_ours ? "" : shared->library);
-    memcpy(next, (char *[]){preload, shared_setting, NULL}, 3 * sizeof *next);
+    const char *their_libraries = "";
+    size_t used = 0;
+    for (size_t i = 0; i < entries - ADDED_ENTRIES && env[i]; i++) {
+        if (starts_with(env[i], PRELOAD_PREFIX))
+            their_libraries = env[i] + strlen(PRELOAD_PREFIX);
+        else if (!starts_with(env[i], SHARED_PREFIX))
+            copy[used++] = env[i];
+    }
+    write_preload_entry(preload_entry, their_libraries);
+    copy[used++] = preload_entry;
+    copy[used++] = shared_entry;
+    copy[used] = NULL;
     return copy;
 }
 
-#define WITH_COMPLETED(env, start)                                                                           \
-    char *copy[count_of(env) + 3], preload[MAX_PRELOAD_BYTES];                                               \
-    env = completed(env, copy, preload);                                                                     \
-    return start
+static int exec_with_library(__typeof__(execve) *exec, const char *path, char *const words[],
+                             char *const env[]) {
+    size_t entries = entries_for_copy(env);
+    char *copy[larger(entries, 1)];
+    char preload_entry[MAX_PRELOAD_BYTES];
+    return exec(path, words, with_library(env, entries, copy, preload_entry));
+}
+
+static int spawn_with_library(__typeof__(posix_spawn) *spawn, pid_t *pid, const char *path,
+                              const posix_spawn_file_actions_t *actions, const posix_spawnattr_t *attributes,
+                              char *const words[], char *const env[]) {
+    size_t entries = entries_for_copy(env);
+    char *copy[larger(entries, 1)];
+    char preload_entry[MAX_PRELOAD_BYTES];
+    return spawn(pid, path, actions, attributes, words, with_library(env, entries, copy, preload_entry));
+}
 
 EXPORTED int execve(const char *path, char *const words[], char *const env[]) {
-    WITH_COMPLETED(env, next_execve(path, words, env));
+    return exec_with_library(next_execve, path, words, env);
 }
 
 EXPORTED int execvpe(const char *name, char *const words[], char *const env[]) {
-    WITH_COMPLETED(env, next_execvpe(name, words, env));
+    return exec_with_library(next_execvpe, name, words, env);
 }
 
 EXPORTED int execv(const char *path, char *const words[]) {
@@ -71,10 +118,12 @@ EXPORTED int execvp(const char *name, char *const words[]) {
     return execvpe(name, words, environ);
 }
 
-#define SPAWN(name)                                                                                          \
-    EXPORTED int name(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,               \
-                      const posix_spawnattr_t *attributes, char *const words[], char *const env[]) {         \
-        WITH_COMPLETED(env, next_##name(pid, path, actions, attributes, words, env));                        \
-    }
-SPAWN(posix_spawn)
-SPAWN(posix_spawnp)
+EXPORTED int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,
+                         const posix_spawnattr_t *attributes, char *const words[], char *const env[]) {
+    return spawn_with_library(next_posix_spawn, pid, path, actions, attributes, words, env);
+}
+
+EXPORTED int posix_spawnp(pid_t *pid, const char *name, const posix_spawn_file_actions_t *actions,
+                          const posix_spawnattr_t *attributes, char *const words[], char *const env[]) {
+    return spawn_with_library(next_posix_spawnp, pid, name, actions, attributes, words, env);
+}

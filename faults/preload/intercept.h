@@ -1,15 +1,18 @@
-/* The preload library's core: does in the calling thread what tracer.c does from outside. */
+/* The core of libchaoskit-preload.so, the `preload` interposer. The functions that stand in for libc's come
+ * here, and the call is led through the common code in the calling thread: decode, decide, apply.
+ * supervisor/tracer.c does the same from outside. */
 #pragma once
 #include "../common/calls.h"
 
-#define EXPORTED __attribute__((visibility("default")))
-
-/* The row that the call needs following for, or NULL if it can go to libc. */
-const struct call *intercept_row(long number, const uint64_t arguments[6]);
-/* Makes the system call, and returns as libc would: -1 with errno on failure. `row` may be NULL. */
-long intercept_call(const struct call *row, long number, const uint64_t arguments[6]);
-/* Both of these in one. */
-#define INTERCEPTED(name, ...) intercept(SYS_##name, (const uint64_t[6]){__VA_ARGS__})
-long intercept(long number, const uint64_t arguments[6]);
-/* False outside chaoskit's run, and within the library's own work. */
+/* The result is false outside a run of chaoskit, and while this thread is inside the library already. */
 bool intercept_is_active(void);
+
+/* Returns the call's row of the table if it has to be followed, or NULL if it can go to libc. */
+const struct call *intercept_row(long number, const uint64_t arguments[6]);
+
+/* Makes the system call, and follows it unless `row` is NULL. It returns as libc would: -1 and errno. */
+long intercept_call(const struct call *row, long number, const uint64_t arguments[6]);
+
+/* These do both in one. */
+long intercept(long number, const uint64_t arguments[6]);
+#define INTERCEPT(name, ...) intercept(SYS_##name, (const uint64_t[6]){__VA_ARGS__})

@@ -1,27 +1,39 @@
+/* common/peer.h for the preload library, where the thread that makes the call is the one that looks. */
+#include "../common/kernel.h"
 #include "../common/peer.h"
+#include "memory.h"
 
-#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
-bool peer_status(int fd, const char *handle, struct stat *status) {
-    (void)handle;
-    return !fstat(fd, status);
+bool peer_status(int fd, const char *proc_path, struct stat *status) {
+    (void)proc_path;
+    return fstat(fd, status) == 0;
 }
 
 bool peer_position(pid_t tid, int fd, uint64_t *position, int *open_flags) {
     (void)tid;
     if (position)
         *position = lseek(fd, 0, SEEK_CUR);
-    return (*open_flags = fcntl(fd, F_GETFL)) >= 0;
+    *open_flags = KERNEL_CALL(fcntl, fd, F_GETFL);
+    return *open_flags >= 0;
 }
 
-bool read_memory(pid_t tid, uint64_t address, void *buffer, size_t count) {
+bool peer_read_accepted(pid_t tid, uint64_t address, void *buffer, size_t count) {
     (void)tid;
-    return address && memcpy(buffer, (void *)address, count);
+    memcpy(buffer, (const void *)address, count);
+    return true;
 }
 
-bool read_string(pid_t tid, uint64_t address, char buffer[PATH_MAX]) {
-    size_t length = address ? strnlen((char *)address, PATH_MAX) : PATH_MAX;
-    return length < PATH_MAX && read_memory(tid, address, buffer, length + 1);
+bool peer_read(pid_t tid, uint64_t address, void *buffer, size_t count) {
+    return memory_is_readable((const void *)address, count) &&
+           peer_read_accepted(tid, address, buffer, count);
+}
+
+bool peer_read_path(pid_t tid, uint64_t address, char buffer[PATH_MAX]) {
+    size_t length;
+    if (!memory_measure_string((const char *)address, PATH_MAX, &length))
+        return false;
+    buffer[length] = '\0';
+    return peer_read_accepted(tid, address, buffer, length);
 }

@@ -1,49 +1,66 @@
+/* Remembers, for each thread, the descriptors whose files no rule concerns. It forgets them all whenever a
+ * name, a descriptor or a rule may have changed. */
 #include "shortcut.h"
 
+#include "../common/locate.h"
 #include "../common/shared.h"
 
 #include <fcntl.h>
 #include <unistd.h>
 
-#define REMEMBERED 16
-#define KINDS_BY_NAME (((2u << OP_TRUNCATE) - 1) | 1u << OP_OPEN)
+#define CACHED_DESCRIPTORS 16
 
+/* A call that takes a path may turn out to be any of these. */
+#define KINDS_BY_PATH                                                                                        \
+    (KINDS_THAT_CHANGE_NAMES | KIND_BIT(OP_CHMOD) | KIND_BIT(OP_TRUNCATE) | KIND_BIT(OP_OPEN))
+
+/* It starts at 1, so that an entry of the cache that is still empty is out of date. */
 static atomic_ullong descriptors_changed = 1;
-static _Thread_local struct spared {
+
+static _Thread_local struct skipped {
     int fd;
     enum op_kind kind;
-    uint64_t changes;
-} spared[REMEMBERED];
+    uint64_t changes; /* The entry holds while the sum of the two counts of changes is still this. */
+} skipped[CACHED_DESCRIPTORS];
+
+void shortcut_forget_descriptors(void) {
+    descriptors_changed++;
+}
 
 void shortcut_notice(long number, const uint64_t arguments[6]) {
-    bool copies = number == SYS_fcntl && (arguments[1] == F_DUPFD || arguments[1] == F_DUPFD_CLOEXEC);
-    if (copies || number == SYS_openat || number == SYS_dup || number == SYS_dup3 || number == SYS_recvmsg)
-        descriptors_changed++;
+    bool duplicates = number == SYS_dup || number == SYS_dup3 ||
+                      (number == SYS_fcntl && (arguments[1] == F_DUPFD || arguments[1] == F_DUPFD_CLOEXEC));
+    if (duplicates || number == SYS_openat || number == SYS_recvmsg)
+        shortcut_forget_descriptors();
 }
 
-static __attribute__((noinline)) bool is_of_no_concern(int fd, enum op_kind kind) {
+/* It is not inlined, so that an answer from the cache does not pay for its large stack frame. */
+static __attribute__((noinline)) bool concerns_no_rule(int fd, enum op_kind kind) {
     struct place place;
-    return locate_descriptor(gettid(), fd, &place) &&
-           (!place.inside || !rules_concern(&shared->rules, 1u << kind, place.path));
+    if (!locate_descriptor(gettid(), fd, &place))
+        return false;
+    return !place.inside || !rules_concern(&shared->rules, KIND_BIT(kind), place.path);
 }
 
-bool shortcut_spares_descriptor(const struct call *call, const uint64_t arguments[6]) {
+bool shortcut_skips_descriptor(const struct call *call, const uint64_t arguments[6]) {
     if (call->path || call->shape == REFUSED)
         return false;
-    if (!rules_concern(&shared->rules, 1u << call->kind, NULL))
+    if (!rules_concern(&shared->rules, KIND_BIT(call->kind), NULL))
         return true;
     if (!call->fd || call->kind == OP_SYNC)
-        return false;
-    struct spared now = {arguments[call->fd - 1], call->kind, shared->names_changed + descriptors_changed};
-    struct spared *known = &spared[(unsigned)now.fd % REMEMBERED];
-    if (known->fd == now.fd && known->kind == now.kind && known->changes == now.changes)
+        return false; /* The file that it acts on is not that of a descriptor. */
+
+    int fd = arguments[call->fd - 1];
+    uint64_t changes = shared->names_changed + descriptors_changed;
+    struct skipped *cached = &skipped[(unsigned)fd % CACHED_DESCRIPTORS];
+    if (cached->fd == fd && cached->kind == call->kind && cached->changes == changes)
         return true;
-    if (!is_of_no_concern(now.fd, now.kind))
+    if (!concerns_no_rule(fd, call->kind))
         return false;
-    *known = now;
+    *cached = (struct skipped){.fd = fd, .kind = call->kind, .changes = changes};
     return true;
 }
 
-bool shortcut_spares_name(const struct call *call) {
-    return !shared->recording && call->path && !rules_concern(&shared->rules, KINDS_BY_NAME, NULL);
+bool shortcut_skips_name(const struct call *call) {
+    return !settings.recording && call->path && !rules_concern(&shared->rules, KINDS_BY_PATH, NULL);
 }

@@ -1,98 +1,106 @@
-/* The functions of libc that are one system call each. On both architectures every argument is in a register,
- * variadic or not, so one signature serves them all. */
+/* Stands in for the functions of libc that are one system call each. This is where most calls enter the
+ * library, on their way to intercept.c.
+ *
+ * On both architectures every argument is in a register, variadic or not, so one signature serves them all.
+ * Its parameters are `a` to `f`. The upper half of a register that holds an int may be anything, so the table
+ * casts those. No wrapper follows a pointer. */
+#include "export.h"
 #include "intercept.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/syscall.h>
 
-typedef long function(long, long, long, long, long, long);
+typedef long libc_function(long, long, long, long, long, long);
 
-#define WRAP(name, its_call, ...)                                                                            \
-    static function *next_##name;                                                                            \
+/* Defines the function `name`, which makes `system_call` with the remaining arguments. Its name in C is
+ * another, since libc's headers declare `name` with its true signature. A call that needs no following goes
+ * to libc, or straight to the kernel if it comes before the constructors have run. */
+#define WRAP(name, system_call, ...)                                                                         \
+    static libc_function *next_##name;                                                                       \
     __attribute__((constructor)) static void find_##name(void) {                                             \
         next_##name = dlsym(RTLD_NEXT, #name);                                                               \
     }                                                                                                        \
-    EXPORTED function wrapped_##name __asm__(#name);                                                         \
+    EXPORTED libc_function wrapped_##name __asm__(#name);                                                    \
     long wrapped_##name(long a, long b, long c, long d, long e, long f) {                                    \
         const uint64_t arguments[6] = {__VA_ARGS__};                                                         \
-        const struct call *row = intercept_row(SYS_##its_call, arguments);                                   \
-        return row || !next_##name ? intercept_call(row, SYS_##its_call, arguments)                          \
-                                   : next_##name(a, b, c, d, e, f);                                          \
+        const struct call *row = intercept_row(SYS_##system_call, arguments);                                \
+        if (!row && next_##name)                                                                             \
+            return next_##name(a, b, c, d, e, f);                                                            \
+        return intercept_call(row, SYS_##system_call, arguments);                                            \
     }
+
+/* Defines the function under its large-file name too. */
 #define WRAP_64(name, ...) WRAP(name, __VA_ARGS__) WRAP(name##64, __VA_ARGS__)
-#define HERE AT_FDCWD
-#define A (int)a
-#define B (int)b
-#define C (int)c
-#define D (int)d
-#define E (int)e
 
 // clang-format off
-WRAP(write, write, A, b, c)
-WRAP_64(pwrite, pwrite64, A, b, c, d)
-WRAP(writev, writev, A, b, C)
-WRAP_64(pwritev, pwritev, A, b, C, d)
-WRAP(pwritev2, pwritev2, A, b, C, d, 0, E)
-WRAP(pwritev64v2, pwritev2, A, b, C, d, 0, E)
-WRAP(send, sendto, A, b, c, D)
-WRAP(sendto, sendto, A, b, c, D, e, (int)f)
-WRAP(sendmsg, sendmsg, A, b, C)
-WRAP_64(sendfile, sendfile, A, B, c, d)
-WRAP(splice, splice, A, b, C, d, e, (int)f)
-WRAP(copy_file_range, copy_file_range, A, b, C, d, e, (int)f)
-WRAP(ioctl, ioctl, A, b, c)
-WRAP_64(fallocate, fallocate, A, B, c, d)
-WRAP_64(ftruncate, ftruncate, A, b)
+WRAP(write, write, (int)a, b, c)
+WRAP_64(pwrite, pwrite64, (int)a, b, c, d)
+WRAP(writev, writev, (int)a, b, (int)c)
+WRAP_64(pwritev, pwritev, (int)a, b, (int)c, d)
+WRAP(pwritev2, pwritev2, (int)a, b, (int)c, d, 0, (int)e)
+WRAP(pwritev64v2, pwritev2, (int)a, b, (int)c, d, 0, (int)e)
+WRAP(send, sendto, (int)a, b, c, (int)d)
+WRAP(sendto, sendto, (int)a, b, c, (int)d, e, (int)f)
+WRAP(sendmsg, sendmsg, (int)a, b, (int)c)
+WRAP_64(sendfile, sendfile, (int)a, (int)b, c, d)
+WRAP(splice, splice, (int)a, b, (int)c, d, e, (int)f)
+WRAP(copy_file_range, copy_file_range, (int)a, b, (int)c, d, e, (int)f)
+WRAP(ioctl, ioctl, (int)a, b, c)
+WRAP_64(fallocate, fallocate, (int)a, (int)b, c, d)
+WRAP_64(ftruncate, ftruncate, (int)a, b)
 WRAP_64(truncate, truncate, a, b)
-WRAP(fsync, fsync, A)
-WRAP(fdatasync, fdatasync, A)
-WRAP(msync, msync, a, b, C)
-WRAP(syncfs, syncfs, A)
+WRAP(fsync, fsync, (int)a)
+WRAP(fdatasync, fdatasync, (int)a)
+WRAP(msync, msync, a, b, (int)c)
+WRAP(syncfs, syncfs, (int)a)
 WRAP(sync, sync, 0)
-WRAP_64(mmap, mmap, a, b, C, D, E, f)
-WRAP(mprotect, mprotect, a, b, C)
-WRAP_64(open, openat, HERE, a, B, C)
-WRAP_64(openat, openat, A, b, C, D)
-WRAP_64(creat, openat, HERE, a, O_WRONLY | O_CREAT | O_TRUNC, B)
-WRAP(__open_2, openat, HERE, a, B)
-WRAP(__open64_2, openat, HERE, a, B)
-WRAP(__openat_2, openat, A, b, C)
-WRAP(__openat64_2, openat, A, b, C)
-WRAP(mknod, mknodat, HERE, a, B, c)
-WRAP(mknodat, mknodat, A, b, C, d)
-WRAP(mkfifo, mknodat, HERE, a, B | S_IFIFO)
-WRAP(mkfifoat, mknodat, A, b, C | S_IFIFO)
-WRAP(mkdir, mkdirat, HERE, a, B)
-WRAP(mkdirat, mkdirat, A, b, C)
-WRAP(symlink, symlinkat, a, HERE, b)
-WRAP(symlinkat, symlinkat, a, B, c)
-WRAP(link, linkat, HERE, a, HERE, b)
-WRAP(linkat, linkat, A, b, C, d, E)
-WRAP(rename, renameat, HERE, a, HERE, b)
-WRAP(renameat, renameat, A, b, C, d)
-WRAP(renameat2, renameat2, A, b, C, d, E)
-WRAP(unlink, unlinkat, HERE, a)
-WRAP(unlinkat, unlinkat, A, b, C)
-WRAP(rmdir, unlinkat, HERE, a, AT_REMOVEDIR)
-WRAP(chmod, fchmodat, HERE, a, B)
-WRAP(fchmod, fchmod, A, B)
-WRAP(read, read, A, b, c)
-WRAP(__read_chk, read, A, b, smaller(c, d))
-WRAP_64(pread, pread64, A, b, c, d)
-WRAP(__pread_chk, pread64, A, b, smaller(c, e), d)
-WRAP(__pread64_chk, pread64, A, b, smaller(c, e), d)
-WRAP(readv, readv, A, b, C)
-WRAP_64(preadv, preadv, A, b, C, d)
-WRAP(preadv2, preadv2, A, b, C, d, 0, E)
-WRAP(preadv64v2, preadv2, A, b, C, d, 0, E)
-WRAP(bind, bind, A, b, C)
-WRAP(dup, dup, A)
-WRAP(dup2, dup3, A, B)
-WRAP(dup3, dup3, A, B, C)
-WRAP(recvmsg, recvmsg, A, b, C)
-WRAP(flock, flock, A, B)
-WRAP_64(fcntl, fcntl, A, B, c)
+WRAP_64(mmap, mmap, a, b, (int)c, (int)d, (int)e, f)
+WRAP(mprotect, mprotect, a, b, (int)c)
+WRAP_64(open, openat, AT_FDCWD, a, (int)b, (int)c)
+WRAP_64(openat, openat, (int)a, b, (int)c, (int)d)
+WRAP_64(creat, openat, AT_FDCWD, a, O_WRONLY | O_CREAT | O_TRUNC, (int)b)
+WRAP(__open_2, openat, AT_FDCWD, a, (int)b)
+WRAP(__open64_2, openat, AT_FDCWD, a, (int)b)
+WRAP(__openat_2, openat, (int)a, b, (int)c)
+WRAP(__openat64_2, openat, (int)a, b, (int)c)
+WRAP(mknod, mknodat, AT_FDCWD, a, (int)b, c)
+WRAP(mknodat, mknodat, (int)a, b, (int)c, d)
+WRAP(mkfifo, mknodat, AT_FDCWD, a, (int)b | S_IFIFO)
+WRAP(mkfifoat, mknodat, (int)a, b, (int)c | S_IFIFO)
+WRAP(mkdir, mkdirat, AT_FDCWD, a, (int)b)
+WRAP(mkdirat, mkdirat, (int)a, b, (int)c)
+WRAP(symlink, symlinkat, a, AT_FDCWD, b)
+WRAP(symlinkat, symlinkat, a, (int)b, c)
+WRAP(link, linkat, AT_FDCWD, a, AT_FDCWD, b)
+WRAP(linkat, linkat, (int)a, b, (int)c, d, (int)e)
+WRAP(rename, renameat, AT_FDCWD, a, AT_FDCWD, b)
+WRAP(renameat, renameat, (int)a, b, (int)c, d)
+WRAP(renameat2, renameat2, (int)a, b, (int)c, d, (int)e)
+WRAP(unlink, unlinkat, AT_FDCWD, a)
+WRAP(unlinkat, unlinkat, (int)a, b, (int)c)
+WRAP(rmdir, unlinkat, AT_FDCWD, a, AT_REMOVEDIR)
+WRAP(chmod, fchmodat, AT_FDCWD, a, (int)b)
+WRAP(fchmod, fchmod, (int)a, (int)b)
+WRAP(read, read, (int)a, b, c)
+WRAP(__read_chk, read, (int)a, b, smaller(c, d))
+WRAP_64(pread, pread64, (int)a, b, c, d)
+WRAP(__pread_chk, pread64, (int)a, b, smaller(c, e), d)
+WRAP(__pread64_chk, pread64, (int)a, b, smaller(c, e), d)
+WRAP(readv, readv, (int)a, b, (int)c)
+WRAP_64(preadv, preadv, (int)a, b, (int)c, d)
+WRAP(preadv2, preadv2, (int)a, b, (int)c, d, 0, (int)e)
+WRAP(preadv64v2, preadv2, (int)a, b, (int)c, d, 0, (int)e)
+WRAP(bind, bind, (int)a, b, (int)c)
+
+/* These four are no operations. They are wrapped so that shortcut.c hears of new descriptors. */
+WRAP(dup, dup, (int)a)
+WRAP(dup2, dup3, (int)a, (int)b)
+WRAP(dup3, dup3, (int)a, (int)b, (int)c)
+WRAP(recvmsg, recvmsg, (int)a, b, (int)c)
+
+WRAP(flock, flock, (int)a, (int)b)
+WRAP_64(fcntl, fcntl, (int)a, (int)b, c)
 // clang-format on
 
 EXPORTED long wrapped_syscall(long number, long a, long b, long c, long d, long e, long f) __asm__("syscall");

@@ -1,9 +1,16 @@
-/* The line protocol with the Python side. Every command is answered, after it has taken effect. */
+/* The socket to chaoskit's Python side, which is in chaoskit/interpose/process_tree.py. Commands come in and
+ * events go out, one on each line. commands.c gives the commands their meaning. */
 #pragma once
 #include <stdbool.h>
 
 void control_open(int fd);
-/* The trace is flushed first, so that it is complete up to the event. */
+
+/* Sends one line, which is cut if it is too long. The trace is flushed first, so that chaoskit finds it
+ * complete up to the event. */
 void control_send(const char *format, ...) __attribute__((format(printf, 1, 2)));
-/* Reads once, and answers each whole line with "ok" or "refused". False when the other side is gone. */
-bool control_receive(bool (*obey)(const char *command));
+
+/* Reads from the socket once. The result is false when the other side is gone. */
+bool control_receive(void);
+
+/* Returns the next whole line that was received, or NULL. It is valid until the next control_receive(). */
+const char *control_next_command(void);

@@ -1,3 +1,4 @@
+/* Compiles the table of system calls into classic BPF. A jump counts the instructions that it skips. */
 #include "filter.h"
 
 #include "../common/calls.h"
@@ -8,82 +9,110 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #define X32_CALL_BIT 0x40000000
-#define WAIT_KILLABLE                                                                                        \
-    (1 << 5) /* Linux 5.19: a signal no longer interrupts a call that the guard looks at                     \
-              */
-#define LOAD(field) (struct sock_filter) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, field)
-#define JUMP(test, value, yes, no) (struct sock_filter) BPF_JUMP(BPF_JMP | test | BPF_K, value, yes, no)
-#define RETURN(action) (struct sock_filter) BPF_STMT(BPF_RET | BPF_K, action)
-#define ARGUMENT(number) (offsetof(struct seccomp_data, args) + sizeof(uint64_t) * ((number) - 1))
+#define FOREIGN_ROW 0xffff /* The tracer is handed this for a call in another ABI, such as a 32-bit one. */
+
+/* This is SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, of Linux 5.19. With it, a signal does not interrupt a call
+ * while the guard looks at it. */
+#define WAIT_KILLABLE (1 << 5)
+
+#define LOAD(offset) ((struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offset))
+#define JUMP(test, value, if_true, if_false)                                                                 \
+    ((struct sock_filter)BPF_JUMP(BPF_JMP | (test) | BPF_K, value, if_true, if_false))
+#define RETURN(action) ((struct sock_filter)BPF_STMT(BPF_RET | BPF_K, action))
+
+/* BPF loads 32 bits at a time, and both architectures are little-endian. */
+#define LOWER_HALF(argument) (offsetof(struct seccomp_data, args) + sizeof(uint64_t) * ((argument) - 1))
+#define UPPER_HALF(argument) (LOWER_HALF(argument) + sizeof(uint32_t))
+
+enum watcher { TRACER, GUARD };
 
 static struct sock_filter program[BPF_MAXINSNS];
+static unsigned short program_length;
 
-static struct sock_filter *add_row(struct sock_filter *next, size_t row, bool guards) {
+static void emit(struct sock_filter instruction) {
+    assert(program_length < BPF_MAXINSNS);
+    program[program_length++] = instruction;
+}
+
+static uint32_t stop_action(enum watcher watcher, uint32_t row) {
+    return watcher == GUARD ? SECCOMP_RET_USER_NOTIF : SECCOMP_RET_TRACE | row;
+}
+
+/* The call's number is in the accumulator before these instructions, and again after them. */
+static void emit_row(enum watcher watcher, size_t row) {
     const struct call *call = &CALLS[row];
-    struct sock_filter *choice = next++;
-    if (guards) {
-        *next++ = LOAD(ARGUMENT(call_mark_argument(call)) + sizeof(uint32_t));
-        *next++ = JUMP(BPF_JEQ, SEEN_MARK, 0, 1);
-        *next++ = RETURN(SECCOMP_RET_ALLOW);
+    size_t first = program_length;
+    emit(JUMP(BPF_JEQ, call->number, 0, 0));
+    if (watcher == GUARD) {
+        emit(LOAD(UPPER_HALF(call_mark_argument(call))));
+        emit(JUMP(BPF_JEQ, SEEN_MARK, 0, 1));
+        emit(RETURN(SECCOMP_RET_ALLOW));
     }
     if (call->only.argument) {
-        *next++ = LOAD(ARGUMENT(call->only.argument));
-        *next++ = call->only.any_bit ? JUMP(BPF_JSET, call->only.any_bit, 0, 1)
-                                     : JUMP(BPF_JEQ, call->only.equals, 0, 1);
+        emit(LOAD(LOWER_HALF(call->only.argument)));
+        if (call->only.any_bit)
+            emit(JUMP(BPF_JSET, call->only.any_bit, 0, 1));
+        else
+            emit(JUMP(BPF_JEQ, call->only.equals, 0, 1));
     }
-    *next++ = RETURN(call->shape == REFUSED ? SECCOMP_RET_ERRNO | ENOSYS
-                     : guards               ? SECCOMP_RET_USER_NOTIF
-                                            : SECCOMP_RET_TRACE | row);
+    emit(RETURN(call->shape == REFUSED ? SECCOMP_RET_ERRNO | ENOSYS : stop_action(watcher, row)));
     if (call->only.argument)
-        *next++ = LOAD(offsetof(struct seccomp_data, nr));
-    *choice = JUMP(BPF_JEQ, call->number, 0, next - choice - 1);
-    return next;
+        emit(LOAD(offsetof(struct seccomp_data, nr)));
+    program[first].jf = program_length - first - 1; /* A call with another number skips the whole row. */
 }
 
-static struct sock_fprog build(bool with_reads, bool guards) {
-    struct sock_filter *next = program;
-    *next++ = LOAD(offsetof(struct seccomp_data, arch));
-    *next++ = JUMP(BPF_JEQ, NATIVE_ABI, 0, 2);
-    *next++ = LOAD(offsetof(struct seccomp_data, nr));
-    *next++ = JUMP(BPF_JSET, X32_CALL_BIT, 0, 1);
-    *next++ = RETURN(guards ? SECCOMP_RET_USER_NOTIF : SECCOMP_RET_TRACE | FOREIGN_ROW);
+static void compile(enum watcher watcher, bool with_reads) {
+    program_length = 0;
+    emit(LOAD(offsetof(struct seccomp_data, arch)));
+    emit(JUMP(BPF_JEQ, NATIVE_ABI, 0, 2));
+    emit(LOAD(offsetof(struct seccomp_data, nr)));
+    emit(JUMP(BPF_JSET, X32_CALL_BIT, 0, 1));
+    emit(RETURN(stop_action(watcher, FOREIGN_ROW)));
     for (size_t row = 0; row < CALL_COUNT; row++)
         if (with_reads || !op_only_looks(CALLS[row].kind))
-            next = add_row(next, row, guards);
-    *next++ = RETURN(SECCOMP_RET_ALLOW);
-    return (struct sock_fprog){next - program, program};
+            emit_row(watcher, row);
+    emit(RETURN(SECCOMP_RET_ALLOW));
 }
 
-static long install(struct sock_fprog filter, int flags) {
-    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-               ? -1
-               : syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &filter);
+/* Installs the program that was compiled last, and returns as seccomp(2) does. */
+static int install(int flags) {
+    struct sock_fprog filter = {program_length, program};
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0)
+        return -1;
+    return syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &filter);
 }
 
 bool filter_install(bool with_reads) {
-    return !install(build(with_reads, false), 0);
+    compile(TRACER, with_reads);
+    return install(0) == 0;
 }
 
 bool filter_send(int fd, bool with_reads) {
-    return write(fd, program, build(with_reads, false).len * sizeof *program) > 0;
+    compile(TRACER, with_reads);
+    ssize_t size = program_length * sizeof *program;
+    return write(fd, program, size) == size;
 }
 
-bool filter_install_guard(int channel) {
-    int listener = install(build(false, true), SECCOMP_FILTER_FLAG_NEW_LISTENER | WAIT_KILLABLE);
-    if (listener < 0 && (listener = install(build(false, true), SECCOMP_FILTER_FLAG_NEW_LISTENER)) < 0)
-        return false;
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof listener)] = {0};
-    struct msghdr message = {.msg_iov = &(struct iovec){"", 1},
-                             .msg_iovlen = 1,
-                             .msg_control = control,
-                             .msg_controllen = sizeof control};
+static bool send_listener(int socket_fd, int listener_fd) {
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof listener_fd)] = {0};
+    struct iovec one_byte = {"", 1};
+    struct msghdr message = {
+        .msg_iov = &one_byte, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
     struct cmsghdr *header = CMSG_FIRSTHDR(&message);
     *header = (struct cmsghdr){
-        .cmsg_len = CMSG_LEN(sizeof listener), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-    memcpy(CMSG_DATA(header), &listener, sizeof listener);
-    return syscall(SYS_sendmsg, (uint64_t)SEEN_MARK << 32 | channel, &message, 0) == 1;
+        .cmsg_len = CMSG_LEN(sizeof listener_fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(header), &listener_fd, sizeof listener_fd);
+    /* Without the mark, this call would wait for the guard, which is waiting for this call. */
+    return syscall(SYS_sendmsg, with_seen_mark(socket_fd), &message, 0) == 1;
+}
+
+bool filter_install_guard(int socket_fd) {
+    compile(GUARD, false);
+    int listener_fd = install(SECCOMP_FILTER_FLAG_NEW_LISTENER | WAIT_KILLABLE);
+    if (listener_fd < 0)
+        listener_fd = install(SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    return listener_fd >= 0 && send_listener(socket_fd, listener_fd);
 }

@@ -1,12 +1,13 @@
-/* The seccomp filters, which stop a thread only at calls in the table. */
+/* The seccomp filters, which stop a thread only at the calls in common/calls.c. launch.c installs one in the
+ * program before that runs. Each function returns false on failure, with errno set. */
 #pragma once
 #include <stdbool.h>
 
-#define FOREIGN_ROW 0xffff /* a call in another ABI, such as 32-bit */
-
-/* The tracer's, which hands over the row's number. */
+/* Installs the tracer's filter, which hands over the number of the call's row. */
 bool filter_install(bool with_reads);
-/* Writes that filter to a process that installs it by itself. */
+
+/* Writes the tracer's filter to a process that installs it by itself. */
 bool filter_send(int fd, bool with_reads);
-/* The guard's, which passes marked calls. Its listener is sent over the socket `channel`. */
-bool filter_install_guard(int channel);
+
+/* Installs the guard's filter, which lets marked calls pass, and sends its listener to the guard's socket. */
+bool filter_install_guard(int socket_fd);

@@ -1,32 +1,28 @@
-/* The life of the program and of all that it starts. Orphans come to us, so none escapes. */
+/* The program and all that it starts, as a set of processes that can be stopped and killed. The supervisor
+ * is a subreaper, so orphans become its children, and none escapes. launch.c starts the tree. */
 #pragma once
 #include <stdbool.h>
 #include <sys/types.h>
 
+/* The method is how the tree's calls are seen. It is numbered as in chaoskit/interpose/process_tree.py. */
 enum method {
-    UNSEEN,  /* the family is only kept together */
-    TRACED,  /* ptrace behind a seccomp filter */
-    VISITED, /* ptrace alone, on a process that is not ours and that outlives us */
-    PRELOADED,
-    MOUNTED,
+    METHOD_UNSEEN,    /* They are not. The tree is only kept together. */
+    METHOD_TRACED,    /* ptrace stops a thread at the calls that a seccomp filter picks. */
+    METHOD_VISITED,   /* ptrace stops at every call, in a process that is not ours and that outlives us. */
+    METHOD_PRELOADED, /* The preload library is in each process. */
+    METHOD_MOUNTED,   /* The preload library is in a FUSE daemon, on whose mount the program works. */
 };
 
-struct launch {
-    enum method method;
-    char **command;
-    const char *home; /* the program's working directory */
-    bool own_group;
-    int shared_fd;
-    pid_t existing; /* instead of a command: the process to visit, or a child that waits on `go_fd` */
-    int go_fd;
-};
+/* The leader is the tree's first process, whose exit status is the program's. It is 0 if there is none. */
+void process_tree_set_leader(pid_t pid, bool has_own_group);
+pid_t process_tree_leader(void);
+void process_tree_leader_ended(void);
 
-/* On failure, tells the Python side which step failed, and returns false. */
-bool family_start(const struct launch *launch);
-pid_t family_leader(void);
-/* Reports why the command could not be run, if that is why the leader ended. */
-void family_leader_ended(void);
-/* Kills our own children. Theirs become ours, so repeat it until none is left. */
-void family_kill_children(void);
-pid_t family_process_of(pid_t tid);
-void family_stop_process(pid_t pid);
+/* From this call on, no process of the tree may do anything more that counts. */
+void process_tree_start_dying(void);
+bool process_tree_is_dying(void);
+
+/* Kills our own children. Theirs then become ours, so this is repeated until none is left. */
+void process_tree_kill_children(void);
+
+void process_tree_stop_process(pid_t pid);

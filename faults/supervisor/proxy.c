@@ -1,37 +1,42 @@
+/* Copies a write's data out of the thread, and writes it to a borrowed copy of the thread's descriptor. */
 #include "proxy.h"
 
-#include <fcntl.h>
+#include "../common/peer.h"
+#include "../common/peer_other.h"
+
 #include <sys/resource.h>
 #include <unistd.h>
 
-#define OF_A_THREAD                                                                                          \
-    O_EXCL /* PIDFD_THREAD, since Linux 6.9; before, only a process's first thread has one                   \
-            */
+#define MAX_PROXY_BYTES (1 << 16)
 
-int proxy_open(pid_t tid) {
-    int handle = syscall(SYS_pidfd_open, tid, OF_A_THREAD);
-    return handle >= 0 ? handle : syscall(SYS_pidfd_open, tid, 0);
-}
-
-/* Whatever may block, fail, or depend on who calls is left to the thread. */
-static bool is_plain(const struct invocation *it) {
-    const struct record *is = &it->op.is;
+static bool has_file_size_limit(pid_t tid) {
     struct rlimit limit;
-    return is->kind == OP_WRITE && it->call->shape == PLAIN && !(is->flags & ~FLAG_NEEDS_SPACE) &&
-           !(it->place.status.st_mode & (S_ISUID | S_ISGID)) &&
-           (int64_t)argument(it, it->call->offset) >= 0 && !prlimit(it->tid, RLIMIT_FSIZE, NULL, &limit) &&
-           limit.rlim_cur == RLIM_INFINITY;
+    return prlimit(tid, RLIMIT_FSIZE, NULL, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
 }
 
-int64_t proxy_write(const struct invocation *it) {
-    static char data[1 << 16];
-    size_t count = it->op.is.length;
-    if (peer_handle < 0 || count > sizeof data || !is_plain(it) ||
-        !read_memory(it->tid, argument(it, it->call->buffer), data, count))
+/* Whatever may block or fail is left to the thread. So is whatever depends on who makes the call: the limit
+ * on a file's size, and the clearing of its set-user-id and set-group-id bits. */
+static bool is_plain_write(const struct invocation *invocation) {
+    const struct record *record = &invocation->op.record;
+    if (record->kind != OP_WRITE || invocation->call->shape != PLAIN || record->length > MAX_PROXY_BYTES)
+        return false;
+    if (record->flags & ~FLAG_NEEDS_SPACE)
+        return false;
+    if ((int64_t)argument(invocation, invocation->call->offset) < 0)
+        return false;
+    return !(invocation->place.status.st_mode & (S_ISUID | S_ISGID)) && !has_file_size_limit(invocation->tid);
+}
+
+int64_t proxy_write(const struct invocation *invocation) {
+    static char data[MAX_PROXY_BYTES];
+    const struct call *call = invocation->call;
+    size_t count = invocation->op.record.length;
+    if (!is_plain_write(invocation))
         return 0;
-    int fd = peer_borrow(argument(it, it->call->fd));
-    if (fd < 0)
+    int fd = peer_borrow(argument(invocation, call->fd));
+    if (fd < 0 || !peer_read(invocation->tid, argument(invocation, call->buffer), data, count))
         return 0;
-    ssize_t written = it->call->offset ? pwrite(fd, data, count, it->op.is.offset) : write(fd, data, count);
-    return written > 0 ? written : 0;
+    ssize_t written_bytes =
+        call->offset ? pwrite(fd, data, count, invocation->op.record.offset) : write(fd, data, count);
+    return written_bytes > 0 ? written_bytes : 0;
 }

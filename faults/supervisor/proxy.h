@@ -1,9 +1,7 @@
-/* Makes a plain write on the stopped thread's behalf, through its own open file. That saves the second stop.
- */
+/* Makes a plain write on a stopped thread's behalf, through the thread's own open file. That saves the tracer
+ * the second stop, at the call's end. */
 #pragma once
-#include "../common/decode.h"
+#include "../common/invocation.h"
 
-/* A handle by which the thread's descriptors can be borrowed, or -1. */
-int proxy_open(pid_t tid);
-/* Returns the bytes written, or 0 if the thread must make the call itself. */
+/* Returns the number of bytes written, or 0 if the thread must make the call itself. */
 int64_t proxy_write(const struct invocation *invocation);

@@ -1,59 +1,85 @@
+/* Knows which register holds what, on each architecture. */
 #include "registers.h"
 
+#include <assert.h>
 #include <elf.h>
 #include <errno.h>
+#include <stdbool.h>
 #include <sys/ptrace.h>
 #include <sys/uio.h>
 #include <sys/user.h>
 
-typedef struct user_regs_struct registers;
+#define NO_CALL (-1) /* The kernel runs nothing for this call number. */
 
-static long transfer(int request, pid_t tid, long set, void *values, size_t size) {
-    return ptrace(request, tid, set, &(struct iovec){values, size});
+static bool transfer(int request, pid_t tid, long register_set, void *values, size_t size) {
+    struct iovec buffer = {values, size};
+    return ptrace(request, tid, register_set, &buffer) == 0;
+}
+
+static bool load(pid_t tid, struct user_regs_struct *registers) {
+    return transfer(PTRACE_GETREGSET, tid, NT_PRSTATUS, registers, sizeof *registers);
+}
+
+static void store(pid_t tid, struct user_regs_struct *registers) {
+    transfer(PTRACE_SETREGSET, tid, NT_PRSTATUS, registers, sizeof *registers);
 }
 
 #if defined(__x86_64__)
-#define RESULT(r) (r).rax
 
-static unsigned long long *argument(registers *r, int number) {
-    return (unsigned long long *[]){&r->rdi, &r->rsi, &r->rdx, &r->r10, &r->r8, &r->r9}[number - 1];
+static unsigned long long *result_register(struct user_regs_struct *registers) {
+    return &registers->rax;
 }
 
-static void cancel(pid_t tid, registers *r) {
+static unsigned long long *argument_register(struct user_regs_struct *registers, int number) {
+    unsigned long long *in_order[] = {&registers->rdi, &registers->rsi, &registers->rdx,
+                                      &registers->r10, &registers->r8,  &registers->r9};
+    return in_order[number - 1];
+}
+
+static void cancel_call(pid_t tid, struct user_regs_struct *registers) {
     (void)tid;
-    r->orig_rax = -1;
+    registers->orig_rax = NO_CALL;
 }
+
 #else
-#define RESULT(r) (r).regs[0]
 
-static unsigned long long *argument(registers *r, int number) {
-    return &r->regs[number - 1];
+static unsigned long long *result_register(struct user_regs_struct *registers) {
+    return &registers->regs[0];
 }
 
-static void cancel(pid_t tid, registers *r) {
-    (void)r;
-    transfer(PTRACE_SETREGSET, tid, NT_ARM_SYSTEM_CALL, &(int){-1}, sizeof(int));
+static unsigned long long *argument_register(struct user_regs_struct *registers, int number) {
+    return &registers->regs[number - 1];
 }
+
+static void cancel_call(pid_t tid, struct user_regs_struct *registers) {
+    (void)registers;
+    int number = NO_CALL;
+    transfer(PTRACE_SETREGSET, tid, NT_ARM_SYSTEM_CALL, &number, sizeof number);
+}
+
 #endif
 
 void registers_skip_call(pid_t tid, int64_t result) {
-    registers r;
-    if (transfer(PTRACE_GETREGSET, tid, NT_PRSTATUS, &r, sizeof r))
+    struct user_regs_struct registers;
+    if (!load(tid, &registers))
         return;
-    cancel(tid, &r);
-    RESULT(r) = result;
-    transfer(PTRACE_SETREGSET, tid, NT_PRSTATUS, &r, sizeof r);
+    cancel_call(tid, &registers);
+    *result_register(&registers) = result;
+    store(tid, &registers);
 }
 
 void registers_set_argument(pid_t tid, int number, uint64_t value) {
-    registers r;
-    if (transfer(PTRACE_GETREGSET, tid, NT_PRSTATUS, &r, sizeof r))
+    struct user_regs_struct registers;
+    assert(number >= 1 && number <= 6);
+    if (!load(tid, &registers))
         return;
-    *argument(&r, number) = value;
-    transfer(PTRACE_SETREGSET, tid, NT_PRSTATUS, &r, sizeof r);
+    *argument_register(&registers, number) = value;
+    store(tid, &registers);
 }
 
 int64_t registers_result(pid_t tid) {
-    registers r;
-    return transfer(PTRACE_GETREGSET, tid, NT_PRSTATUS, &r, sizeof r) ? -ESRCH : (int64_t)RESULT(r);
+    struct user_regs_struct registers;
+    if (!load(tid, &registers))
+        return -ESRCH;
+    return *result_register(&registers);
 }

@@ -1,111 +1,126 @@
+/* Copies each request out of the shared memory, checks it, and hands it to the part that it concerns. */
 #include "service.h"
 
-#include "../common/mappings.h"
 #include "../common/outside.h"
 #include "../common/shared.h"
-#include "../common/trace.h"
 #include "injection.h"
-#include "process_tree.h"
+#include "paused.h"
+#include "proc.h"
+#include "stores.h"
+#include "trace_file.h"
 
-#include <err.h>
-#include <errno.h>
-#include <stdlib.h>
-
-static struct paused {
-    struct paused *next;
-    struct op op;
-    pid_t stopped_process;
-} *paused;
-
-static uint32_t strike(const struct request *request) {
-    const struct decision *decision = &request->decision;
-    if (decision->pause) {
-        struct paused *call = malloc(sizeof *call);
-        if (!call)
-            err(1, "cannot pause a call");
-        *call = (struct paused){paused, request->op, decision->freeze ? family_process_of(request->tid) : 0};
-        paused = call;
-        if (call->stopped_process)
-            family_stop_process(call->stopped_process);
+/* The program can write to `original` at any time, so nothing but this function reads it. The copy is safe to
+ * act on even if the result is false, which says that the original was damaged. */
+static bool copy_request(struct request *copy, const struct request *original) {
+    bool is_sound = true;
+    copy->kind = original->kind;
+    copy->tid = original->tid;
+    copy->fired = original->fired;
+    copy->op.record = original->op.record;
+    copy->place.status = original->place.status;
+    atomic_signal_fence(memory_order_seq_cst); /* The compiler may not read those again, after their check. */
+    if (!shared_copy_string(copy->op.path, original->op.path, sizeof copy->op.path))
+        is_sound = false;
+    if (!shared_copy_string(copy->op.source, original->op.source, sizeof copy->op.source))
+        is_sound = false;
+    if (!shared_copy_string(copy->place.path, original->place.path, sizeof copy->place.path))
+        is_sound = false;
+    if (!shared_copy_string(copy->place.access_path, original->place.access_path,
+                            sizeof copy->place.access_path))
+        is_sound = false;
+    if (copy->op.record.kind >= OP_KIND_COUNT) {
+        copy->op.record.kind = OP_UNKNOWN;
+        is_sound = false;
     }
-    injection_report(decision, request->tid);
-    if (!decision->pause && (decision->kill || decision->kill_after))
-        injection_kill_all();
-    return shared->releases;
+    return is_sound;
 }
 
-static uint32_t run_errand(const struct request *request) {
-    switch (request->errand) {
-    case ASK_DRAIN:
+/* Returns the count of releases that the thread is to wait beyond. */
+static uint32_t pause_call(const struct request *request, pid_t process_to_stop) {
+    /* If its rules have been disarmed meanwhile, chaoskit would not hear of the pause, and never end it. */
+    if (!(request->fired & shared->rules.armed))
+        return paused_release_count() - 1;
+    paused_add(&request->op, process_to_stop);
+    injection_report_pause(request->fired, request->tid);
+    return paused_release_count();
+}
+
+/* Returns the answer, which is 0 for a request that needs none. */
+static uint32_t carry_out(const struct request *request) {
+    switch ((enum request_kind)request->kind) {
+    case REQUEST_DRAIN:
         trace_collect_output();
-        break;
-    case ASK_SETTLE:
-    case ASK_SETTLE_ALL:
+        return 0;
+    case REQUEST_CATCH_UP_BEFORE_OP:
         trace_collect_output();
-        injection_notice_stores(request->errand == ASK_SETTLE ? &request->op : NULL);
-        break;
-    case ASK_STRIKE:
-        return strike(request);
-    case ASK_WATCH:
+        stores_catch_up(&request->op);
+        return 0;
+    case REQUEST_CATCH_UP:
+        trace_collect_output();
+        stores_catch_up(NULL);
+        return 0;
+    case REQUEST_NOTE:
+        trace_note(request->op.record.kind, request->op.path, request->op.record.length);
+        return 0;
+    case REQUEST_REPORT:
+        injection_report(request->fired, request->tid);
+        return 0;
+    case REQUEST_PAUSE_THREAD:
+        return pause_call(request, 0);
+    case REQUEST_PAUSE_PROCESS:
+        return pause_call(request, proc_process_of(request->tid));
+    case REQUEST_KILL:
+        injection_report(request->fired, request->tid);
+        injection_kill_all();
+        return 0;
+    case REQUEST_MAPPINGS_WATCH:
         mappings_watch(&request->place);
-        break;
-    case ASK_ACCOUNT:
+        return 0;
+    case REQUEST_MAPPINGS_ACCOUNT:
         mappings_account(&request->op);
-        break;
-    case ASK_LINK_OUTSIDE:
-        outside_linked(request->place.path);
-        break;
-    case ASK_OUTSIDE_CHANGED:
+        return 0;
+    case REQUEST_OUTSIDE_CHANGED:
         outside_changed(request->place.path);
-        break;
-    case ASK_OUTSIDE_SYNCED:
+        return 0;
+    case REQUEST_OUTSIDE_LINKED:
+        outside_linked(request->place.path);
+        return 0;
+    case REQUEST_OUTSIDE_SYNCED:
         outside_synced(&request->place.status);
-        break;
-    case ASK_ALL_SYNCED:
+        return 0;
+    case REQUEST_OUTSIDE_ALL_SYNCED:
         outside_all_synced();
-        break;
-    case ASK_NOTE:
-        trace_note(request->op.is.kind, request->op.path, request->op.is.length);
-        break;
-    case ASK_IS_DURABLE:
+        return 0;
+    case REQUEST_OUTSIDE_IS_DURABLE:
         return outside_is_durable(&request->place.status);
     }
+    trace_note_damage(); /* No client sends such a kind. */
     return 0;
 }
 
+static void answer_channel(struct channel *channel) {
+    static struct request request;
+    /* The ring is emptied after this is read, so all that the client recorded before it asked comes first. */
+    unsigned asked = channel->asked;
+    trace_drain_ring();
+    unsigned answered = channel->answered;
+    if (asked == answered)
+        return;
+    if (!copy_request(&request, &channel->request) || asked != answered + 1)
+        trace_note_damage();
+    channel->answer = carry_out(&request);
+    channel->answered = asked;
+    shared_wake(&channel->answered);
+}
+
 void service_answer(void) {
-    for (struct line *line = shared->lines; line < shared->lines + LINES; line++) {
-        unsigned asked = line->asked;
-        trace_drain_ring();
-        if (asked == line->answered)
-            continue;
-        line->request.answer = run_errand(&line->request);
-        line->answered = asked;
-        shared_wake(&line->answered);
-    }
-}
-
-void service_release(void) {
-    for (struct paused *call; (call = paused); free(call)) {
-        paused = call->next;
-        if (call->stopped_process && !shared->dying)
-            kill(call->stopped_process, SIGCONT);
-    }
-    shared->releases++;
-    shared_wake(&shared->releases);
-}
-
-void service_cancel_paused(void) {
-    for (struct paused *call = paused; call; call = call->next) {
-        call->op.is.error = ECANCELED;
-        trace_append(&call->op, NULL, 0);
-    }
-    service_release();
+    for (int i = 0; i < CHANNEL_COUNT; i++)
+        answer_channel(&shared->channels[i]);
 }
 
 void service_close(void) {
     shared->closed = true;
-    for (int i = 0; i < LINES; i++)
-        shared_wake(&shared->lines[i].answered);
+    for (int i = 0; i < CHANNEL_COUNT; i++)
+        shared_wake(&shared->channels[i].answered);
     shared_wake(&shared->releases);
 }

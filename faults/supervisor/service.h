@@ -1,11 +1,8 @@
-/* The supervisor's side of shared.h. */
+/* Answers the requests of the preload library and the guard. common/client.h is the other end. */
 #pragma once
 
-/* Empties the ring, and does the errand that is waiting, if one is. */
+/* Empties the ring, and deals with the requests that are waiting. */
 void service_answer(void);
-/* Lets every paused thread go on. */
-void service_release(void);
-/* Records the paused calls as cancelled, since their processes are about to be killed. */
-void service_cancel_paused(void);
-/* From now on the clients pass every call through. */
+
+/* From now on the clients pass every call through, and wait for nothing. */
 void service_close(void);

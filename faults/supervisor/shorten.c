@@ -1,35 +1,47 @@
+/* Changes the length of a stopped thread's write, in its registers and, for a vector, in its memory. */
 #include "shorten.h"
 
+#include "../common/peer.h"
 #include "registers.h"
 
 #include <sys/ptrace.h>
 #include <sys/uio.h>
 
-struct shortening shorten_call(const struct invocation *it, uint64_t kept_bytes) {
-    struct shortening done = {.active = true};
-    uint64_t length = kept_bytes;
-    if (it->call->shape == VECTOR) {
+/* Cuts the part in which the kept bytes end, and returns how many parts are left. */
+static uint64_t shorten_vector(const struct invocation *invocation, uint64_t kept_bytes,
+                               struct shortening *shortening) {
+    uint64_t part_count = argument(invocation, invocation->call->length);
+    for (uint64_t i = 0; i < part_count; i++) {
         struct iovec part;
-        uint64_t address = argument(it, it->call->buffer);
-        for (length = 1; read_memory(it->tid, address, &part, sizeof part);
-             length++, address += sizeof part) {
-            if (part.iov_len >= kept_bytes) {
-                done.length_address = address + offsetof(struct iovec, iov_len);
-                done.length = part.iov_len;
-                ptrace(PTRACE_POKEDATA, it->tid, done.length_address, kept_bytes);
-                break;
-            }
-            kept_bytes -= part.iov_len;
+        uint64_t address = argument(invocation, invocation->call->buffer) + i * sizeof part;
+        if (!peer_read(invocation->tid, address, &part, sizeof part))
+            break;
+        if (part.iov_len >= kept_bytes) {
+            shortening->part_length_address = address + offsetof(struct iovec, iov_len);
+            shortening->part_length = part.iov_len;
+            ptrace(PTRACE_POKEDATA, invocation->tid, shortening->part_length_address, kept_bytes);
+            return i + 1;
         }
+        kept_bytes -= part.iov_len;
     }
-    registers_set_argument(it->tid, it->call->length, length);
-    return done;
+    return part_count; /* Another thread has changed the vector since it was decoded. */
 }
 
-void shorten_undo(const struct invocation *it, struct shortening *done) {
-    if (done->active)
-        registers_set_argument(it->tid, it->call->length, argument(it, it->call->length));
-    if (done->length_address)
-        ptrace(PTRACE_POKEDATA, it->tid, done->length_address, done->length);
-    *done = (struct shortening){0};
+struct shortening shorten_call(const struct invocation *invocation, uint64_t kept_bytes) {
+    struct shortening shortening = {.is_active = true};
+    uint64_t length = kept_bytes;
+    if (invocation->call->shape == VECTOR)
+        length = shorten_vector(invocation, kept_bytes, &shortening);
+    registers_set_argument(invocation->tid, invocation->call->length, length);
+    return shortening;
+}
+
+void shorten_undo(const struct invocation *invocation, struct shortening *shortening) {
+    if (!shortening->is_active)
+        return;
+    int length_argument = invocation->call->length;
+    registers_set_argument(invocation->tid, length_argument, argument(invocation, length_argument));
+    if (shortening->part_length_address)
+        ptrace(PTRACE_POKEDATA, invocation->tid, shortening->part_length_address, shortening->part_length);
+    *shortening = (struct shortening){0};
 }

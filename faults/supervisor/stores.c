@@ -1,7 +1,10 @@
-#include "../common/mappings.h"
+/* Keeps a digest of each block of each mapped file. A block whose digest has changed, though no operation
+ * accounts for that, was stored to. */
+#include "stores.h"
 
 #include "../common/shared.h"
 #include "../common/trace.h"
+#include "injection.h"
 
 #include <err.h>
 #include <fcntl.h>
@@ -9,67 +12,89 @@
 #include <string.h>
 #include <unistd.h>
 
-#define CHUNK_BLOCKS 64
+#define CHUNK_BLOCKS 64 /* This many blocks are read at a time. */
+#define BLOCK_WORDS (BLOCK_BYTES / sizeof(uint64_t))
+#define DIGEST_LANES 4 /* The processor works on independent lanes side by side. */
 
-static struct watched {
-    struct watched *next;
+struct watched_file {
+    struct watched_file *next;
     int fd;
-    uint64_t inode, block_count;
-    blkcnt_t allocated; /* if it grows between calls, a store has filled a hole */
-    uint64_t *digests;  /* of each block; 0 for zeros, so that holes cost nothing */
+    uint64_t inode;
+    blkcnt_t allocated_blocks; /* If this grows between operations, a store has filled a hole. */
+    uint64_t block_count;
+    uint64_t *digests; /* The digest of a block of zeros is 0, so that holes cost no memory. */
     char path[PATH_MAX];
-} *watched;
-
-struct scan {
-    bool records, judged, filled_hole;
-    void (*judge)(struct op *);
 };
 
-static uint64_t digest(const uint64_t *words) {
-    uint64_t lanes[4] = {0}, sum = 0;
-    for (size_t i = 0; i < BLOCK_BYTES / sizeof *words; i++) {
-        uint64_t mixed = (lanes[i % 4] ^ words[i]) * 0x9e3779b97f4a7c15;
-        lanes[i % 4] = mixed ^ mixed >> 29;
+/* The purpose of a comparison says what becomes of the blocks that have changed. */
+enum purpose {
+    ONLY_REMEMBER,
+    RECORD,
+    RECORD_AND_APPLY_RULES,
+};
+
+struct comparison {
+    struct watched_file *file;
+    enum purpose purpose;
+    bool has_filled_hole;
+    bool has_found_store;
+};
+
+static struct watched_file *watched_files;
+
+static uint64_t digest_block(const uint64_t words[BLOCK_WORDS]) {
+    uint64_t lanes[DIGEST_LANES] = {0};
+    for (size_t i = 0; i < BLOCK_WORDS; i++) {
+        uint64_t mixed = (lanes[i % DIGEST_LANES] ^ words[i]) * 0x9e3779b97f4a7c15;
+        lanes[i % DIGEST_LANES] = mixed ^ (mixed >> 29);
     }
-    for (size_t i = 0; i < 4; i++)
-        sum = (sum ^ sum >> 31) * 0xbf58476d1ce4e5b9 + lanes[i];
-    return sum;
+    uint64_t digest = 0;
+    for (size_t i = 0; i < DIGEST_LANES; i++)
+        digest = (digest ^ (digest >> 31)) * 0xbf58476d1ce4e5b9 + lanes[i];
+    return digest;
 }
 
-static void record_store(struct watched *file, uint64_t block, const void *data, size_t count,
-                         struct scan *scan) {
+/* All the blocks that one comparison finds are one fault point, which the first of them stands for. */
+static void record_store(struct comparison *comparison, uint64_t block, const void *data, size_t count) {
     static struct op op;
-    op.is = (struct record){
-        .kind = OP_STORE, .inode = file->inode, .offset = block * BLOCK_BYTES, .length = count};
-    strcpy(op.path, file->path);
-    if (scan->filled_hole)
-        op.is.flags |= FLAG_NEEDS_SPACE;
-    if (scan->judged || !scan->judge)
-        op.is.flags |= FLAG_IMPLIED;
+    op.record = (struct record){
+        .kind = OP_STORE, .inode = comparison->file->inode, .offset = block * BLOCK_BYTES, .length = count};
+    strcpy(op.path, comparison->file->path);
+    if (comparison->has_filled_hole)
+        op.record.flags |= FLAG_NEEDS_SPACE;
+    if (comparison->purpose == RECORD_AND_APPLY_RULES && !comparison->has_found_store)
+        injection_apply_to_store(&op);
     else
-        scan->judge(&op);
-    scan->judged = true;
+        op.record.flags |= FLAG_IMPLIED;
+    comparison->has_found_store = true;
     trace_append(&op, data, count);
 }
 
-static void compare_chunk(struct watched *file, uint64_t first, uint64_t count, struct scan *scan) {
-    static uint64_t chunk[CHUNK_BLOCKS][BLOCK_BYTES / sizeof(uint64_t)];
-    ssize_t got = pread(file->fd, chunk, count * BLOCK_BYTES, first * BLOCK_BYTES);
-    if (got <= 0)
+static void compare_chunk(struct comparison *comparison, uint64_t first_block, uint64_t block_count) {
+    static uint64_t chunk[CHUNK_BLOCKS][BLOCK_WORDS];
+    struct watched_file *file = comparison->file;
+    assert(block_count <= CHUNK_BLOCKS && first_block + block_count <= file->block_count);
+    ssize_t result = pread(file->fd, chunk, block_count * BLOCK_BYTES, first_block * BLOCK_BYTES);
+    if (result <= 0)
         return;
-    memset((char *)chunk + got, 0, block_ceiling(got) - got);
-    for (uint64_t i = 0; i * BLOCK_BYTES < (uint64_t)got; i++) {
-        uint64_t now = digest(chunk[i]);
-        if (now != file->digests[first + i] && scan->records)
-            record_store(file, first + i, chunk[i], smaller(BLOCK_BYTES, got - i * BLOCK_BYTES), scan);
-        file->digests[first + i] = now;
+    size_t read_bytes = result;
+    memset((char *)chunk + read_bytes, 0, block_ceiling(read_bytes) - read_bytes);
+    for (uint64_t i = 0; i * BLOCK_BYTES < read_bytes; i++) {
+        uint64_t block = first_block + i;
+        uint64_t digest = digest_block(chunk[i]);
+        if (digest != file->digests[block] && comparison->purpose != ONLY_REMEMBER)
+            record_store(comparison, block, chunk[i], smaller(BLOCK_BYTES, read_bytes - i * BLOCK_BYTES));
+        file->digests[block] = digest;
     }
 }
 
-static void fit_digests(struct watched *file) {
-    uint64_t count = block_ceiling(lseek(file->fd, 0, SEEK_END)) / BLOCK_BYTES;
-    if (count > file->block_count) {
-        uint64_t *grown = calloc(count, sizeof *grown); /* untouched pages stay free */
+/* Makes the array of digests as long as the file now is. */
+static void resize_digests(struct watched_file *file) {
+    off_t size = lseek(file->fd, 0, SEEK_END);
+    uint64_t block_count = size > 0 ? block_ceiling(size) / BLOCK_BYTES : 0;
+    if (block_count > file->block_count) {
+        /* Pages from calloc take no memory until they are written to, so zeros are not copied. */
+        uint64_t *grown = calloc(block_count, sizeof *grown);
         if (!grown)
             err(1, "cannot watch the mapped file %s", file->path);
         for (uint64_t i = 0; i < file->block_count; i++)
@@ -78,87 +103,120 @@ static void fit_digests(struct watched *file) {
         free(file->digests);
         file->digests = grown;
     }
-    file->block_count = count;
+    file->block_count = block_count;
 }
 
-static bool has_grown(struct watched *file) {
+/* Brings `allocated_blocks` up to date, and says whether it has grown. */
+static bool update_allocation(struct watched_file *file) {
     struct stat status;
-    blkcnt_t before = file->allocated;
-    file->allocated = fstat(file->fd, &status) ? before : status.st_blocks;
-    return file->allocated > before;
+    if (fstat(file->fd, &status) != 0)
+        return false;
+    bool has_grown = status.st_blocks > file->allocated_blocks;
+    file->allocated_blocks = status.st_blocks;
+    return has_grown;
 }
 
-static void compare(struct watched *file, uint64_t from, uint64_t to, struct scan scan) {
-    scan.filled_hole = has_grown(file);
-    fit_digests(file);
+/* Compares the blocks that overlap a range of bytes, and skips the holes. */
+static void compare(struct watched_file *file, uint64_t from, uint64_t to, enum purpose purpose) {
+    struct comparison comparison = {.file = file, .purpose = purpose};
+    comparison.has_filled_hole = update_allocation(file);
+    resize_digests(file);
     to = smaller(to, file->block_count * BLOCK_BYTES);
-    from -= from % BLOCK_BYTES; /* an append starts at the end of the file, where no data is found */
+    from = block_floor(from); /* An append starts at the end of the file, where SEEK_DATA finds nothing. */
     while (from < to) {
-        off_t data = lseek(file->fd, from, SEEK_DATA),
-              hole = data < 0 ? -1 : lseek(file->fd, data, SEEK_HOLE);
-        if (hole < 0)
+        off_t data_start = lseek(file->fd, from, SEEK_DATA);
+        if (data_start < 0)
             return;
-        uint64_t end = block_ceiling(smaller(hole, to)) / BLOCK_BYTES;
-        for (uint64_t block = data / BLOCK_BYTES; block < end; block += CHUNK_BLOCKS)
-            compare_chunk(file, block, smaller(CHUNK_BLOCKS, end - block), &scan);
-        from = block_ceiling(hole);
+        off_t data_end = lseek(file->fd, data_start, SEEK_HOLE);
+        if (data_end < 0)
+            return;
+        uint64_t end_block = block_ceiling(smaller(data_end, to)) / BLOCK_BYTES;
+        for (uint64_t block = data_start / BLOCK_BYTES; block < end_block; block += CHUNK_BLOCKS)
+            compare_chunk(&comparison, block, smaller(CHUNK_BLOCKS, end_block - block));
+        from = block_ceiling(data_end);
     }
 }
 
-static struct watched *find(uint64_t inode) {
-    struct watched *file = watched;
+static struct watched_file *find_watched(uint64_t inode) {
+    struct watched_file *file = watched_files;
     while (file && file->inode != inode)
         file = file->next;
     return file;
 }
 
-void mappings_watch(const struct place *place) {
-    if (find(place->status.st_ino))
-        return;
-    struct watched *file = calloc(1, sizeof *file);
-    if (!file || (file->fd = open(place->handle, O_RDONLY | O_CLOEXEC)) < 0) {
-        trace_note(OP_UNKNOWN, "stores to a mapped file that cannot be read", 0);
-        free(file);
-        return;
-    }
-    posix_fadvise(file->fd, 0, 0, POSIX_FADV_RANDOM); /* read-ahead would make holes look like data */
-    file->inode = place->status.st_ino;
-    strcpy(file->path, place->path);
-    file->next = watched;
-    watched = file;
-    shared->watches_mappings = true;
-    compare(file, 0, UINT64_MAX, (struct scan){0});
+/* Returns a descriptor, or -1. The path may come from a damaged request, and a FIFO must not block us. */
+static int open_regular_file(const char *path) {
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
+        return -1;
+    return open(path, O_RDONLY | O_CLOEXEC);
 }
 
-void mappings_scan(const struct op *next, void (*judge)(struct op *)) {
-    struct scan scan = {.records = true, .judge = judge};
-    for (struct watched **link = &watched, *file; (file = *link);) {
-        struct stat status;
-        if (!next || next->is.kind != OP_WRITE)
-            compare(file, 0, UINT64_MAX, scan);
-        else if (next->is.inode == file->inode)
-            compare(file, next->is.offset, next->is.offset + next->is.length, scan);
-        if (fstat(file->fd, &status) || status.st_nlink || strstr(file->path, "(unnamed)")) {
-            link = &file->next;
-            continue;
-        }
-        *link = file->next; /* a removed file can't get a name again */
-        close(file->fd);
-        free(file->digests);
-        free(file);
+void mappings_watch(const struct place *place) {
+    if (find_watched(place->status.st_ino))
+        return;
+    int fd = open_regular_file(place->access_path);
+    if (fd < 0) {
+        trace_note(OP_UNKNOWN, "stores to a mapped file that cannot be read", 0);
+        return;
     }
+    posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM); /* Read-ahead would make holes look like data. */
+    struct watched_file *file = calloc(1, sizeof *file);
+    if (!file)
+        err(1, "cannot watch the mapped file %s", place->path);
+    file->fd = fd;
+    file->inode = place->status.st_ino;
+    strcpy(file->path, place->path);
+    file->next = watched_files;
+    watched_files = file;
+    shared->watches_mappings = true;
+    compare(file, 0, UINT64_MAX, ONLY_REMEMBER);
 }
 
 void mappings_account(const struct op *op) {
-    struct watched *file = find(op->is.inode);
+    const struct record *record = &op->record;
+    struct watched_file *file = find_watched(record->inode);
     if (!file)
         return;
-    has_grown(file);
-    uint64_t from = op->is.offset, to = from + op->is.length;
-    if (op->is.kind == OP_RENAME && *op->path != '/')
+    update_allocation(file);
+    if (record->kind == OP_RENAME && op->path[0] != '/')
         strcpy(file->path, op->path);
-    else if (op->is.kind == OP_TRUNCATE)
-        compare(file, op->is.length - op->is.length % BLOCK_BYTES, op->is.length, (struct scan){0});
-    else if (op->is.kind == OP_WRITE || op->is.flags & FLAG_ZERO)
-        compare(file, from, to, (struct scan){0});
+    else if (record->kind == OP_TRUNCATE) /* The length is the new size, and only the last block changes. */
+        compare(file, block_floor(record->length), record->length, ONLY_REMEMBER);
+    else if (record->kind == OP_WRITE || (record->flags & FLAG_ZERO))
+        compare(file, record->offset, record->offset + record->length, ONLY_REMEMBER);
+}
+
+/* A file without a name can get one again only if it was made with O_TMPFILE. */
+static bool is_removed_for_good(const struct watched_file *file) {
+    struct stat status;
+    return fstat(file->fd, &status) == 0 && status.st_nlink == 0 && !strstr(file->path, UNNAMED_FILE);
+}
+
+static void look_for_stores(const struct op *next, enum purpose purpose) {
+    struct watched_file **link = &watched_files;
+    while (*link) {
+        struct watched_file *file = *link;
+        if (!next || next->record.kind != OP_WRITE)
+            compare(file, 0, UINT64_MAX, purpose);
+        else if (next->record.inode == file->inode)
+            compare(file, next->record.offset, next->record.offset + next->record.length, purpose);
+
+        if (is_removed_for_good(file)) {
+            *link = file->next;
+            close(file->fd);
+            free(file->digests);
+            free(file);
+        } else {
+            link = &file->next;
+        }
+    }
+}
+
+void stores_catch_up(const struct op *next) {
+    look_for_stores(next, RECORD_AND_APPLY_RULES);
+}
+
+void stores_record_rest(void) {
+    look_for_stores(NULL, RECORD);
 }

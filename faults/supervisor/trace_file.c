@@ -1,4 +1,6 @@
-#include "../common/trace.h"
+/* Merges the three sources of records in their true order. Before the supervisor writes a record of its own,
+ * it takes over the ring, and then the output that is waiting. */
+#include "trace_file.h"
 
 #include "../common/shared.h"
 
@@ -9,91 +11,163 @@
 #include <string.h>
 #include <unistd.h>
 
-static const char HEADER[16] = "chaoskit-ops 1\n";
-static FILE *trace;
-static int output = -1;
-static uint64_t output_bytes, total_bytes;
+/* This many reads are enough to empty a pipe or a pty, and yet a flood of output cannot keep us here. */
+#define MAX_OUTPUT_READS 64
 
-static void put(const void *bytes, size_t count) {
-    total_bytes += trace ? count : 0;
-    if (trace && count && fwrite_unlocked(bytes, count, 1, trace) != 1)
+static const char HEADER[16] = "chaoskit-ops 1\n";
+
+static FILE *trace;
+static uint64_t written_bytes;
+static int output_fd = -1;
+static uint64_t output_bytes;
+static uint64_t ring_read; /* The clients have a copy of this in the shared memory. */
+
+static void write_bytes(const void *bytes, size_t count) {
+    if (!trace || count == 0)
+        return;
+    if (fwrite_unlocked(bytes, count, 1, trace) != 1)
         err(1, "cannot write the trace");
+    written_bytes += count;
+}
+
+static void write_record(struct record record, const char *path, const char *source, const void *data) {
+    size_t path_bytes = strlen(path);
+    size_t source_bytes = strlen(source);
+    assert(record.kind < OP_KIND_COUNT && path_bytes < PATH_MAX && source_bytes < PATH_MAX);
+    record.path_bytes = path_bytes;
+    record.source_bytes = source_bytes;
+    write_bytes(&record, sizeof record);
+    write_bytes(path, path_bytes);
+    write_bytes(source, source_bytes);
+    write_bytes(data, record.data_bytes);
+}
+
+void trace_note_damage(void) {
+    static bool is_noted;
+    if (is_noted)
+        return;
+    is_noted = true;
+    write_record((struct record){.kind = OP_UNKNOWN}, "stray writes into memory that belongs to chaoskit", "",
+                 NULL);
+}
+
+/* A record may wrap around the ring's end, so it may have to be read in two parts. */
+static struct record peek_record(uint64_t position) {
+    struct record record;
+    size_t start = position % RING_BYTES;
+    size_t first_part = smaller(sizeof record, RING_BYTES - start);
+    memcpy(&record, shared->ring + start, first_part);
+    memcpy((char *)&record + first_part, shared->ring, sizeof record - first_part);
+    return record;
+}
+
+/* Says whether the ring holds nothing but whole records up to `end`. One wrong length would make the reader
+ * of the trace take all that follows for something else. */
+static bool ring_is_sound(uint64_t end) {
+    if (end < ring_read || end - ring_read > RING_BYTES)
+        return false;
+    uint64_t position = ring_read;
+    while (position < end) {
+        struct record record = peek_record(position);
+        if (record.kind >= OP_KIND_COUNT || record.path_bytes >= PATH_MAX ||
+            record.source_bytes >= PATH_MAX || record.data_bytes > MAX_DATA_BYTES)
+            return false;
+        position += sizeof record + record.path_bytes + record.source_bytes + record.data_bytes;
+    }
+    return position == end;
 }
 
 void trace_drain_ring(void) {
-    for (uint64_t from, end = shared->ring_written; (from = shared->ring_read) < end;) {
-        size_t count = smaller(end - from, RING_BYTES - from % RING_BYTES);
-        put(shared->ring + from % RING_BYTES, count);
-        shared->ring_read = from + count;
-    }
-}
-
-static void put_record(struct record record, const char *path, const char *source, const void *data) {
-    trace_drain_ring();
-    record.path_bytes = strlen(path);
-    record.source_bytes = strlen(source);
-    put(&record, sizeof record);
-    put(path, record.path_bytes);
-    put(source, record.source_bytes);
-    put(data, record.data_bytes);
-}
-
-void trace_open(int trace_fd, int output_fd) {
-    static char buffer[1 << 18];
-    struct stat status;
-    if ((output = output_fd) >= 0 && !fcntl(output, F_SETFL, O_NONBLOCK) && !fstat(STDOUT_FILENO, &status)) {
-        shared->output_device = status.st_dev;
-        shared->output_inode = status.st_ino;
-        shared->misses_output = S_ISREG(status.st_mode); /* it comes from a server's client */
-    }
-    if (!(shared->recording = trace_fd >= 0))
+    uint64_t end = shared->ring_written;
+    bool is_copy_intact = shared->ring_read == ring_read;
+    if (is_copy_intact && end == ring_read)
         return;
-    if (!(trace = fdopen(trace_fd, "w")))
+    if (is_copy_intact && ring_is_sound(end)) {
+        size_t start = ring_read % RING_BYTES;
+        size_t first_part = smaller(end - ring_read, RING_BYTES - start);
+        write_bytes(shared->ring + start, first_part);
+        write_bytes(shared->ring, end - ring_read - first_part);
+    } else {
+        trace_note_damage();
+    }
+    ring_read = end;
+    shared->ring_read = end;
+}
+
+static void open_output(int fd) {
+    struct stat status;
+    output_fd = fd;
+    if (fd < 0 || fcntl(fd, F_SETFL, O_NONBLOCK) != 0 || fstat(STDOUT_FILENO, &status) != 0)
+        return;
+    /* The program inherits our stdout. If that is a regular file, the output that is recorded is not the
+     * program's own. It is a server's, and the output comes from its client. */
+    settings.output_device = status.st_dev;
+    settings.output_inode = status.st_ino;
+    shared->misses_output = S_ISREG(status.st_mode);
+}
+
+void trace_open(int trace_fd, int program_output_fd) {
+    static char buffer[1 << 18];
+    open_output(program_output_fd);
+    settings.recording = trace_fd >= 0;
+    if (!settings.recording)
+        return;
+    trace = fdopen(trace_fd, "w");
+    if (!trace)
         err(1, "cannot open the trace");
     setvbuf(trace, buffer, _IOFBF, sizeof buffer);
-    put(HEADER, sizeof HEADER);
+    write_bytes(HEADER, sizeof HEADER);
 }
 
 bool trace_collect_output(void) {
     static char chunk[1 << 16];
-    /* Enough reads to empty a pipe or a pty, yet a flood can't keep us here. */
-    for (int reads = 0; output >= 0 && reads < 64; reads++) {
-        ssize_t count = read(output, chunk, sizeof chunk);
+    for (int reads = 0; output_fd >= 0 && reads < MAX_OUTPUT_READS; reads++) {
+        ssize_t count = read(output_fd, chunk, sizeof chunk);
         if (count < 0 && errno == EAGAIN)
             break;
         if (count <= 0) {
-            output = -1;
+            output_fd = -1;
             break;
         }
-        put_record((struct record){.kind = OP_PRINT, .data_bytes = count}, "", "", chunk);
+        trace_drain_ring(); /* What a client recorded before this was printed is in the ring by now. */
+        write_record((struct record){.kind = OP_PRINT, .data_bytes = count}, "", "", chunk);
         output_bytes += count;
     }
-    return output >= 0;
+    return output_fd >= 0;
+}
+
+static void catch_up(void) {
+    trace_collect_output();
+    trace_drain_ring();
+}
+
+void trace_append(const struct op *op, const void *data, size_t data_bytes) {
+    struct record record = op->record;
+    record.data_bytes = data_bytes;
+    catch_up();
+    write_record(record, op->path, op->source, data);
+}
+
+void trace_append_cancelled(struct op *op) {
+    op->record.error = ECANCELED;
+    trace_append(op, NULL, 0);
+}
+
+void trace_note(enum op_kind kind, const char *text, uint64_t number) {
+    catch_up();
+    write_record((struct record){.kind = kind, .length = number}, text, "", NULL);
+}
+
+void trace_flush(void) {
+    catch_up();
+    if (trace && fflush(trace) != 0)
+        err(1, "cannot write the trace");
 }
 
 uint64_t trace_bytes(void) {
-    return total_bytes;
+    return written_bytes;
 }
 
 uint64_t trace_output_bytes(void) {
     return output_bytes;
-}
-
-void trace_append(const struct op *op, const void *data, size_t data_bytes) {
-    trace_collect_output();
-    struct record record = op->is;
-    record.data_bytes = data_bytes;
-    put_record(record, op->path, op->source, data);
-}
-
-void trace_note(enum op_kind kind, const char *text, uint64_t number) {
-    trace_collect_output();
-    put_record((struct record){.kind = kind, .length = number}, text, "", NULL);
-}
-
-void trace_flush(void) {
-    trace_collect_output();
-    trace_drain_ring();
-    if (trace && fflush(trace))
-        err(1, "cannot write the trace");
 }

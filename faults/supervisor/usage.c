@@ -1,67 +1,59 @@
+/* Samples the memory of the process tree in /proc, and takes the rest from the kernel's own accounts. */
 #include "usage.h"
 
-#include <dirent.h>
-#include <inttypes.h>
+#include "../common/op.h"
+#include "proc.h"
+
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/resource.h>
-#include <time.h>
 #include <unistd.h>
 
-#define MAX_DEPTH 64
+/* Each generation keeps two files open while its descendants are measured. */
+#define MAX_GENERATIONS 64
 
-static uint64_t peak;
+static uint64_t sampled_peak_bytes;
 
-static uint64_t resident_bytes(pid_t pid) {
+static uint64_t bytes_of_descendants(pid_t pid, int generation);
+
+/* The kernel lists a child under the thread that forked it. */
+static uint64_t bytes_below_thread(pid_t pid, pid_t tid, int generation) {
     char path[64];
-    uint64_t pages = 0;
-    snprintf(path, sizeof path, "/proc/%d/statm", pid);
-    FILE *sizes = fopen(path, "re");
-    if (!sizes)
+    snprintf(path, sizeof path, "/proc/%d/task/%d/children", pid, tid);
+    FILE *children = fopen(path, "re");
+    if (!children)
         return 0;
-    int found = fscanf(sizes, "%*u %" SCNu64, &pages);
-    fclose(sizes);
-    return (found == 1) * pages * sysconf(_SC_PAGESIZE);
-}
-
-static uint64_t bytes_below(pid_t pid, int depth) {
-    char path[64];
     uint64_t total = 0;
-    snprintf(path, sizeof path, "/proc/%d/task", pid);
-    DIR *threads = depth < MAX_DEPTH ? opendir(path) : NULL;
-    for (struct dirent *entry; threads && (entry = readdir(threads));) {
-        snprintf(path, sizeof path, "/proc/%d/task/%d/children", pid, atoi(entry->d_name));
-        FILE *children = fopen(path, "re");
-        for (pid_t child; children && fscanf(children, "%d", &child) == 1;)
-            total += resident_bytes(child) + bytes_below(child, depth + 1);
-        if (children)
-            fclose(children);
-    }
-    if (threads)
-        closedir(threads);
+    for (pid_t child; fscanf(children, "%d", &child) == 1;)
+        total += proc_resident_bytes(child) + bytes_of_descendants(child, generation + 1);
+    fclose(children);
     return total;
 }
 
-bool usage_is_due(void) {
-    static uint64_t due_ms;
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    uint64_t now_ms = now.tv_sec * 1000 + now.tv_nsec / 1000000, was_due_ms = due_ms;
-    if (now_ms >= due_ms)
-        due_ms = now_ms + USAGE_INTERVAL_MS;
-    return was_due_ms && now_ms >= was_due_ms;
+static uint64_t bytes_of_descendants(pid_t pid, int generation) {
+    DIR *threads = generation < MAX_GENERATIONS ? proc_list_threads(pid) : NULL;
+    if (!threads)
+        return 0;
+    uint64_t total = 0;
+    for (pid_t tid = proc_next_id(threads); tid; tid = proc_next_id(threads))
+        total += bytes_below_thread(pid, tid, generation);
+    closedir(threads);
+    return total;
 }
 
-uint64_t usage_peak_bytes(void) {
-    uint64_t bytes = bytes_below(getpid(), 0);
-    return peak = bytes > peak ? bytes : peak;
+uint64_t usage_sample_peak_bytes(void) {
+    sampled_peak_bytes = larger(sampled_peak_bytes, bytes_of_descendants(getpid(), 0));
+    return sampled_peak_bytes;
+}
+
+static uint64_t microseconds(struct timeval time) {
+    return time.tv_sec * UINT64_C(1000000) + time.tv_usec;
 }
 
 struct usage usage_total(void) {
-    struct rusage ended;
-    getrusage(RUSAGE_CHILDREN, &ended);
-    uint64_t largest = ended.ru_maxrss * UINT64_C(1024);
-    time_t seconds = ended.ru_utime.tv_sec + ended.ru_stime.tv_sec;
-    return (struct usage){seconds * 1000000 + ended.ru_utime.tv_usec + ended.ru_stime.tv_usec,
-                          peak > largest ? peak : largest};
+    struct rusage children;
+    getrusage(RUSAGE_CHILDREN, &children);
+    /* A short run may have had no sample, but the kernel knows the peak of its largest process. */
+    uint64_t largest_process_bytes = children.ru_maxrss * UINT64_C(1024);
+    return (struct usage){.cpu_us = microseconds(children.ru_utime) + microseconds(children.ru_stime),
+                          .peak_bytes = larger(sampled_peak_bytes, largest_process_bytes)};
 }

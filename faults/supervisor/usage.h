@@ -1,16 +1,14 @@
-/* What the family costs. */
+/* What the process tree costs in memory and processor time. The main loop holds it to its limit, and reports
+ * the totals at the end. */
 #pragma once
-#include <stdbool.h>
 #include <stdint.h>
 
-#define USAGE_INTERVAL_MS 50
-
-/* True once in each interval. */
-bool usage_is_due(void);
-/* The most memory that its processes have had resident together, at any call of this. */
-uint64_t usage_peak_bytes(void);
 struct usage {
     uint64_t cpu_us, peak_bytes;
 };
-/* Once all have ended. */
+
+/* Measures how much memory the tree's processes have resident together, and returns the most so far. */
+uint64_t usage_sample_peak_bytes(void);
+
+/* This is complete only once all processes have ended. */
 struct usage usage_total(void);

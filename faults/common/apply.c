@@ -1,0 +1,57 @@
+/* The one place that knows the order of a decision's parts: pause, delay, kill, fail, cut, kill after. */
+#include "apply.h"
+
+#include "effect.h"
+
+#include <errno.h>
+
+/* A tracer sees results from here down when a signal interrupts a call that the kernel will run again. */
+#define FIRST_RESTART_RESULT (-512)
+
+/* A clone has no length to shorten. After a wait, a write may also have become too short to be cut. */
+static bool can_be_cut(const struct invocation *invocation, uint64_t kept_bytes) {
+    return kept_bytes > 0 && kept_bytes < invocation->op.record.length && invocation->call->length;
+}
+
+static void record_outcome(struct invocation *invocation, const struct progress *progress) {
+    if (progress->result <= FIRST_RESTART_RESULT)
+        return; /* The call is recorded when it runs again. */
+    /* The tracer does not wait for the result of an open, read or lock. So that all traces agree, such a
+     * call counts as a success whenever it was made. */
+    bool counts_as_success = progress->has_called && op_only_looks(invocation->op.record.kind);
+    effect_record(invocation, counts_as_success ? 0 : progress->result);
+}
+
+enum next_step apply_decision(struct invocation *invocation, struct progress *progress) {
+    const struct decision *decision = &progress->decision;
+    struct record *record = &invocation->op.record;
+    assert(!progress->has_called || !(decision->kill_before || decision->error));
+    if (decision->fired)
+        record->flags |= FLAG_FAULTED;
+
+    if ((decision->pause_thread || decision->pause_process) && !progress->has_paused) {
+        progress->has_paused = true;
+        return decision->pause_process ? NEXT_PAUSE_PROCESS : NEXT_PAUSE_THREAD;
+    }
+    if (decision->delay_ms > 0 && !progress->has_delayed) {
+        progress->has_delayed = true;
+        return NEXT_DELAY;
+    }
+    if (decision->kill_before) {
+        progress->result = -ECANCELED;
+    } else if (decision->error) {
+        progress->result = -(int64_t)decision->error;
+    } else if (!progress->has_called) {
+        progress->has_called = true;
+        if (!can_be_cut(invocation, decision->kept_bytes))
+            return NEXT_CALL;
+        record->flags |= FLAG_CUT;
+        return NEXT_SHORT_CALL;
+    }
+    record_outcome(invocation, progress);
+    return decision->kill_before || decision->kill_after ? NEXT_KILL : NEXT_RETURN;
+}
+
+bool apply_needs_result(const struct invocation *invocation, const struct progress *progress) {
+    return !op_only_looks(invocation->op.record.kind) || progress->decision.kill_after;
+}

@@ -1,0 +1,10 @@
+/* Notes in the trace that a call could not be looked into, so that the run is inconclusive and no pass. */
+#pragma once
+
+enum hidden_reason {
+    HIDDEN_BY_PROCESS,
+    HIDDEN_BY_LONG_PATH,
+    HIDDEN_BY_LACK_OF_MEMORY,
+};
+
+void note_hidden(enum hidden_reason reason);

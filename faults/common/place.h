@@ -1,0 +1,33 @@
+/* A file, or a name that is still free, as a call refers to it. locate.c finds places, and decode.c makes
+ * operations of them. */
+#pragma once
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/stat.h>
+
+/* The trace gives this name to a file that was made with O_TMPFILE. */
+#define UNNAMED_FILE "(unnamed)"
+
+struct place {
+    bool inside; /* It is in the directory under test. */
+    bool exists; /* Otherwise `status` does not describe it. */
+    struct stat status;
+    uint64_t parent;     /* This is its directory's inode, if it is inside and was found by name. */
+    char path[PATH_MAX]; /* It is relative to the directory, or absolute if it is outside. */
+    /* This process can open the file by this path, which is often in /proc. */
+    char access_path[2 * PATH_MAX];
+};
+
+/* Says whether a disk holds the content of such a file, which is not so for a pipe, socket or device. */
+static inline bool mode_is_stored(mode_t mode) {
+    return S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode);
+}
+
+static inline bool place_is_stored(const struct place *place) {
+    return place->exists && mode_is_stored(place->status.st_mode);
+}
+
+static inline bool place_is_regular_file(const struct place *place) {
+    return place->exists && S_ISREG(place->status.st_mode);
+}

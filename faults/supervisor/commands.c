@@ -1,0 +1,73 @@
+/* Parses chaoskit's commands, and hands each to the part of the supervisor that it concerns. */
+#include "commands.h"
+
+#include "../common/shared.h"
+#include "control.h"
+#include "injection.h"
+#include "integrity.h"
+#include "paused.h"
+#include "tracer.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+void commands_end_run(struct run *run) {
+    if (run->launch.method == METHOD_VISITED)
+        run->is_leaving = true; /* The kernel detaches from the process when we exit. */
+    else
+        injection_kill_all();
+}
+
+static bool start(struct run *run) {
+    if (run->has_started)
+        return false;
+    run->has_started = true;
+    return launch_start(&run->launch);
+}
+
+static bool send_count(unsigned rule_index) {
+    if (rule_index >= MAX_RULES)
+        return false;
+    control_send("count %u %" PRIu64, rule_index, shared->rules.by_index[rule_index].firings);
+    return true;
+}
+
+/* Returns false if the command is refused. */
+static bool obey(struct run *run, const char *command) {
+    unsigned rule_index;
+    int rule_start = 0;
+    shared->names_changed++; /* chaoskit may have tampered with the directory since its last command. */
+    if (sscanf(command, "arm %u %n", &rule_index, &rule_start) == 1)
+        return injection_arm(rule_index, command + rule_start);
+    if (sscanf(command, "disarm %u", &rule_index) == 1) {
+        injection_disarm(rule_index);
+        return true;
+    }
+    if (sscanf(command, "count %u", &rule_index) == 1)
+        return send_count(rule_index);
+    if (sscanf(command, "await %" SCNu64, &run->awaited_output_bytes) == 1)
+        return true;
+    if (strcmp(command, "start") == 0)
+        return start(run);
+    if (strcmp(command, "release") == 0) {
+        tracer_release();
+        paused_release();
+        return true;
+    }
+    if (strcmp(command, "kill") == 0) {
+        commands_end_run(run);
+        return true;
+    }
+    return strcmp(command, "flush") == 0;
+}
+
+bool commands_obey(struct run *run) {
+    if (!control_receive())
+        return false;
+    /* A command may overwrite the signs of damage, and chaoskit may read the trace next. */
+    integrity_check();
+    for (const char *command = control_next_command(); command; command = control_next_command())
+        control_send("%s", obey(run, command) ? "ok" : "refused");
+    return true;
+}

@@ -1,0 +1,12 @@
+/* Finds and records the stores that the program has made through shared mappings. This is what the supervisor
+ * has beyond common/mappings.h. It looks before each operation, before each output, and at the exit. */
+#pragma once
+#include "../common/mappings.h"
+
+/* Records the stores made since the last look, and applies the rules to them, so it may kill the process
+ * tree. `next` is the operation that is about to run, or NULL. Before a write, only the bytes that it will
+ * replace are compared. */
+void stores_catch_up(const struct op *next);
+
+/* Records the stores that are left when no rule can apply any more. */
+void stores_record_rest(void);

@@ -1,0 +1,58 @@
+/* The table of the threads under ptrace, and the means to attach to, resume, hold and kill them. It knows
+ * nothing of why. tracer.c, above it, takes them through their calls. */
+#pragma once
+#include "../common/apply.h"
+#include "shorten.h"
+
+enum task_state {
+    TASK_RUNNING,
+    TASK_QUEUED,  /* It stands before its call, and waits for the turn. */
+    TASK_PAUSED,  /* It stands there until chaoskit releases it. */
+    TASK_DELAYED, /* It stands there until `due_ms`. */
+    TASK_IN_CALL, /* Its call is running, and it will stop again when that ends. */
+};
+
+struct task {
+    struct task *next;
+    pid_t tid;
+    int pidfd; /* It is -1 if there is none, and then /proc is used. */
+    bool has_tried_pidfd;
+    enum task_state state;
+    uint64_t queue_position; /* The lowest gets the turn first. */
+    int64_t due_ms;
+
+    bool is_held;        /* Its whole process is paused. */
+    bool awaits_resume;  /* It has stopped while it was held, and goes on at the release. */
+    int deferred_signal; /* It is to get this signal then. */
+
+    bool is_decided; /* The rules have counted its present call. */
+    struct invocation invocation;
+    struct progress progress;
+    struct shortening shortening;
+};
+
+/* The others follow by `next`. */
+struct task *tasks_first(void);
+
+/* Returns the thread's entry, which is added if it is new. */
+struct task *tasks_find_or_add(pid_t tid);
+void tasks_forget(pid_t tid);
+
+/* Attaches to a child that is about to install the seccomp filter. */
+bool tasks_attach(pid_t pid);
+
+/* Attaches to a thread that is running already. It has no filter, so from now on every call stops. */
+bool tasks_visit(pid_t tid);
+bool tasks_are_visited(void);
+
+/* Makes this the thread that the functions of common/peer.h look into. */
+void task_select(struct task *task);
+
+/* Lets a stopped thread go on, with `signal` unless that is 0. If it is held, this waits for the release. */
+void task_resume(struct task *task, int signal);
+
+/* Holds every thread of the process that `tid` is in. */
+void tasks_hold_process(pid_t tid);
+
+/* Kills them all, and records the paused calls as cancelled. */
+void tasks_kill_all(void);
