@@ -1,4 +1,4 @@
-/* The socket to chaoskit's Python side, which is in chaoskit/interpose/process_tree.py. Commands come in and
+/* The socket to chaoskit's Python side, which is in chaoskit/interpose/control.py. Commands come in and
  * events go out, one on each line. commands.c gives the commands their meaning. */
 #pragma once
 #include <stdbool.h>

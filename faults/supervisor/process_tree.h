@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-/* The method is how the tree's calls are seen. It is numbered as in chaoskit/interpose/process_tree.py. */
+/* The method is how the tree's calls are seen. It is numbered as in chaoskit/interpose/launch.py. */
 enum method {
     METHOD_UNSEEN,    /* They are not. The tree is only kept together. */
     METHOD_TRACED,    /* ptrace stops a thread at the calls that a seccomp filter picks. */

@@ -9,7 +9,8 @@ import pytest
 
 from chaoskit.core.fault import Action
 from chaoskit.core.op import BLOCK_BYTES, Flag, Kind
-from chaoskit.interpose.process_tree import MAX_RULES, Method
+from chaoskit.interpose.control import MAX_RULES
+from chaoskit.interpose.launch import Method
 
 
 def members_of(enum_name, header):
