@@ -40,15 +40,8 @@ static size_t entries_for_copy(char *const env[]) {
         return 0;
     if (!env)
         return ADDED_ENTRIES; /* Linux takes NULL for an empty environment. */
-    for (size_t count = 0;; count++) {
-        size_t length;
-        if (!memory_is_readable(env + count, sizeof *env))
-            return 0;
-        if (!env[count])
-            return count + ADDED_ENTRIES;
-        if (!memory_measure_string(env[count], SIZE_MAX, &length))
-            return 0;
-    }
+    size_t count;
+    return memory_count_strings(env, &count) ? count + ADDED_ENTRIES : 0;
 }
 
 static bool starts_with(const char *text, const char *prefix) {

@@ -8,3 +8,6 @@ bool memory_is_readable(const void *start, size_t count);
 
 /* Finds a string's length. The result is false if it is unreadable, or does not end within `max_bytes`. */
 bool memory_measure_string(const char *string, size_t max_bytes, size_t *length);
+
+/* Counts the strings of an array that ends in NULL. The result is false if any part of it is unreadable. */
+bool memory_count_strings(char *const strings[], size_t *count);
