@@ -32,7 +32,7 @@ __all__ = [
     "Violation",
     "inject",
 ]
-_HOMES = {
+_MODULE_OF = {
     "Armed": "targets.program",
     "Case": "targets.case",
     "Check": "api.checks",
@@ -47,9 +47,10 @@ _HOMES = {
     "Violation": "core.errors",
 }
 
+# This is hidden from type checkers, which would otherwise accept any misspelt name as an attribute.
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in _MODULE_OF:
             raise AttributeError(f"module 'chaoskit' has no attribute {name!r}")
-        return getattr(import_module(f"chaoskit.{_HOMES[name]}"), name)
+        return getattr(import_module(f"chaoskit.{_MODULE_OF[name]}"), name)

@@ -1,4 +1,7 @@
-"""The pytest plugin. It is loaded into every pytest run, so it imports the rest only when that is used."""
+"""The pytest plugin for a user's own tests: the marker `fault_points` and the fixture `fake_disk`, built on api/.
+
+pytest loads it in every run, so the rest of chaoskit is imported only when a test uses one of the two.
+"""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -36,7 +39,7 @@ def fake_disk(request: pytest.FixtureRequest) -> Iterator["FakeDisk"]:
     from chaoskit.interpose.fake.calls import Calls
     from chaoskit.sweep.versions import versions
 
-    # These are read from the real disk when they are first asked for, so ask while Python can still see it.
+    # The versions and the models are loaded from the real disk on first use, so load them before it is hidden.
     versions()
     for name in model_names():
         model_named(name)

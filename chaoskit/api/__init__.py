@@ -1,1 +1,1 @@
-"""chaoskit from Python. Its public names are those that `chaoskit` itself offers."""
+"""The entry to the pipeline from Python: `Check`, `inject` and the fake disk. Users import them from `chaoskit`."""

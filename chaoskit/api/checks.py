@@ -42,7 +42,7 @@ class Check:
         self._definition = define(program, {"setup": setup, "observe": observe, "verify": verify, **options})
 
     def points(self) -> list[str]:
-        """Gives the ids of the trials, which hold from run to run. Raises Inconclusive if there are none to trust."""
+        """Gives the ids of the trials that every clean run reaches. Raises Inconclusive if there are none."""
         certain, uncertain_count = _kept_runner.of(self._definition).repeatable_schedules()
         if not certain:
             raise Inconclusive("nothing would be checked: the program does nothing that these faults can strike.")
@@ -66,7 +66,7 @@ Check.__init__.__signature__ = signature(Check.__init__)  # type: ignore[attr-de
 
 
 def definition_of(check: Check) -> CheckDefinition:
-    """The fake disk needs this, and it is no part of the public interface."""
+    """Gives fake_disk.py the check's definition. It is a function so that `Check` gains no public member."""
     return check._definition
 
 
@@ -80,7 +80,7 @@ def require_pass(runner: CheckRunner, point: str | None) -> Report:
             raise Inconclusive(f"\n{text}")
         _, first_finding = grouped_findings(report.trials)[0][0]
         raise Violation(first_finding.kind, f"\n{text}")
-    # Point by point, every test would repeat the same warnings.
+    # When each point is a test of its own, the warnings are left out, since every test would repeat them.
     if point is None:
         for warning in report.warnings:
             warnings.warn(warning, stacklevel=3)
@@ -99,7 +99,7 @@ def _runner(definition: CheckDefinition) -> Iterator[CheckRunner]:
 
 
 class _KeptRunner:
-    """The check that was last asked about single points stays set up and calibrated, for its next point."""
+    """Keeps the runner of the most recent check open, so that its next point needs no new setup and calibration."""
 
     def __init__(self) -> None:
         self._current: tuple[CheckDefinition, CheckRunner] | None = None

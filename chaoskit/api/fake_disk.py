@@ -1,4 +1,7 @@
-"""`Check` and `inject` for pure-Python code, in this process, on pyfakefs. Only the pipeline's system differs."""
+"""`Check` and `inject` for pure-Python code, run in this process on pyfakefs.
+
+A check goes through the usual pipeline, with an InMemorySystem in place of a system that starts processes.
+"""
 
 import os
 from collections.abc import Iterator

@@ -14,10 +14,13 @@ Step = Callable[[Path], object]
 
 
 def as_program(role: str, step: Step) -> Function:
-    """`role` is the parameter of `Check` that the function was given for."""
+    """Wraps `step` so that it returns an exit status, as a command does.
+
+    `role` names the parameter of `Check` that the function was passed as, such as "verify".
+    """
 
     def program(directory: Path) -> int:
-        # For a server, this starts it again or waits until it is ready.
+        # When a server is checked, the prelude is shell text that restarts the server or waits until it is ready.
         if prelude := os.environ.get(PRELUDE_VARIABLE):
             status = subprocess.call(["/bin/sh", "-c", prelude])
             if status:
@@ -32,7 +35,7 @@ def as_program(role: str, step: Step) -> Function:
 
 
 def _result_of(returned: object, role: str) -> object:
-    """A coroutine or a generator has done nothing yet when it is returned."""
+    """Runs a returned coroutine or iterator to its end, since its body has not run yet, and gives the result."""
     if inspect.iscoroutine(returned):
         # Importing this for every function would make each fork heavier.
         import asyncio

@@ -1,4 +1,7 @@
-"""One rule around a block of the caller's own code. Nothing is recorded or judged, so this is outside the pipeline."""
+"""`chaoskit.inject`, which applies one rule to a block of the caller's own code.
+
+Nothing is recorded or judged, so this stands outside the pipeline.
+"""
 
 import ctypes
 import os
@@ -38,7 +41,7 @@ def inject(rule: str, directory: str | os.PathLike[str], *, seed: int = 0) -> It
     launch = Launch([], directory, {}, reads=parsed.needs_reads)
     with closing(ProcessTree(launch, Method.VISITED, [f"-p{os.getpid()}"])) as own_process:
         firing = own_process.arm(parsed, seed)
-        # The supervisor is our child, and Yama lets a child trace its parent only if the parent has said so.
+        # The supervisor is our child, and the kernel's Yama module lets it trace us only if we allow that.
         ctypes.CDLL(None).prctl(_PR_SET_PTRACER, ctypes.c_ulong(own_process.supervisor_pid))
         own_process.start()
         yield

@@ -23,7 +23,8 @@ _NOT_A_LIST = "a command, copy, faults and allow are lists, as in ['sh', '-c', '
 @dataclass(frozen=True)
 class CheckDefinition:
     request: CheckRequest
-    functions: Mapping[str, Function]  # The request names each of these where it would have a shell command.
+    # Where the request would hold a shell command, it holds a key of this mapping instead, such as "verify()".
+    functions: Mapping[str, Function]
 
 
 def define(program: Program, arguments: Mapping[str, Any]) -> CheckDefinition:
@@ -56,7 +57,7 @@ def _parse(option: BoundOption, value: object) -> Any:
             raise UsageError(_NOT_A_LIST)
         value = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in value]
     try:
-        return option.parse(value, is_typed=False)
+        return option.parse(value, check_range=False)
     except UsageError as error:
         raise UsageError(f"{option.keyword}: {error}") from None
 

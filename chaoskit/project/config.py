@@ -19,7 +19,7 @@ Text = Annotated[str, Meta(pattern=r"\S")]
 
 
 class Table(Struct, rename="kebab", kw_only=True):
-    """A table with keys of its own. The tables of checks, targets and profiles take the options' keys besides."""
+    """A table of chaoskit.toml, with a field for each key. A check, target or profile also takes options as keys."""
 
 
 class CheckTable(Table):
@@ -27,7 +27,7 @@ class CheckTable(Table):
 
 
 class TargetTable(Table):
-    """`target` is an option too, but here it has no default."""
+    """The table of a target. `target` is listed although it is an option, because here it is required."""
 
     target: Text
 
@@ -36,7 +36,7 @@ class ProfileTable(Table):
     # By default a profile has all checks and all targets.
     checks: list[str] | None = None
     targets: list[str] | None = None
-    # By default only the profile of that name has the nightly size.
+    # By default the profile named "nightly" has the nightly size, and every other has the quick one.
     size: Literal["quick", "nightly"] | None = None
 
 
@@ -58,7 +58,7 @@ class Gates(Table):
 
 
 class Waiver(Table, kw_only=True):
-    """In `id` and `of`, a `*` stands for any text."""
+    """Excuses a known failure until a date. In `id` and `of`, a `*` stands for any text."""
 
     id: Text
     reason: Text
@@ -70,7 +70,7 @@ class Waiver(Table, kw_only=True):
 
 
 def _matches(pattern: str, text: str) -> bool:
-    """An id may hold `?` and `[`, so those are put in brackets, where fnmatch takes them literally."""
+    """Matches with `*` as the only wildcard. An id may hold `?` and `[`, so those are escaped for fnmatch."""
     return fnmatch.fnmatchcase(text, re.sub(r"[\[?]", r"[\g<0>]", pattern))
 
 
@@ -90,7 +90,7 @@ class Logs(Table):
 
     @property
     def incidents(self) -> dict[str, Incident]:
-        """The project's own replace all those of the bundled cases."""
+        """The incidents that the project defines or, without a [logs.incidents] table, those of the bundled cases."""
         if self.own_incidents is not None:
             return self.own_incidents
         return msgspec.convert(descriptions().INCIDENTS, dict[str, Incident])

@@ -23,7 +23,7 @@ from chaoskit.system.scratch import Scratch
 @dataclass(frozen=True)
 class Examination:
     name: str
-    health: Literal["ok", "off", "FAIL"]  # What is "off" does not work, and is not needed by default.
+    health: Literal["ok", "off", "FAIL"]  # "off" marks an optional feature that does not work here.
     detail: str
 
 

@@ -188,7 +188,8 @@ def _shortcuts(run: Report) -> list[str]:
     """Lists the ways in which the run did less than a whole nightly one."""
     request = run.request
     shortcuts = []
-    # Crash states get half of the budget. A run that took that long may have left some out, with no point untried.
+    # The search for crash states gets half of the budget. A run that took that long may have skipped states, even if it
+    # has tried every point.
     if request.budget_s and (run.untried or run.wall_s >= request.budget_s / 2):
         shortcuts.append("--budget has cut it")
     # A missing shard makes a run inconclusive too, but that has a gate of its own.
@@ -239,7 +240,8 @@ def _cells_of(fault_name: str, run: Report) -> list[str]:
 def _is_exempt(fault_name: str, run: Report, *, has_cells: bool) -> bool:
     """Says whether a required fault gets no gate in this run, because it cannot apply there.
 
-    That is so for a fault that was asked for and has no point. A fault that was not asked for is not exempt.
+    A fault cannot apply if the run asked for it and found no point for it. A fault that the run's options left out is
+    not exempt, so its gate refuses the release.
     """
     if fault_name in run.not_applicable:
         return True

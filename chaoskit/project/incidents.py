@@ -31,7 +31,7 @@ def count(logs: Logs, patterns: Sequence[str]) -> Tally:
     times: dict[str, list[datetime.datetime]] = {name: [] for name in logs.incidents}
     for line in _lines(patterns):
         time = _time_of(line, logs)
-        names = [name for name, incident in logs.incidents.items() if _shows(line, incident)]
+        names = [name for name, incident in logs.incidents.items() if _line_matches(line, incident)]
         if time is None:
             tally.undated_lines += 1
             for name in names:
@@ -81,7 +81,7 @@ def _time_of(line: str, logs: Logs) -> datetime.datetime | None:
         return None
 
 
-def _shows(line: str, incident: Incident) -> bool:
+def _line_matches(line: str, incident: Incident) -> bool:
     found = re.search(incident.pattern, line)
     if not found:
         return False

@@ -11,7 +11,8 @@ from chaoskit.core.result import Report, Trial, overall
 def merge(reports: Iterable[Report]) -> list[Report]:
     """Sorts the reports into runs, and gives one report for each run, oldest first.
 
-    A shard joins the latest run with the same options and code. If that has its number already, it begins a new run.
+    A shard joins the latest run with the same options and code. If that run has a shard of the same number already,
+    the shard begins a new run.
     """
     runs: list[list[Report]] = []
     latest_runs: dict[tuple[str | None, ...], list[Report]] = {}

@@ -35,8 +35,12 @@ class BoundOption:
     def is_list(self) -> bool:
         return get_origin(self.declared.syntax.written_as) is list
 
-    def parse(self, value: object, *, is_typed: bool = True) -> Any:
-        """Gives the field's value, or raises UsageError. What a person has typed is held to a sane range too."""
+    def parse(self, value: object, *, check_range: bool = True) -> Any:
+        """Gives the field's value, or raises UsageError.
+
+        `check_range` also requires the option's usual range, which catches a typing slip on the command line or in
+        chaoskit.toml. `Check` turns it off.
+        """
         syntax = self.declared.syntax
         try:
             written = msgspec.convert(value, syntax.written_as)
@@ -44,7 +48,7 @@ class BoundOption:
             raise UsageError(f"{error}.") from None
         if syntax.choices and written not in syntax.choices:
             raise unknown_name(self.declared.name, str(written), map(str, syntax.choices))
-        if is_typed:
+        if check_range:
             syntax.require_in_range(written)
         return syntax.convert(written)
 
@@ -62,7 +66,7 @@ def options_of(request_type: type[Options]) -> dict[str, BoundOption]:
 
 
 def project_options_of(request_type: type[Options]) -> dict[str, BoundOption]:
-    """Gives those that chaoskit.toml and `Check` take."""
+    """Gives the options that chaoskit.toml and `Check` take, which leaves out those of the command line only."""
     return {name: option for name, option in options_of(request_type).items() if not option.declared.command_line_only}
 
 

@@ -1,4 +1,4 @@
-"""Reads chaoskit.toml, and says exactly what is wrong with one."""
+"""Reads chaoskit.toml into the Project of config.py, before any request is made. An error names the key at fault."""
 
 import re
 import tomllib
@@ -25,14 +25,14 @@ Reader = Callable[[Any, str], Any]
 
 
 def load() -> Project:
-    """Gives the defaults if there is no file."""
+    """Reads chaoskit.toml in the working directory, or gives the defaults if there is none."""
     if not PROJECT_FILE.exists():
         return Project()
     try:
         if PROJECT_FILE.stat().st_size > MAX_PROJECT_BYTES:
             raise UsageError(f"it is larger than {MAX_PROJECT_BYTES >> 20} MiB.")
         project = _read_project(tomllib.loads(PROJECT_FILE.read_text(encoding="utf-8-sig")))
-        _require_sense(project)
+        _require_consistent(project)
     except UnicodeDecodeError:
         raise UsageError(f"{PROJECT_FILE} is not UTF-8. Save it in that encoding.") from None
     except re.error as error:
@@ -146,7 +146,7 @@ def _at(place: str) -> Iterator[None]:
         raise UsageError(f"{place}: {error}" if place else str(error)) from None
 
 
-def _require_sense(project: Project) -> None:
+def _require_consistent(project: Project) -> None:
     if twins := sorted(project.checks.keys() & project.targets.keys()):
         raise UsageError(f"{twins[0]!r} is the name of both a check and a target.")
     for name, profile in project.profiles.items():

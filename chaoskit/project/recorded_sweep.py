@@ -41,7 +41,7 @@ class RecordedSweep:
     """Each trial goes into a journal as soon as it is final, so that an interrupted sweep can be resumed."""
 
     def __init__(self, begun: Report, journal_path: Path | None = None) -> None:
-        """`begun` has the request, and the trials so far. Use `new` or `resumed`."""
+        """Call `new` or `resumed` instead. `begun` is the unfinished report, with the request and the trials so far."""
         self._begun = begun
         self._journal_path = journal_path
         self.kept_trials = 0
@@ -87,7 +87,10 @@ class RecordedSweep:
 
 
 class _Journalling(Progress):
-    """A journal that can't be written does not stop the sweep. Saving the report will fail too, and say so."""
+    """Writes each finished trial to the journal, and passes the progress on to the display.
+
+    A journal that can't be written does not stop the sweep. Saving the report will fail too, and warn the user.
+    """
 
     def __init__(self, begun: Report, path: Path | None, display: Progress) -> None:
         self._display = display

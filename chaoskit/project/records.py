@@ -107,13 +107,13 @@ def save(report: Report, keep_runs: int) -> None:
     path = _path_of(report, _REPORT)
     # A report that an earlier chaoskit recorded would get another seal if it were written again with today's fields,
     # and a sign-off that holds the first seal would then call it edited.
-    if not _holds(path, report):
+    if not _is_already_saved(path, report):
         _write_atomically(path, stored.encode(report))
     _path_of(report, _JOURNAL).unlink(missing_ok=True)
     _prune(keep_runs)
 
 
-def _holds(path: Path, report: Report) -> bool:
+def _is_already_saved(path: Path, report: Report) -> bool:
     try:
         return stored.load(path) == report
     except UsageError:

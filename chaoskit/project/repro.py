@@ -22,7 +22,10 @@ from chaoskit.workload.attended import Attendant
 
 
 def earlier_run(trial_id: str, source: Path | None, name: str | None, mutant: str | None) -> Report | None:
-    """Gives the report that the id is meant for. With None, it is meant for the bundled cases."""
+    """Finds the report that the trial's id comes from. None means that the id is to be tried on the default target.
+
+    `source` is the file given with --from, and `name` is the check or target given with --of.
+    """
     if name and not source:
         return _last_run_of(name)
     if not source and not records.finished():
@@ -56,7 +59,7 @@ class Repro:
 
     @staticmethod
     def of(request: Request, earlier: Report | None, trial_id: str, finding_number: int) -> "Repro":
-        """For a user's own target this runs that file, so the user must have agreed by now."""
+        """Looks up the trial and its finding. This runs a user's target file, so get any consent before calling it."""
         if isinstance(request, CheckRequest):
             require_sense(request)
             schedule = check.parse_trial_id(trial_id)
@@ -83,6 +86,7 @@ class Repro:
             request = replace(request, interposer=fit_for("debugger", request.interposer))
         if isinstance(request, RunRequest):
             return replace(request, tx=[])
-        # The program's scripts are taken from where the user stands now, unless they are only where they stood then.
+        # The program's scripts are taken from the working directory. The earlier run's directory is used only if it
+        # still exists and the command finds no script here.
         is_here = Resolver(Path.cwd(), ()).finds_script(request.command) or not Path(request.origin).is_dir()
         return replace(request, origin=str(Path.cwd())) if is_here else request

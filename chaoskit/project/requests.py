@@ -43,7 +43,10 @@ def _cores() -> int:
 
 
 def require_sense(request: CheckRequest) -> None:
-    """A request that comes from a report or a journal is held to this too, since anyone may have written it."""
+    """Raises UsageError if the options are invalid or don't go together.
+
+    A request that is read from a report or a journal is checked too, since anyone may have written that file.
+    """
     faults = [Fault.parse(name) for name in request.faults]
     if not faults:
         raise UsageError("the list of faults is empty.")

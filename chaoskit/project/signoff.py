@@ -67,7 +67,7 @@ def _waived(runs: Sequence[Report], project: Project, today: datetime.date) -> l
 
 
 def _not_claimed(runs: Sequence[Report]) -> list[str]:
-    """Lists what a reader might take the sign-off to show, and it does not."""
+    """Lists what the sign-off does not prove, although a reader might assume that it does."""
     kernels = sorted({run.versions.get("kernel", "?") for run in runs})
     lines = [
         "Power loss is simulated, from a trace and a model, on a sample of the states. No real power was cut.",

@@ -47,7 +47,7 @@ def load(path: Path) -> Report:
 
 
 def require_intact(report: Report) -> None:
-    """A report that is written anew gets a new seal, which would hide the edit."""
+    """Refuses an edited report as the source of a new one, because the new one's seal would hide the edit."""
     if not report.seal:
         raise UsageError("the report has been edited since chaoskit wrote it, so no new one is made from it.")
 

@@ -1,4 +1,4 @@
-"""The requests that a profile of chaoskit.toml stands for, and their verdicts once waivers are counted."""
+"""`chaoskit suite`: makes the pipeline's requests from a profile of chaoskit.toml, and applies waivers to verdicts."""
 
 import datetime
 
@@ -13,7 +13,7 @@ from chaoskit.project.waivers import unwaived
 
 
 def requests_of(project: Project, profile: str, given: Settings) -> list[Request]:
-    """`given` has what was typed on the command line, which outranks the file."""
+    """Gives a request for each check and target of the profile. `given`, from the command line, outranks the file."""
     known_profiles = {"quick", "nightly", *project.profiles}
     if profile not in known_profiles:
         raise unknown_name("profile", profile, sorted(known_profiles))

@@ -21,8 +21,8 @@ class Trend(enum.StrEnum):
     FIXED = "fixed"
 
 
-class _Attempt(NamedTuple):
-    """One run in which a trial passed or failed."""
+class _TrialResult(NamedTuple):
+    """Whether a trial passed or failed in one run."""
 
     run: Report
     failed: bool
@@ -33,30 +33,30 @@ def changes(runs: Sequence[Report]) -> dict[Trend, list[str]]:
 
     An inconclusive trial counts as not tried, so only a pass can fix a failure.
     """
-    attempts_by_id: dict[str, list[_Attempt]] = {}
+    results_by_id: dict[str, list[_TrialResult]] = {}
     for run in runs:
         for trial in run.trials:
             if trial.verdict != "inconclusive":
-                attempts_by_id.setdefault(trial.id, []).append(_Attempt(run, failed=trial.verdict == "violation"))
+                results_by_id.setdefault(trial.id, []).append(_TrialResult(run, failed=trial.verdict == "violation"))
     ids_by_trend: dict[Trend, list[str]] = {trend: [] for trend in Trend}
-    for trial_id, attempts in attempts_by_id.items():
-        if trend := _trend_of(attempts, newest_run=runs[-1]):
+    for trial_id, results in results_by_id.items():
+        if trend := _trend_of(results, newest_run=runs[-1]):
             ids_by_trend[trend].append(trial_id)
     return ids_by_trend
 
 
-def _trend_of(attempts: Sequence[_Attempt], newest_run: Report) -> Trend | None:
+def _trend_of(results: Sequence[_TrialResult], newest_run: Report) -> Trend | None:
     """Gives None for a trial that has always passed, or that was fixed before the newest run."""
-    flips = [(before.run, after.run) for before, after in itertools.pairwise(attempts) if before.failed != after.failed]
+    flips = [(before.run, after.run) for before, after in itertools.pairwise(results) if before.failed != after.failed]
     if len(flips) > 1 or any(_should_agree(before, after) for before, after in flips):
         return Trend.FLAKY
     has_just_flipped = any(after is newest_run for _, after in flips)
-    last = attempts[-1]
+    last = results[-1]
     if not last.failed:
         return Trend.FIXED if has_just_flipped else None
     if last.run is not newest_run:
         return Trend.NOT_TRIED_AGAIN
-    if has_just_flipped or len(attempts) == 1:
+    if has_just_flipped or len(results) == 1:
         return Trend.NEW
     return Trend.STILL_FAILING
 

@@ -61,7 +61,10 @@ def _template() -> jinja2.Template:
 
 
 def _without_control_characters(value: object) -> object:
-    """A macro's result is a subclass of str that is marked as HTML. It is left alone, or it would be escaped again."""
+    """Makes each string that the template prints safe to show.
+
+    A macro's result is a subclass of str that is marked as HTML. It is left alone, or it would be escaped again.
+    """
     return printable(value) if type(value) is str else value
 
 

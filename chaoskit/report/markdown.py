@@ -45,7 +45,7 @@ def table(rows: Iterable[Sequence[object]], headers: Sequence[str]) -> str:
 
 
 def _code_block(lines: Sequence[str]) -> str:
-    """The fence is longer than any run of backticks in the lines, so that a program's output cannot close it."""
+    """Fences the lines. The fence is longer than any run of backticks in them, so that no output can close it."""
     body = printable("\n".join(lines))
     longest_run = max((len(run) for run in re.findall("`+", body)), default=0)
     fence = "`" * max(3, longest_run + 1)
