@@ -4,10 +4,14 @@ The engine plans the trials and injects the faults; a script uses only its publi
 
     test_*.py            the scripts that any Target must pass
     store_driver.py      what a script does to a store
-    store_under_test.py  what it requires of the store
+    store_under_test.py  what a script requires of the store
     matching.py          gives each target the class that holds its requirements
     catalogue.py         what the engine asks before it runs a script
-    descriptions.py      what it asks in order to report on one
-    targets/             the bundled targets of other makers
+    descriptions.py      what the engine asks in order to report on a trial
+    servers.py           starts a target's server, and connects to it
+    connections.py       turns every failure of a target into the one exception Refused
+    hosting.py           makes a server of a target that is a library
+    load.py, figures.py  the clients and the statistics of the load gates
+    targets/             the bundled targets for third-party stores
     reference/           the reference store, and all that only it promises
 """

@@ -38,7 +38,7 @@ _NEEDED_DECLARATIONS = {
 
 
 def fits_in_memory(target_name: str, trial_id: str) -> bool:
-    """Says whether the trial's files are small enough for /dev/shm. The stress writes without a bound."""
+    """Says whether the trial's files are small enough for /dev/shm. Those of the stress gate grow without limit."""
     return target_name == reference.NAME and trial_id != "load:stress"
 
 

@@ -1,4 +1,7 @@
-"""The figures that the load gates put in the report, and the form in which a sign-off is told to judge them."""
+"""The statistics that the load gates put in the report, and `LoadGate`, which tells a sign-off how to judge them.
+
+A load gate is a scenario that measures the store under load, and whose figures a release must meet.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +11,7 @@ _BISECTIONS = 50
 
 
 class LoadGate(NamedTuple):
-    """How a sign-off judges one gate. It holds a digest of these fields, so changing one voids earlier sign-offs."""
+    """How a sign-off judges one gate. A sign-off holds a digest of these fields, so a change voids earlier ones."""
 
     question: str
     threshold: str

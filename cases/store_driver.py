@@ -32,7 +32,11 @@ def fails_without_fault(failure: Exception) -> Inconclusive:
 
 
 class StoreDriver:
-    """Drives one store. Its `with` block begins with the store stopped, and with writes in and after a checkpoint."""
+    """Drives one store.
+
+    Entering its `with` block fills the directory with two writes, a checkpoint and one more write, and leaves the store
+    stopped. So every trial starts with data both in a checkpoint and in the log.
+    """
 
     program: Program  # This is the server that was started last.
     client: Target  # The work goes through this connection.
@@ -160,7 +164,7 @@ class StoreDriver:
             connection.read("health")
 
     def promised(self, promise: Hashable) -> None:
-        """Tells the case of an acknowledgement, so that it binds the store if the power goes after this point."""
+        """Tells the case of an acknowledgement, which the store must then keep through any later power loss."""
         if self._will_lose_power:
             self.case.promised(promise)
 
@@ -176,7 +180,7 @@ class StoreDriver:
         self.write()
 
     def start_work_in_background(self) -> None:
-        """Does the work in another thread. That arms nothing, since only the script's own thread may use a Program."""
+        """Does the work in another thread. No phase is armed, since only the script's thread may use a Program."""
         self.background_work = self.in_background(self._all_work)
 
     def in_background(self, call: Callable[[], Result]) -> Future[Result]:

@@ -48,7 +48,10 @@ class StoreUnderTest(StoreDriver):
         self.case.lose_power(self._recover, self.restart_command)
 
     def _recover(self, directory: Path, promises: Sequence[Hashable] | None) -> None:
-        """`promises` are those made before the power was lost. If it was not lost they are None, and all count."""
+        """Opens the store in `directory`, and judges what it holds.
+
+        After a power loss, `promises` are those made before it. Otherwise they are None, and every promise counts.
+        """
         ledger = self.ledger if promises is None else self.ledger.after_power_loss(promises)
         with refusals_as_failed_recovery(), ExitStack() as resources:
             with self.case.recovering(directory):
@@ -88,7 +91,7 @@ class StoreUnderTest(StoreDriver):
         return True
 
     def work_through_error(self, fault: str, point: str) -> None:
-        """Does the work. The store may fail the call or end, but what it acknowledges afterwards still binds it."""
+        """Does the work. The store may fail a call or exit, but it must keep any write that it acknowledges later."""
         try:
             self.work()
         except Refused as refusal:

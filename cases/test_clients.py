@@ -18,7 +18,7 @@ _GIVE_UP_S = 8.0
 def test_stopped_daemon(case: Case) -> None:
     with under_test(case) as store:
         store.start()
-        # The scripts usually give a connection a longer timeout. Here it is the target's own that is on trial.
+        # The scripts usually give a connection a longer timeout. This scenario tests the target's own.
         own_timeout_s = case.target(store.directory, 0).timeout_s
         client = store.connect(own_timeout_s)
 

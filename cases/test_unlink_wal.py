@@ -13,7 +13,7 @@ from .store_under_test import StoreUnderTest
 
 @pytest.mark.faults("unlink-wal")
 def test_unlink_wal(case: Case) -> None:
-    """The plain fault is tried both as a local unlink and as NFS does it. Its variant asks for the second alone."""
+    """`unlink-wal` is tried both as a local unlink and as NFS does it. `unlink-wal:nfs` is tried only the NFS way."""
     nfs_choices = [True] if case.fault == "unlink-wal:nfs" else [False, True]
     for nfs in nfs_choices:
         with under_test(case) as store:

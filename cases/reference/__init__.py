@@ -1,7 +1,8 @@
 """The reference store as a target of `chaoskit run`, and all that only it promises.
 
     target.py, mutants.py  the store, and its variants with one mistake each
-    under_test.py          what the general scripts require of it besides, from generations.py, degraded.py and locks.py
+    under_test.py          its further promises, which generations.py, degraded.py and locks.py judge
+    on_disk.py             reads its directory without using its code
     test_*.py              the scenarios of its own protocol
     catalogue.py           its entries in the catalogue
 

@@ -48,7 +48,7 @@ def _require_degraded_answer(refusal: Refused) -> None:
 
 
 def _require_success_to_be_justified(store: StoreUnderTest, fault: str, point: str) -> None:
-    """Judges work that has succeeded. Outside the phases that may be right, as when only the pruning has failed."""
+    """Requires that a failed call at a phase is reported. Elsewhere, as in pruning, the work may still succeed."""
     # A short write is no failure, and fsync-loss is judged by what the disk holds after the power loss.
     must_be_reported = fault not in ("short-write", "fsync-loss")
     if must_be_reported and point in PHASE_NAMES and store.fired:
@@ -72,7 +72,10 @@ def _copy_of(store: StoreUnderTest) -> Path:
 
 
 def _require_recovery_from_old_pointer(store: StoreUnderTest, old_pointer: bytes) -> None:
-    """After a failure that follows the rename, the disk may still hold the old CURRENT. It must lead to every write."""
+    """Requires that the old CURRENT still leads to every write.
+
+    If a call fails after CURRENT is renamed, the rename may not be durable, so the disk may still hold the old one.
+    """
     copy = _copy_of(store)
     if not all((copy / f"checkpoints/gen-{generation}").exists() for generation in (OLD, NEW)):
         raise Violation("broken-checkpoint", "a generation is gone although the disk may still point to it")

@@ -30,7 +30,10 @@ class Generations:
         self._allowed.add(generation)
 
     def acknowledge(self, generation: int) -> None:
-        """Notes the store's answer. A retry has the failed attempt's number if that attempt left nothing on disk."""
+        """Notes the generation that the store says it has saved. From now on a recovery must find that one.
+
+        A retry has the number of the failed attempt if that attempt left nothing on disk.
+        """
         self._acknowledged.add(generation)
         self.allow_only(generation)
 

@@ -30,6 +30,7 @@ _CANCELLED_ID = 7  # Any write that is still waiting would do.
 def test_isolation(case: Case) -> None:
     with ReferenceUnderTest(case) as store:
         store.start()
+        # At full size, 8 namespaces with 10 writes each and 124 reads per write make the gate's 10,000 calls.
         _require_separate_namespaces(store, reads_per_write=124 if case.full_size else 16)
         _require_bounded_queue(store)
 

@@ -147,7 +147,7 @@ class Store:
     def deliver(self, batch: Sequence[tuple[str, str, str]]) -> list[int]:
         """Puts each (id, key, value) unless its id has been delivered before. Returns each one's write number."""
         for delivery_id, key, value in batch:
-            # In a record an empty id means that there is none, so it is refused like a missing one.
+            # In a record an empty id means "no id". So it is turned into None here, which is refused.
             _require_text("id", delivery_id or None, MAX_KEY_BYTES)
             _require_text("key", key, MAX_KEY_BYTES)
             _require_text("value", value, MAX_VALUE_BYTES)

@@ -19,7 +19,10 @@ from chaoskit.targets.catalogue import descriptions
 
 
 def attempts_of(case_run: CaseRun, outcome: Outcome) -> list[Attempt]:
-    """`outcome` is what the script has raised, or Accepted if it has returned. This ends the script's programs."""
+    """Kills the script's programs, and makes an Attempt for each schedule of the run.
+
+    `outcome` is the exception that the script has raised, or Accepted if it has returned.
+    """
     keep = case_run.config.keep
     if keep and case_run.recordings and not Path(keep).exists():
         case_run.keep(case_run.latest.volume.root)
@@ -33,7 +36,7 @@ def attempts_of(case_run: CaseRun, outcome: Outcome) -> list[Attempt]:
     usage = Usage(round(total.wall_s / count, 4), round(total.cpu_s / count, 4), total.peak_bytes)
     attempts = [_attempt(case_run, schedule, outcome, usage) for schedule in case_run.schedules]
 
-    # For the same reason only the first that has failed keeps the trace.
+    # The schedules share the trace too, so it is stored only with the first attempt that has failed.
     first_failed = next((number for number, attempt in enumerate(attempts) if attempt.has_failed), None)
     if first_failed is not None and case_run.recordings:
         errors = b"".join(recording.errors() for recording in case_run.recordings)
@@ -71,13 +74,13 @@ def _has_fired(case_run: CaseRun, schedule: Schedule, outcome: Outcome) -> bool:
         return not isinstance(outcome, Inconclusive)
     if schedule.cuts_power:
         return schedule in case_run.searches
-    # A paused call is recorded only when it goes on. The script may have found its violation before that.
+    # A paused call enters the trace only once it is released, and the script may have found a violation before that.
     failed_while_paused = schedule.rule.fault.pauses and isinstance(outcome, Violation) and outcome.kind != "hang"
-    return failed_while_paused or _struck(case_run, schedule) is not None
+    return failed_while_paused or _where_fault_fired(case_run, schedule) is not None
 
 
-def _struck(case_run: CaseRun, schedule: Schedule) -> tuple[Recording, int] | None:
-    """Finds the last program in which a rule has fired at the schedule's own point, and the operation's index."""
+def _where_fault_fired(case_run: CaseRun, schedule: Schedule) -> tuple[Recording, int] | None:
+    """Gives the last recording in which the schedule's fault has fired, and the index of the operation it struck."""
     for recording in reversed(case_run.recordings if schedule.rules else []):
         for index, op in enumerate(recording.trace().ops):
             if op.flags & Flag.FAULTED and schedule.rule.point.counts(op):
@@ -86,7 +89,10 @@ def _struck(case_run: CaseRun, schedule: Schedule) -> tuple[Recording, int] | No
 
 
 def _finding(case_run: CaseRun, schedule: Schedule, violation: Violation) -> Finding:
-    """A store handles all failed calls with the same code, so the findings of all such faults are grouped."""
+    """Makes the finding of a violation, with the key by which the report groups it.
+
+    All faults that fail a call with an errno share one key, because a store usually handles them with the same code.
+    """
     fault = schedule.fault
     group_key = ""
     if fault:
@@ -99,14 +105,14 @@ def _timeline(case_run: CaseRun, schedule: Schedule, *, whole: bool = False) -> 
     """Shows the program that the fault has struck, or else the last one."""
     if not case_run.recordings:
         return []
-    struck = _struck(case_run, schedule)
+    struck = _where_fault_fired(case_run, schedule)
     if not struck:
         return timeline(case_run.latest.trace().ops, {}, case_run.notes.get(case_run.latest, []), whole=whole)
     recording, index = struck
     ops = recording.trace().ops
     events = case_run.notes.get(recording, [])
     if schedule.rule.fault.pauses:
-        # The paused call is recorded after what the script did meanwhile, and is shown before it.
+        # The trace gains the paused call only at its release. Notes made during the pause are moved to follow it.
         return timeline(
             ops, {index: "held here"}, [(max(count, index + 1), text) for count, text in events], whole=whole
         )

@@ -30,9 +30,11 @@ _PORTS_AT_ONCE = 32
 
 
 class Case:
-    """A trial. The script raises Violation or Inconclusive, or else it passes if its fault has fired.
+    """One trial, as its script sees it.
 
-    All the trials of power-loss come from one recording, so they are one case.
+    The script fails the trial by raising Violation, or gives up by raising Inconclusive. If it returns, the trial
+    passes, provided that its fault has fired. All power-loss trials are built from one recording, so they share one
+    case.
     """
 
     def __init__(self, case_run: CaseRun) -> None:
@@ -44,7 +46,7 @@ class Case:
         self._run = case_run
         self._schedule = case_run.schedules[0]
         self._is_in_a_crash_state = False
-        self._port_turns = itertools.cycle(range(_PORTS_AT_ONCE))
+        self._port_slots = itertools.cycle(range(_PORTS_AT_ONCE))
 
     @property
     def fault(self) -> str:
@@ -81,14 +83,18 @@ class Case:
             yield Program(recording, ())
 
     def free_port(self) -> int:
-        """Gives a port on loopback. The next one is free too."""
-        return self._run.scratch.next_port((self, next(self._port_turns)))
+        """Gives a port that is free on the loopback interface. `port + 1` is free too."""
+        return self._run.scratch.next_port((self, next(self._port_slots)))
 
     def phases_begin(self) -> None:
-        """Phases count from here in the last program, as do those of a rule that is armed now."""
+        """Marks the place in the last program's trace from which the target's phases are looked for.
+
+        Arm a rule at a phase right after this call, so that the rule counts operations from the same place.
+        """
         self._run.phases_start = len(self._run.latest.trace().ops)
 
     def phases_end(self) -> None:
+        """Marks the place in the last program's trace at which the target's phases are over."""
         self._run.phases_end = len(self._run.latest.trace().ops)
 
     def measure(self, latencies_ms: Sequence[float] = (), /, **figures: float) -> None:
@@ -97,7 +103,7 @@ class Case:
         self._run.figures.latencies_ms += latencies_ms
 
     def keep_history(self, ledger: Ledger, found: Iterable[tuple[str, str]]) -> None:
-        """Saves it in the report, from where `chaoskit judge` judges it again."""
+        """Adds the ledger and the pairs that were read back to the report, so that `chaoskit judge` can judge them."""
         self._run.figures.evidence["history"] = evidence.pack(ledger_file.encode(ledger, found))
 
     def note(self, event: str) -> None:
@@ -107,13 +113,17 @@ class Case:
         self._run.notes.setdefault(latest, []).append((len(latest.trace().ops), text))
 
     def promised(self, promise: Hashable) -> None:
-        """Call this when the client has read an acknowledgement. It is dated to the program's last output."""
+        """Notes an acknowledgement that the client has just read, so that `lose_power` holds the store to it.
+
+        A client may read its answer late, so the promise counts from when the program last sent or printed something.
+        """
         self._run.promises.add(promise, self._run.latest.trace().ops if self._run.recordings else [])
 
     def lose_power(self, recover: Recover, restart: Callable[[Path], Sequence[str]] | None = None) -> None:
-        """Cuts the last program's power: at the trial's point for power-loss, and otherwise after its fault.
+        """Builds the states that a power loss could leave in the last program's run, and has each recovered.
 
-        For each state `recover(directory, promises)` is called, with what had been promised by then. For
+        A power-loss trial cuts the power at its point, a trial of another fault after that fault, and a scenario at
+        every point. For each state `recover(directory, promises)` is called, with what had been promised by then. For
         --depth 2, `restart(directory)` gives a command that recovers the store and exits.
 
         The program's trace must rebuild its directory as that was when the program was killed, or the trial is
@@ -128,7 +138,10 @@ class Case:
 
     @contextmanager
     def recovering(self, directory: Path) -> Iterator[None]:
-        """Times a recovery for the report, which shows the longest. `repro` keeps the directory as it is now."""
+        """Wraps a recovery of `directory` and times it. The report shows the trial's longest recovery.
+
+        Under `repro`, the damaged directory is first copied for the user. Inside `lose_power` this does nothing.
+        """
         if self._is_in_a_crash_state:
             yield
             return

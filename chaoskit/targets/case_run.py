@@ -33,7 +33,7 @@ class Figures:
 
 
 class CaseRun:
-    """It has one schedule, or all the power cuts, which share one recording. Closing it ends its programs."""
+    """One run of a script, for one schedule or for all the power-loss schedules. Closing it ends its programs."""
 
     def __init__(self, scratch: Scratch, schedules: Sequence[Schedule], config: WorkerConfig) -> None:
         self.scratch = scratch
@@ -73,9 +73,13 @@ class CaseRun:
         return self.latest
 
     def note_what_is_left(self) -> None:
-        """Reads the last program's directory once it has ended, before the script recovers it and so changes it."""
+        """Saves the files that the last program has left, if it has ended.
+
+        The verify stage compares the trace with these files, so they must be read before a recovery changes them.
+        """
         if self.recordings and self.latest.processes.ended and self._left_by_latest is None:
-            # Another of the script's programs may be at work there. Then `verified_run` reads it, and objects.
+            # A file may vanish if another of the script's programs is at work there. Nothing is saved then, and
+            # `verified_run` reads the directory itself.
             with suppress(FileNotFoundError):
                 self._left_by_latest = disk.load(self.latest.volume.root)[0]
 
@@ -86,11 +90,11 @@ class CaseRun:
         return verify(Run(self.latest.trace(), self.promises.history()), left)
 
     def current_pause(self) -> Firing:
-        """Gives the rule that holds the last program now."""
+        """Gives the firing of the rule that has paused the last program."""
         return next(firing for rule, firing in reversed(self.latest.firings) if rule.fault.pauses and firing.count)
 
     def keep(self, directory: Path) -> None:
-        """Copies the directory for `repro`, if that is who asks."""
+        """Under `repro`, copies the directory to where the user can inspect it. Otherwise it does nothing."""
         if self.config.keep:
             disk.copy(directory, Path(self.config.keep))
 

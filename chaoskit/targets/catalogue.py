@@ -1,4 +1,7 @@
-"""What the engine asks of the bundled cases. All that is particular to one store lives there, and none of it here."""
+"""The questions that the engine asks the bundled cases, in order to plan a `run` and to report on it.
+
+The answers are in cases/catalogue.py and cases/descriptions.py, so that the engine knows no particular store.
+"""
 
 from collections.abc import Container, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -68,7 +71,7 @@ class Catalogue(Protocol):
 
 
 def catalogue() -> Catalogue:
-    """The cases are built on this package, so they are loaded by name, like any plugin."""
+    """Imports the module by name, like a plugin, because the cases themselves import this package."""
     return cast(Catalogue, import_module("chaoskit.cases.catalogue"))
 
 

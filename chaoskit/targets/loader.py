@@ -54,7 +54,7 @@ def _from_file(name: str, source: str) -> type[Target]:
     module = _execute(name, _file_holding(name, source))
     classes = (value for value in vars(module).values() if isinstance(value, type) and issubclass(value, Target))
     defined_here = {each for each in classes if each.__module__ == module.__name__}
-    # The file may have base classes of its own. The target is the one that none of them derives from.
+    # The file may define base classes too. The target is the class that has no subclass in the file.
     leaves = [each for each in defined_here if defined_here.isdisjoint(each.__subclasses__())]
     if len(leaves) != 1:
         raise UsageError(f"{name} must define one subclass of chaoskit.Target, and defines {len(leaves)}.")
@@ -63,7 +63,11 @@ def _from_file(name: str, source: str) -> type[Target]:
 
 
 def _file_holding(name: str, source: str) -> Path:
-    """The user's file is preferred, since it may have been mended. On another machine there is only the source."""
+    """Gives the file to load the target from.
+
+    The user's own file is preferred, since it may have been fixed since the request was made. Where it is missing, as
+    on another machine, the source from the request is written to a temporary file.
+    """
     if Path(name).is_file():
         return Path(name)
     home = tempfile.mkdtemp(prefix="chaoskit-target-")

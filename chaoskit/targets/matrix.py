@@ -56,7 +56,7 @@ def _scenario_named(request: RunRequest, name: str) -> Schedule:
 
 
 class Matrix:
-    """What a request selects. Making one raises UsageError for a wrong name, before anything is run."""
+    """The faults, phases and scenarios that a request selects. A wrong name raises UsageError before anything runs."""
 
     def __init__(self, request: RunRequest) -> None:
         self._request = request
@@ -84,7 +84,7 @@ class Matrix:
             _require_script_for(rule)
         scenarios = [schedule for schedule in dict.fromkeys(self._scenarios) if str(schedule) not in not_applicable]
         schedules = [*map(Schedule.of, (*at_phases, *elsewhere)), *scenarios]
-        # A store with timers must come to its phases in every run, but need not come to every other operation.
+        # A store with timers may not repeat every operation of its clean run, so only its phases must be reached.
         is_deterministic = self._request.target in catalogue().DETERMINISTIC_TARGETS
         return Plan(
             schedules,
@@ -107,7 +107,8 @@ class Matrix:
             if self._request.phases and phase.name not in self._request.phases:
                 continue
             for fault in faults:
-                # A phase was declared, so any error is tried there. One that never comes is planned, and fails to fire.
+                # The user has declared this phase, so every errno is tried there, even an unrealistic one. A phase that
+                # the clean run never reached is planned too, so that its trials report that the fault never fired.
                 is_worth_trying = fault.error or index is None or fault.is_planned_at(ops[index])
                 if fault.can_strike(steps[-1].kind) and is_worth_trying:
                     at_phases.append(Rule(fault, steps, phase.name))

@@ -1,4 +1,7 @@
-"""Shows that the cases can fail: a mutant is caught by a trial that it fails and the real store passes."""
+"""Makes the trials of mutants for runner.py. They show that the case scripts are able to find a bug.
+
+A mutant is a variant of the store with a deliberate bug. It is caught if it fails a trial that the real store passes.
+"""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -27,7 +30,7 @@ class MutantHunt:
     try_all: TryAll
 
     def attempt(self, schedule: Schedule) -> Attempt:
-        """The trials that are likeliest to catch the mutant go first, and the others only if those don't."""
+        """Looks for a trial that catches the schedule's mutant. The likeliest are tried first, to save time."""
         assert schedule.scenario
         started = time.monotonic()
         mutant, target = schedule.scenario.name, load_target(self.request)

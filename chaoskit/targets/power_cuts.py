@@ -19,11 +19,12 @@ from chaoskit.targets.catalogue import catalogue
 from chaoskit.targets.loader import load_target
 from chaoskit.targets.system import TargetSystem
 
-# Each point gets its likeliest states in any case. These say, by profile, how many states the search goes on to.
+# The likeliest states of each point are always judged. Further states are judged up to these totals, by profile.
 _STATES_FOR_POWER_CUTS = {"quick": 400, "nightly": 5000}
 _STATES_AFTER_A_FAULT = {"quick": 0, "nightly": 40}
-# A store that starts a process for each recovery gets this many times fewer.
+# The total is divided by this for a store that must start a process for each recovery.
 _SLOW_RECOVERY_DIVISOR = 10
+# The total is divided by this for a scenario.
 _SCENARIO_DIVISOR = 4
 
 
@@ -44,7 +45,7 @@ class PowerCuts:
         )
 
     def search(self) -> dict[Schedule, SearchResult]:
-        """A power cut whose point the run has not come to gets no result."""
+        """Gives the result for each schedule. A power cut whose point the run never reached is left out."""
         schedules, config = self._case_run.schedules, self._case_run.config
         first = schedules[0]
         if config.crashes:
@@ -54,7 +55,7 @@ class PowerCuts:
         elif first.rules:
             results = {first: self._after_the_fault(first)}
         else:
-            results = {first: self._everywhere()}
+            results = {first: self._at_every_point()}
         if config.keep and first in results and results[first].findings:
             self._judge_and_keep(results[first].findings[0].crashes)
         return results
@@ -80,12 +81,16 @@ class PowerCuts:
         cut_off = SearchResult(inconclusive_reason="a recovery hangs.")
         return {schedule: results.get(index, cut_off) for schedule, index in indexes.items()}
 
-    def _everywhere(self) -> SearchResult:
+    def _at_every_point(self) -> SearchResult:
         limit = Limit(self._states(_STATES_FOR_POWER_CUTS) // _SCENARIO_DIVISOR + 1)
         return self._search.after_point(self._run, points_from(self._run.trace), limit)
 
     def _after_the_fault(self, schedule: Schedule) -> SearchResult:
-        """The quick profile cuts the power at fewer points: at the end, and where the store has just answered."""
+        """Cuts the power at the points from the fault on.
+
+        To save time the quick profile leaves points out. A store that is slow to recover gets only the last point. Any
+        other also gets those at which it has just answered its client, or all of them if the fault loses a sync.
+        """
         trace = self._run.trace
         loses_sync = schedule.rule.fault.on_disk is OnDisk.SYNC_LOST
         faulted = trace.first_faulted()
@@ -98,6 +103,6 @@ class PowerCuts:
         return self._search.after_point(self._run, indexes, limit, failed_syncs_lose_data=loses_sync)
 
     def _is_answered(self, index: int) -> bool:
-        """Says whether the last thing before the next point is an answer to the client."""
+        """Says whether the store answers its client just before the fault point that follows the one at `index`."""
         ops = self._run.trace.ops
         return ops[moments_of(ops, index)[-1].done - 1].kind is Kind.SEND

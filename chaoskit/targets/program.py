@@ -1,4 +1,7 @@
-"""A running program and its rules, as a case script sees them. These are the public face of a Recording."""
+"""A running program and its rules, as a case script sees them while it executes a trial.
+
+`Program` and `Armed` are the public wrappers around the private Recording of interpose/.
+"""
 
 import re
 import time

@@ -40,7 +40,7 @@ class CaseRunner:
     def __init__(
         self, request: RunRequest, reproduction: Reproduction | None = None, known: Survey | None = None
     ) -> None:
-        """With a survey that is `known` already, it need not be prepared."""
+        """`known` is the survey of an earlier runner. Passing it saves `prepare` from recording the clean runs."""
         self.request = request
         self._reproduction = reproduction
         self._attendant = reproduction.attendant if reproduction else None
@@ -56,7 +56,7 @@ class CaseRunner:
         return self._matrix.plan(self._survey)
 
     def replan(self) -> None:
-        """A phase is declared, so more clean runs would not name it better."""
+        """Offers no new plan. The target declares its phases, so more clean runs would not identify them better."""
 
     def execute(self, schedules: Sequence[Schedule], deadline: float, progress: Progress, deliver: Deliver) -> None:
         def remember_and_deliver(trial: Trial) -> None:
@@ -64,7 +64,7 @@ class CaseRunner:
             deliver(trial)
 
         if self._attendant:
-            self._show(schedules[0], self._attendant)
+            self._pause_for_attendant(schedules[0], self._attendant)
             # If the trial is tried again after a timeout, the person has seen it already.
             self._attendant = None
         loads = [each for each in schedules if each.is_scenario(ScenarioKind.LOAD)]
@@ -75,7 +75,7 @@ class CaseRunner:
         alone = replace(self.request, jobs=1, tx=self.request.tx[:1])
         run_scripts(self._config(alone, loads, deadline), remember_and_deliver)
         if mutants:
-            self._hunt(mutants, deadline, deliver)
+            self._try_mutants(mutants, deadline, deliver)
 
     def _config(self, request: RunRequest, schedules: Sequence[Schedule], deadline: float) -> WorkerConfig:
         assert self._survey
@@ -88,7 +88,7 @@ class CaseRunner:
             crashes=list(self._reproduction.crashes) if self._reproduction else [],
         )
 
-    def _hunt(self, mutants: Sequence[Schedule], deadline: float, deliver: Deliver) -> None:
+    def _try_mutants(self, mutants: Sequence[Schedule], deadline: float, deliver: Deliver) -> None:
         assert self._survey
         unfiltered = replace(self.request, faults=[], phases=[], scenarios=[], profile="quick")
         hunt = MutantHunt(self.request, Matrix(unfiltered).plan(self._survey).schedules, self._trials, self._try_all)
@@ -101,15 +101,19 @@ class CaseRunner:
         loop.run(schedules)
         return loop.trials
 
-    def _show(self, schedule: Schedule, attendant: Attendant) -> None:
-        """This is a run of its own, since a script's deadlines would not wait for a person."""
+    def _pause_for_attendant(self, schedule: Schedule, attendant: Attendant) -> None:
+        """Pauses the store at the schedule's point, so that a person or a debugger can look at it.
+
+        This is a separate run before the trial, because a script's timeouts would expire while the person looks.
+        """
         if schedule.scenario:
             raise UsageError("a scenario has no one point to stop at.")
         with self._paused(schedule) as case_run:
             attend_once(case_run.latest, case_run.current_pause(), attendant)
 
     def call_site(self, trial: Trial, finding: Finding) -> str:
-        # A call in a recovery is out of reach, since only the script knows how to restart the store.
+        # Only a finding with exactly one crash gets a call site. With two, the call to blame is in a recovery, and only
+        # the script knows how to restart the store.
         if len(finding.crashes) != 1:
             return ""
         pause = Schedule.of(Rule(PAUSE, (Point.parse(finding.blamed),)))

@@ -18,7 +18,8 @@ from chaoskit.targets.worker import TRIAL_PROPERTY
 from chaoskit.targets.worker_config import WorkerConfig
 
 _NO_PLUGINS = "PYTEST_DISABLE_PLUGIN_AUTOLOAD"
-# These name no path of this machine, and let in nothing of the project that the user stands in.
+# These arguments name no local path, so that they work on a remote worker too. They also keep pytest from reading the
+# configuration and conftest.py of the user's project.
 _ARGUMENTS = (
     "--pyargs",
     "chaoskit.cases",
@@ -31,13 +32,13 @@ _ARGUMENTS = (
     *("-p", "xdist"),
     *("-p", "chaoskit.targets.worker"),
     *("-p", "no:cacheprovider"),
-    # With this plugin, xdist would leave a directory in $TMPDIR.
+    # If the tmpdir plugin were on, xdist would leave a directory in $TMPDIR.
     *("-p", "no:tmpdir"),
 )
 
 
 class _Listener:
-    """The pytest plugin in the planning process."""
+    """The pytest plugin in chaoskit's main process. It delivers the trials that come back, and collects errors."""
 
     def __init__(self, deliver: Deliver) -> None:
         self._deliver = deliver
@@ -83,5 +84,5 @@ def _workers(config: WorkerConfig) -> list[str]:
     if config.request.tx:
         return [word for spec in config.request.tx for word in ("--tx", f"{spec}//env:{_NO_PLUGINS}=1")]
     count = min(config.request.jobs, len(config.trial_ids))
-    # With 0 workers pytest runs the scripts in this process, which saves a start.
+    # With 0 workers pytest runs the scripts in this process, which saves starting a worker.
     return ["-n", str(count if count > 1 else 0)]

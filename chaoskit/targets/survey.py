@@ -22,7 +22,7 @@ class Survey:
 
 
 def survey(request: RunRequest) -> Survey:
-    """The second run only shows which names are temporary."""
+    """Records two clean runs. The plan is made from the first, and the second shows which file names are temporary."""
     ops, phases_span = _clean_run(request)
     second_ops, _ = _clean_run(request)
     if not any(op.changes for op in ops):

@@ -35,7 +35,7 @@ _CASE_RUN = pytest.StashKey[CaseRun]()
 
 
 class _TimedOut(BaseException):
-    """This is no Exception, so that nothing on its way takes it for the outcome of one state."""
+    """Ends a script that has run out of time. It is a BaseException so that no `except Exception` swallows it."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -57,7 +57,11 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def _alias_case_modules() -> None:
-    """In a checkout pytest imports the scripts as `cases`. Without this, each class there would exist twice."""
+    """Makes `cases` and `chaoskit.cases` the same modules.
+
+    In a checkout pytest imports the scripts under the first name. Without the aliases each class there would exist
+    twice.
+    """
     catalogue()
     for name in [name for name in sys.modules if name.startswith("chaoskit.cases")]:
         sys.modules[name.removeprefix("chaoskit.")] = sys.modules[name]
@@ -84,7 +88,7 @@ def _marker_name(schedule: Schedule) -> str:
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """The run with the most schedules takes the longest. It goes first, so that no worker ends alone."""
+    """Puts the run with the most schedules first. It takes longest, and if it began late other workers would idle."""
 
     def schedule_count(item: pytest.Item) -> int:
         group = item.callspec.params["case"] if isinstance(item, pytest.Function) else None

@@ -10,7 +10,7 @@ class WorkerConfig(msgspec.Struct, frozen=True):
     request: RunRequest
     trial_ids: list[str] = []
     temporary_names: list[str] = []  # These are the patterns of the names that differed between the clean runs.
-    deadline: float | None = None  # This is in seconds since the epoch, which another machine can tell too.
-    keep: str | None = None  # `repro` wants the damaged directory here.
-    crashes: list[Crash] = []  # `repro` wants only this state judged.
-    stacks: bool = False  # The program is to be asked for a call site.
+    deadline: float | None = None  # This is in seconds since the epoch, so that it holds on a remote worker too.
+    keep: str | None = None  # Under `repro`, the damaged directory is copied to this path.
+    crashes: list[Crash] = []  # Under `repro`, only the state that these crashes lead to is judged.
+    stacks: bool = False  # With this, a paused program can be asked for its call site.
