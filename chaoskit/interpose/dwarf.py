@@ -57,7 +57,7 @@ class DebugInfo:
         for indexed in self._address_index:
             if _is_within(address, indexed.begin_addr, indexed.begin_addr + indexed.length):
                 return self._dwarf.get_CU_at(indexed.info_offset)
-        # clang leaves its units out of .debug_aranges. Each of those is asked by its first entry alone.
+        # clang leaves its units out of .debug_aranges. For those, the top entry says which addresses they cover.
         indexed_units = {indexed.info_offset for indexed in self._address_index}
         for unit in self._dwarf.iter_CUs():
             if unit.cu_offset not in indexed_units and _covers(unit.get_top_DIE(), address):
@@ -103,7 +103,7 @@ def _listed_ranges(entry: DIE) -> Iterator[tuple[int, int]]:
 
 
 def _children(entry: DIE) -> Iterator[DIE]:
-    """Stops at a damaged link that points backwards, which pyelftools would follow for ever."""
+    """Yields an entry's children. It stops at a damaged link that points backwards, where pyelftools would loop."""
     previous_offset = entry.offset
     for child in entry.iter_children():
         if child.offset <= previous_offset:

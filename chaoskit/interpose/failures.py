@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from chaoskit.core.errors import Inconclusive, ToolError, UsageError
 
+# For each step that reports an exceeded size limit, this says what was too large.
 _LIMITED = {"trace": "the trace, with the data that is written,", "output": "the output"}
 
 

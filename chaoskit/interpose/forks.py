@@ -39,7 +39,10 @@ _libc = ctypes.CDLL(None)
 
 
 class _SpawnRequest(TypedDict):
-    """It travels with descriptors: stdin, stdout and stderr, and then one for each of `fd_options`."""
+    """Asks the warm parent to fork a function.
+
+    Descriptors are sent along with it: stdin, stdout and stderr, and then one for each of `fd_options`.
+    """
 
     function_name: str
     supervisor_command: list[str]
@@ -148,7 +151,8 @@ def _run_as_program(function: Function, start_fd: int, env: Mapping[str, str]) -
     """Runs in the grandchild, and does around the function what a new interpreter would do. Returns the exit status."""
     _adopt_environment(env)
     sys.dont_write_bytecode = True
-    # The inherited streams may hold text of chaoskit's, which they would write out if they were collected.
+    # The inherited streams may hold buffered text of chaoskit's, which they would write out if they were collected.
+    # This reference keeps them alive.
     inherited_streams = (sys.stdout, sys.stderr)
     sys.stdout = _line_buffered(1)
     sys.stderr = _line_buffered(2)
@@ -172,7 +176,8 @@ def _adopt_environment(env: Mapping[str, str]) -> None:
     for name in os.environ.keys() - env.keys():
         del os.environ[name]
     os.environ.update({name: value for name, value in env.items() if os.environ.get(name) != value})
-    # Without an exec nothing acts on LD_PRELOAD, where `sites.with_stacks` has put its library first.
+    # LD_PRELOAD takes effect only at an exec, so the stack library is loaded by hand. `sites.with_stacks` has put it
+    # first in that variable.
     if "CHAOSKIT_STACK" in env:
         ctypes.CDLL(env["LD_PRELOAD"].split()[0])
     # The tempfile module remembers the directory that it found, and TMPDIR may have changed.
@@ -185,7 +190,10 @@ def _line_buffered(fd: int) -> TextIO:
 
 
 def _wait_for_supervisor(start_fd: int) -> None:
-    """The supervisor sends one byte to start the program. If it traces us, a seccomp filter to install follows."""
+    """Blocks until the supervisor sends the byte that starts the program.
+
+    If the supervisor traces this process, that byte is followed by a seccomp filter, which is installed here.
+    """
     with open(start_fd, "rb") as pipe:
         message = pipe.read()
     if not message:

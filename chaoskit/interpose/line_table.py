@@ -49,7 +49,10 @@ def line_at(table: LineProgram, address: int) -> tuple[int, int]:
 
 
 def source_path(table: LineProgram, file_number: int) -> str:
-    """DWARF 5 numbers files and directories from 0. Earlier versions start at 1, and directory 0 is the current one."""
+    """Gives the path of a file in the table.
+
+    DWARF 5 numbers files and directories from 0. Earlier versions start at 1, and directory 0 is the current one.
+    """
     files = table["file_entry"]
     directories = table["include_directory"]
     if table["version"] >= 5:

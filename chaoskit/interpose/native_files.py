@@ -9,7 +9,7 @@ from chaoskit.core.errors import ToolError
 
 @cache
 def native_file(name: str) -> Path:
-    """Does not go by `__file__`, since an editable install keeps what was built apart from the source."""
+    """Gives a built file's path. `__file__` won't do, as an editable install keeps those apart from the source."""
     path = Path(str(metadata.distribution("chaoskit").locate_file(f"chaoskit/interpose/native/{name}")))
     if not path.exists():
         raise ToolError(f"{name} is not built. Install chaoskit with pip, on Linux, with a C compiler.")

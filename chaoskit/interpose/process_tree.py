@@ -104,7 +104,11 @@ class ProcessTree:
             del self._state.firings[firing.rule_index]
 
     def count(self, firing: Firing) -> int:
-        """Asks exactly how often a rule has fired. Unless it pauses, only its first firing reaches `firing.count`."""
+        """Asks the supervisor how often a rule has fired.
+
+        `firing.count` may be too low, because the supervisor announces only the first firing of a rule that does not
+        pause.
+        """
         self._request(f"count {firing.rule_index}")
         return self._state.last_count
 

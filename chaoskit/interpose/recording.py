@@ -28,7 +28,7 @@ _MAX_ERROR_BYTES = 1 << 16
 
 
 class Launcher(Protocol):
-    """The scratch directory, which starts process trees and sees to it that none outlives it."""
+    """Starts process trees, and sees to it that none outlives it. `Scratch` in system/scratch.py implements this."""
 
     root: Path
 
@@ -48,7 +48,7 @@ class RecordingOptions:
 
 
 class Recording:
-    """It is made before the program starts, so that rules can be armed first. Closing it ends the program."""
+    """One run of a program. It is made before the start, so that rules can be armed first. Closing it ends the run."""
 
     def __init__(
         self,
@@ -106,7 +106,7 @@ class Recording:
         return self._launcher.root / f"{purpose}-{self._id}"
 
     def launch_client(self, command: Sequence[str], extra_env: Mapping[str, str]) -> ProcessTree:
-        """The client is not traced, but what it prints has its place among the server's operations."""
+        """Sets up a server's client. It is not traced, but its stdout is recorded among the server's operations."""
         env = {**self._env, **extra_env}
         with self._stdout_writer as stdout:
             launch = Launch(command, self.volume.root, env, stdout=stdout.fileno(), stderr=self._errors_fd)
@@ -116,7 +116,7 @@ class Recording:
     def unrecorded_output(self) -> bytes:
         """Gives what a client has printed since its server ended. Call this once both have ended."""
         output = b""
-        # A terminal tells of its end by EIO.
+        # At the end of its output a terminal raises EIO, where a pipe returns nothing.
         with suppress(OSError):
             while chunk := self._stdout_reader.read(1 << 16):
                 output += chunk

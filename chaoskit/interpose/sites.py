@@ -1,8 +1,8 @@
 """Finds where in its code a paused thread is. The explain stage prints this as the `where:` of a finding.
 
-The supervisor is the thread's only tracer, so the thread is asked by a signal, which its process does not survive.
-A Go program then prints its own stack. In any other, the library from faults/stack/ writes the stack to a file: as
-text in Python, and otherwise as return addresses, which `native_stacks.py` turns into frames.
+No debugger can attach, because the supervisor already traces the thread. So the thread is sent a signal that dumps its
+stack and ends its process. A Go program prints its own stack. In any other, the library from faults/stack/ writes the
+stack to a file: as text in Python, and otherwise as return addresses, which `native_stacks.py` turns into frames.
 """
 
 import itertools
@@ -99,7 +99,7 @@ def _users_native_frames(stack: bytes, memory_map: str) -> Iterator[Frame]:
 
 
 def _is_go_program(executable_link: Path) -> bool:
-    """A Python interpreter is told by its name, so that a call site in Python does not have to import pyelftools."""
+    """Says whether the executable is written in Go. Python is ruled out by name, to save importing pyelftools."""
     if _PYTHON_INTERPRETER.fullmatch(executable_link.readlink().name):
         return False
     from chaoskit.interpose import native_stacks

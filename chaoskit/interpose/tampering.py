@@ -31,7 +31,7 @@ class _Lock:
 
 
 def unlink_open(process_tree: ProcessTree, directory: Path, pattern: str, *, nfs: bool) -> list[str]:
-    """Takes the name from each open file that matches, and returns those names.
+    """Unlinks each open file that matches, and returns their names.
 
     With `nfs` the file is renamed instead, as an NFS client does it, so its link count stays 1.
     """
@@ -66,7 +66,11 @@ def kill_keeping_locks(process_tree: ProcessTree, directory: Path, pattern: str,
 
 
 def _open_files(process_tree: ProcessTree, directory: Path, pattern: str) -> Iterator[_OpenFile]:
-    """Finds files by inode, since the name that one was opened under may be gone, as with a lock taken by link."""
+    """Yields the matching files that the process tree has open.
+
+    They are found by inode, because the name that a file was opened under may be gone. For example, a lock file may be
+    opened under a temporary name and then linked into place.
+    """
     names: dict[tuple[int, int], str] = {}
     for path in directory.rglob("*"):
         status = path.lstat()

@@ -116,7 +116,7 @@ class Calls(ExitStack):
         self.enter_context(mock.patch.object(owner, name, hooked, create=True))
 
     def _unrecorded(self, call: Callable[..., Any], *arguments: object, **options: object) -> Any:
-        """Calls into pyfakefs, which builds one call from others. Those are no operations of the program's."""
+        """Calls pyfakefs with recording off, since it builds one call from others that the program did not make."""
         recorder = self._recorder
         self._recorder = None
         try:
@@ -125,7 +125,7 @@ class Calls(ExitStack):
             self._recorder = recorder
 
     def _description_of(self, fd: int) -> Description | None:
-        """Returns None for what is no file, such as a pipe, a standard stream or /dev/null."""
+        """Gives the descriptor's Description, or None for a pipe, a standard stream or /dev/null."""
         return self._descriptions.get(self.filesystem.get_open_file(fd))
 
     def _locate(self, path_or_fd: Any, *, follow_symlink: bool = False) -> _Location:

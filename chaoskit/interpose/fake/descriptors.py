@@ -13,7 +13,7 @@ from chaoskit.interpose.fake.recorder import Inode, Recorder
 class Description:
     """An open file description, as POSIX has it: the descriptors that are duplicated from one open share it.
 
-    Its methods take the recorder of the moment, or None, since a file may stay open from one recording to the next.
+    Its methods are passed the current recorder, or None, since a file may stay open from one recording to the next.
     """
 
     file: Inode
@@ -30,7 +30,7 @@ class Description:
         return data
 
     def write(self, recorder: Recorder | None, data: bytes, offset: int | None = None) -> int:
-        """With an offset this is pwrite, which leaves the position alone. As on Linux, O_APPEND overrides both."""
+        """Writes at the position, or like pwrite at `offset`. As on Linux, O_APPEND sends both kinds to the end."""
         self._require_access(os.O_WRONLY)
         if self.flags & os.O_APPEND:
             start = self.file.size
@@ -63,7 +63,7 @@ class Description:
         recorder.perform(op, lambda: self._apply(op))
 
     def _apply(self, op: Op) -> None:
-        """A sync changes nothing here. What it secures is worked out later, from the trace."""
+        """Changes the file's content. A sync does nothing here: what it secures is worked out later, from the trace."""
         old = self.file.byte_contents if stat.S_ISREG(self.file.st_mode) else b""
         if op.kind is Kind.WRITE:
             before = old[: op.offset].ljust(op.offset, b"\0")

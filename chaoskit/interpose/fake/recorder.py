@@ -98,7 +98,7 @@ class Recorder(io.TextIOBase):
     def perform(self, op: Op, effect: Callable[[], Result]) -> Result:
         """Records `op` and calls `effect` to carry it out, unless a rule fails it or kills the function first.
 
-        A kill after the call lets this one return, and is raised by the next.
+        With `kill:after` this call still returns, and the next one raises Killed.
         """
         if self._is_killed:
             raise Killed

@@ -25,7 +25,7 @@ _active_recorders: list[Recorder] = []
 
 
 def record_unseen(recorder: Recorder, what: str) -> Inconclusive:
-    """Returns the error to raise. It is put in the trace too, in case the code under test swallows it."""
+    """Notes unseen I/O in the trace, in case the code under test swallows the error. Returns that error to raise."""
     description = f"{what} on the fake disk (use a real one: check.run or chaoskit.inject)"
     recorder.record(Op(Kind.UNKNOWN, description))
     return Inconclusive(f"chaoskit can't follow {description}.")

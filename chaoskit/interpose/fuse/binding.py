@@ -1,8 +1,8 @@
-"""Connects the daemon's file system to libfuse 2. This is fusepy, with what fusepy leaves out.
+"""Connects the daemon's file system to libfuse 2, through fusepy.
 
-That is flock, fallocate, interrupts, and which request a handler is called for. The last matters because libfuse
-renames an open file to a hidden name, both to unlink it and to rename another file over it. Only the request tells the
-two apart, so the loop that reads requests is ours.
+It adds what fusepy lacks: flock, fallocate, interrupts, and a way for a handler to know which request it serves. The
+last matters because libfuse renames an open file to a hidden name, both to unlink it and to rename another file over
+it. Only the request tells the two apart, so this module has its own loop to read requests.
 """
 
 import ctypes
@@ -17,7 +17,7 @@ import fuse
 ENCODING = "latin-1"  # fusepy insists on decoding paths, and any bytes come through this encoding unchanged.
 _REQUEST_HEADER = struct.Struct("<4xI16xIII")  # These are the opcode, uid, gid and pid of `struct fuse_in_header`.
 _REQUEST_BYTES = 0x21000  # This holds the largest write, of 128 KiB, and a page for its headers.
-# This tells the preload library on behalf of which of the program's threads the calling thread works.
+# This tells the preload library which of the program's threads the calling daemon thread is serving.
 _act_for = ctypes.CDLL(None).chaoskit_act_for
 _FileInfoPointer = ctypes.POINTER(fuse.fuse_file_info)
 
@@ -44,7 +44,7 @@ request = _Request()
 
 
 class _Operations(ctypes.Structure):
-    """This is `struct fuse_operations` to its end. fusepy's stops before `poll`."""
+    """The whole of libfuse's `struct fuse_operations`. fusepy's own version lacks the fields from `poll` on."""
 
     _fields_ = (
         *fuse.fuse_operations._fields_,

@@ -15,7 +15,7 @@ _RETRY_S = 0.005
 
 
 def _acquire(attempt: Callable[[], object], *, waits: bool) -> None:
-    """Waits by trying again, since a call that blocks could not be interrupted when its caller is."""
+    """Takes a lock. It waits by polling, since a blocking call would not notice that a signal has hit the caller."""
     while True:
         try:
             attempt()
@@ -38,9 +38,10 @@ class _FileOwner(NamedTuple):
 
 
 class RangeLocks:
-    """POSIX locks of the daemon's own would never conflict with each other, whichever callers they were taken for.
+    """The POSIX range locks that the daemon holds for its callers.
 
-    So each owner gets its own descriptor for a file, and its locks are taken as OFD locks on that.
+    If the daemon took them as POSIX locks, they would all belong to one process and never conflict. So each owner gets
+    its own descriptor for a file, and its locks are taken as OFD (open file description) locks on that.
     """
 
     def __init__(self, drop_locks: Callable[[int], None]) -> None:
@@ -65,7 +66,7 @@ class RangeLocks:
             _acquire(lambda: fcntl.fcntl(owners_fd, fcntl.F_OFD_SETLK, lock.pack()), waits=command == fcntl.F_SETLKW)
 
     def _fd_of(self, key: _FileOwner, fd: int) -> int:
-        """Opens the owner's descriptor at its first lock, if possible so that both kinds of lock can be taken on it."""
+        """Gives the owner's descriptor. It is opened read-write if allowed, so that it takes read and write locks."""
         if key not in self._owners_fds:
             path = f"/proc/self/fd/{fd}"
             if os.access(path, os.R_OK | os.W_OK):

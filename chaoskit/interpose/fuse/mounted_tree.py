@@ -48,7 +48,10 @@ class MountedTree(ProcessTree):
 
 
 class TrialMount(MountedTree):
-    """Mounts beside the directory. A symlink takes the mount's place afterwards, as the program may store that path."""
+    """The `fuse` interposer's process tree, whose mount point lies beside the directory.
+
+    After the unmount, a symlink to the directory replaces the mount point, since the program may have stored that path.
+    """
 
     def __init__(self, launch: Launch) -> None:
         require_fuse()

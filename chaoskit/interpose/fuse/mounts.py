@@ -100,7 +100,7 @@ class Daemon:
         with self._stderr, self._process:
             self._process.kill()
             self._read_stdout()  # fusermount shares this pipe, and holds it open until it has unmounted.
-        # fusermount leaves the mount alone if it looks before the daemon is quite gone.
+        # fusermount does not unmount if it checks before the daemon has quite ended, so the mount may be left dead.
         clear_dead_mounts(self._mountpoint)
 
     def _read_stdout(self) -> bytes:

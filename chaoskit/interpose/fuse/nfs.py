@@ -67,7 +67,7 @@ class NfsLike(Passthrough):
             os.close(fd)
 
     def unlink(self, path: bytes) -> None:
-        """The program can't remove a .nfsXXXX file. libfuse does at the last close, by the file's hidden name."""
+        """The program may not remove a .nfsXXXX file. libfuse removes it at the last close, by its hidden name."""
         if os.path.basename(path) in self._nfs_names:
             raise OSError(errno.EBUSY, "still open")
         self._nfs_names.discard(os.path.basename(self.real_path(path)))

@@ -69,7 +69,11 @@ def _directory_entry(name: str, inode: int, *, is_directory: bool) -> tuple[str,
 
 
 class Passthrough:
-    """From `init` on, the public methods are fusepy's operations. A subclass may replace the four before that."""
+    """Carries out fusepy's operations on the real directory `root`.
+
+    `real_path`, `usable_fd`, `hide_open_file` and `drop_range_locks` are hooks, which nfs.py overrides. Every other
+    public method is an operation that fusepy calls.
+    """
 
     # These ask fusepy and libfuse for nanoseconds, for calls on open files that have no path, and for UTIME_OMIT.
     use_ns = True
@@ -219,7 +223,7 @@ class Passthrough:
         self._give_to_caller(path)
 
     def read(self, path: bytes, size: int, offset: int, file: FileInfo) -> bytes:
-        """The kernel drops an error in its read-ahead and asks again, so each error is given twice."""
+        """Gives each error twice, because the kernel drops an error that it meets in read-ahead, and asks again."""
         open_file = self._open_files[file.fh]
         previous_failure = open_file.failed_read
         open_file.failed_read = None
