@@ -1,6 +1,7 @@
-"""The calibrate stage: chooses the oracle of a `check`, and teaches it from the clean runs what is right.
+"""The calibrate stage: chooses the oracle of a `check`, and takes from the clean runs what that oracle should expect.
 
-A checker that is wrong about the clean runs would be wrong about the rest, so the run is then inconclusive.
+The checker is the user's --verify or --observe command. One that is wrong about the clean runs can't be trusted with
+any other state, so the sweep is then inconclusive.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,7 +23,7 @@ from chaoskit.system.protocol import System
 def calibrate(system: System, runs: Sequence[VerifiedRun]) -> tuple[Judge, list[str]]:
     """Gives the judge of every later state, and warnings about it."""
     request, clean = system.request, runs[0]
-    # The exit is always one acknowledgement.
+    # Exit status 0 is an acknowledgement too, so there are at least two if any line has matched.
     if request.ack is not None and len(clean.history.acks) < 2:
         raise Inconclusive(f"no line of the program's stdout matches --ack. It printed {quoted(clean.history.output)}.")
     system.adapt_to(clean.trace)
@@ -54,7 +55,7 @@ def _file_oracle(runs: Sequence[VerifiedRun], *, per_file: bool, durable: bool) 
         if differing := [path for path in after.differences(other.trace.final) if path in files]:
             raise Inconclusive(f"two clean runs leave {escape(differing[0])} different (a timestamp?). {advice}")
     _require_same_acks(runs)
-    # One line and the exit may both acknowledge the one change.
+    # Two are allowed, since a printed line and the exit may both acknowledge the same change.
     if len(runs[0].history.acks) > 2:
         raise Inconclusive(f"the program acknowledges several steps, so it has more states than two. {advice}")
     oracle = FileOracle(before, after, per_file=per_file, durable=durable)
@@ -103,7 +104,7 @@ def _observe_oracle(system: System, runs: Sequence[VerifiedRun], *, durable: boo
 
 
 def _states_at_acks(clean: VerifiedRun) -> Iterator[State]:
-    """Gives the state at each acknowledgement but the last, for which the clean result stands."""
+    """Gives the state at each acknowledgement but the last. The caller uses the run's final state for that one."""
     tree, done = clean.trace.initial, 0
     for position in clean.history.acknowledged_at[:-1]:
         tree = tree.after(clean.trace.ops[done:position])

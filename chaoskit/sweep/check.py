@@ -53,7 +53,8 @@ class CheckRunner:
         self._pool = Pool([system])
         self._runs: list[VerifiedRun] = []
         self._is_prepared = False
-        # Power cuts are made in the first clean run, so a new plan has nothing to improve on them.
+        # The power cuts are planned apart from the other faults, and only once. They are all simulated from the first
+        # clean run, so the further runs of `replan` can't change them.
         self._power_cuts: PointPlan | None = None
         self._others: PointPlan | None = None
 
@@ -84,7 +85,7 @@ class CheckRunner:
         return self._plan_the_others()
 
     def replan(self) -> Plan:
-        """The clean runs may have agreed by chance: on a name made from the clock, or on a thread's timing."""
+        """Records two more clean runs, since the first ones may have agreed by chance on a name or on a timing."""
         self._runs += [record(self._system), record(self._system)]
         self._executor = replace(self._executor, search=replace(self._executor.search, naming=naming_of(self._runs)))
         return self._plan_the_others()
@@ -93,6 +94,7 @@ class CheckRunner:
         return PointPlan([run.trace.ops for run in runs], faults, self._executor.search.naming)
 
     def _plan_the_others(self) -> Plan:
+        """Plans the faults other than power cuts, and gives the whole plan, which includes the power cuts."""
         power_cuts = self._power_cuts
         assert power_cuts
         others = self._others = self._point_plan(self._runs, [fault for fault in self._faults if not fault.cuts_power])
@@ -111,7 +113,7 @@ class CheckRunner:
         )
 
     def repeatable_schedules(self) -> tuple[list[Schedule], int]:
-        """Gives the schedules that every clean run has, to be tried one by one, and how many others there are."""
+        """Gives the schedules whose point every clean run has reached, and the number of those left out."""
         self.prepare()
         plan = self._point_plan(self._runs, self._faults)
         certain = [schedule for schedule in plan.schedules if schedule in plan.certain]
@@ -126,6 +128,7 @@ class CheckRunner:
                 deliver(conclude(attempt, self.request))
 
     def _attempts(self, schedules: Sequence[Schedule], deadline: float, progress: Progress) -> Iterator[Attempt]:
+        """Searches all the power cuts together, and then tries each other schedule on a free replica."""
         power_cuts = [schedule for schedule in schedules if schedule.cuts_power]
         others = [schedule for schedule in schedules if not schedule.cuts_power]
         if power_cuts:
@@ -136,11 +139,12 @@ class CheckRunner:
         def attempt_on(system: System, work: tuple[Schedule, State | None]) -> Attempt:
             return _attempt(self._executor.on(system), *work, deadline)
 
-        in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, self._in_order(others))
+        in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, self._novel_first(others))
         for _, attempt in self._pool.map(attempt_on, in_time):
             yield attempt
 
     def _cut_power(self, schedules: Sequence[Schedule], deadline: float, progress: Progress) -> Iterator[Attempt]:
+        """Finds each point in the first clean run, and searches there. `repro` makes no plan to look it up in."""
         planned = self._power_cuts.indexes if self._power_cuts else {}
         indexes = {}
         for schedule in schedules:
@@ -151,24 +155,26 @@ class CheckRunner:
                 indexes[schedule] = index
         yield from self._executor.with_power_cuts(indexes, deadline, self._pool, progress)
 
-    def _in_order(self, schedules: Sequence[Schedule]) -> Iterator[tuple[Schedule, State | None]]:
-        """What is new comes before its repeats, in case the budget runs out. A derived kill comes with its state."""
+    def _novel_first(self, schedules: Sequence[Schedule]) -> Iterator[tuple[Schedule, State | None]]:
+        """Puts the first occurrences of each operation before its repeats, in case the budget runs out.
+
+        A kill whose state can be derived from the clean run comes with that state. Any other schedule comes with None.
+        """
         plan = self._others
         if not plan:
             yield from ((schedule, None) for schedule in schedules)
             return
         due = set(schedules)
-        newest_first = sorted(
-            (schedule for schedule in plan.schedules if schedule in due), key=plan.repeats.__getitem__
-        )
+        by_novelty = sorted((schedule for schedule in plan.schedules if schedule in due), key=plan.repeats.__getitem__)
         derivable = plan.indexes if self._executor.can_derive_kills() else {}
-        for _, group in itertools.groupby(newest_first, plan.novelty_tier):
+        for _, group in itertools.groupby(by_novelty, plan.novelty_tier):
             tier = list(group)
             kills = {each: derivable[each] for each in tier if each.rule.fault.kills and each in derivable}
             yield from self._executor.states_after_kills(kills)
             yield from ((schedule, None) for schedule in tier if schedule not in kills)
 
     def _reproduce(self, schedule: Schedule, deadline: float, progress: Progress) -> Attempt:
+        """Tries the one schedule of `repro`, and keeps the directory that it leaves."""
         assert self._reproduction
         keep, crashes, attendant = self._reproduction.keep, self._reproduction.crashes, self._reproduction.attendant
         # If the trial is tried again after a timeout, the person has seen it already.
@@ -176,6 +182,7 @@ class CheckRunner:
         if not schedule.rule.fault.on_disk:
             usage = self._system.meter()
             return replace(self._executor.with_real_fault(schedule, keep, attendant), usage=usage())
+        # A crash state is simulated, so the person is shown the point in a separate run without any fault.
         if attendant:
             self._system.run(CLEAN, hold=(schedule.rule.point, attendant))
         if not crashes:

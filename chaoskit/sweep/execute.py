@@ -2,8 +2,8 @@
 
 The fault's row says how a schedule is tried:
 
-- Most faults are really injected, and what the run leaves is judged where it lies: `with_real_fault`.
-- A kill leaves a prefix of the clean run, so its state is built without another run: `with_derived_kill`.
+- Most faults are really injected, and the directory that the run leaves is judged in place: `with_real_fault`.
+- A kill leaves what the clean run had done up to the point, so its state is derived from that: `with_derived_kill`.
 - The crash states of a power cut are built from the clean run too: `with_power_cuts`.
 - A lost sync is really injected, and the crash states of that run are searched: `with_lost_sync`.
 """
@@ -44,6 +44,8 @@ _STATES_AFTER_A_LOST_SYNC = 50
 
 @dataclass(frozen=True)
 class Executor:
+    """Tries schedules on one replica of the system. `clean` is the first clean run."""
+
     system: System
     clean: VerifiedRun
     search: CrashSearch
@@ -75,6 +77,7 @@ class Executor:
         return _with_evidence(attempt, run)
 
     def _judge_what_is_left(self, run: Run) -> Outcome | None:
+        """Gives None if the run ended without reaching the point, since there is then nothing to judge."""
         if run.unfired:
             return Inconclusive("it timed out before the fault. Raise --timeout.") if run.timed_out else None
         if run.timed_out:
@@ -88,10 +91,10 @@ class Executor:
         return outcome
 
     def _accepts_a_copy(self, run: Run, violation: Violation) -> bool:
-        """A rejection is tried again, so that a flaky checker raises no false alarm.
+        """Judges a rejected state again, as rebuilt from the trace, so that a flaky checker raises no false alarm.
 
-        The copy can never earn a pass, so its trace need not be verified. It would lack a socket or a FIFO that is in
-        the way, and a hang is tried again by the trial loop.
+        The trace need not be verified, since an accepted copy makes the trial inconclusive and never a pass. No copy
+        is tried after a hang, which the trial loop repeats, or if the run made a socket or a FIFO, which a copy lacks.
         """
         can_be_copied = violation.kind != "hang" and not run.trace.notes(Kind.SPECIAL)
         return can_be_copied and self._judge.accepts(State(run.trace.final, run.history))
@@ -104,12 +107,15 @@ class Executor:
         return explain(run, violation, self._judge, self.search.naming, self.clean.trace.final, advice)
 
     def can_derive_kills(self) -> bool:
-        """A socket or a FIFO that is left behind may block a recovery, and is in no rebuilt state."""
+        """A server is always really killed. So is a program that makes a socket or a FIFO, which no Tree holds."""
         request = self.system.request
         return not (request.real_kills or request.client or self.clean.trace.notes(Kind.SPECIAL))
 
     def states_after_kills(self, indexes: Mapping[Schedule, int]) -> Iterator[tuple[Schedule, State]]:
-        """SIGKILL keeps the page cache, so each kill leaves a prefix of the clean run. Each builds on the last."""
+        """Derives the state that each kill would leave, in the order of the trace.
+
+        SIGKILL keeps the page cache, so that state is just the clean run's operations up to the kill.
+        """
         ops = self.clean.trace.ops
         ends = {schedule: _ops_done_at_kill(ops, index, schedule) for schedule, index in indexes.items()}
         tree, done = self.clean.trace.initial, 0
@@ -137,7 +143,7 @@ class Executor:
     def with_power_cuts(
         self, indexes: Mapping[Schedule, int], deadline: float, pool: Pool, progress: Progress
     ) -> Iterator[Attempt]:
-        """Searches at all the points together, with the states spread over the pool."""
+        """Searches the crash states of all the points at once, and judges them in parallel on the pool's replicas."""
         usage_by_point: defaultdict[int, Usage] = defaultdict(Usage)
 
         def judge_one(system: System, candidate: Candidate) -> tuple[Outcome, Usage]:
@@ -164,6 +170,7 @@ class Executor:
                 has_kept_evidence |= attempt.has_failed
 
     def with_lost_sync(self, schedule: Schedule, deadline: float) -> Attempt:
+        """Makes the sync fail in a real run, and then searches that run's crash states from the failure on."""
         run = self.system.run(schedule, whole=True)
         start = locate(schedule.rule.steps, run.trace.ops)
         attempt = Attempt(schedule=schedule, fired=start is not None and not run.unfired)
@@ -185,7 +192,7 @@ class Executor:
         return verify(run, self.system.current_files())
 
     def _run_to_crash(self, schedule: Schedule) -> VerifiedRun:
-        """Gives the run in which the schedule cuts the power."""
+        """Gives the run that the schedule's crash states are built from: the clean one, or a new one with the fault."""
         if schedule.cuts_power:
             return self.clean
         run = self.system.run(schedule, whole=True)
@@ -218,7 +225,10 @@ def _with_evidence(attempt: Attempt, run: Run) -> Attempt:
 
 
 def _ops_done_at_kill(ops: Sequence[Op], index: int, schedule: Schedule) -> int:
-    """A store through a mapping has happened by the time that it is seen, so no kill comes before it."""
+    """Counts the operations that have taken effect when the schedule's kill strikes at `index`.
+
+    A store through a mapping is noticed only after it has happened, so even a kill before it leaves it done.
+    """
     if schedule.rule.fault.action is Action.KILL and ops[index].kind is not Kind.STORE:
         return index
     return next((later for later in range(index + 1, len(ops)) if not ops[later].flags & Flag.IMPLIED), len(ops))

@@ -16,7 +16,7 @@ from chaoskit.sweep.judge import Judge
 
 
 def explain(run: Run, violation: Violation, judge: Judge, naming: Naming, clean_result: Tree, advice: str) -> Finding:
-    """`advice` is added to the finding's detail."""
+    """Gives the violation a cause, a timeline and an operation to blame. `advice` is added to its detail."""
 
     def is_acceptable(tree: Tree) -> bool:
         return judge.accepts(State(tree, run.history))

@@ -32,7 +32,7 @@ from chaoskit.oracle.protocol import Accepted, Outcome
 from chaoskit.sweep.judge import Judge
 from chaoskit.sweep.verify import VerifiedRun
 
-_MAX_SHRUNK = 100
+_MAX_SHRUNK = 100  # Shrinking takes many recoveries, so only this many states of one search get it.
 _MAX_NOTED_LOSSES = 4
 
 
@@ -46,6 +46,8 @@ class FailedInRecovery(Violation):
 
 @dataclass(frozen=True)
 class _Explanation:
+    """Why one state fails. It is kept, so that other states with the same losses need no shrinking."""
+
     kind: str
     roots: frozenset[Change]  # A state of this kind that has lost all of these is taken to fail for the same reason.
     cause: Cause
@@ -55,6 +57,8 @@ class _Explanation:
 
 
 class CrashExplainer:
+    """Collects the failing states of one run through `add`, and gives their `findings` by moment."""
+
     def __init__(self, run: VerifiedRun, naming: Naming, judge: Judge, intended_result: Tree | None) -> None:
         """`intended_result` is what the run was to leave. Without it, a state that has lost nothing gets no cause."""
         self._run = run
@@ -70,11 +74,11 @@ class CrashExplainer:
         return {moment: list(by_group.values()) for moment, by_group in self._findings.items()}
 
     def add(self, crash: CrashState, violation: Violation, *, is_new: bool = True) -> None:
-        """Files a failing state, and counts it if it `is_new`. Raises Inconclusive if the failure does not recur."""
+        """Explains a failing state, and counts it if it `is_new`. Raises Inconclusive if the failure does not recur."""
         new_states = 1 if is_new else 0
         for known in self._explanations:
             if known.kind == violation.kind and known.roots and known.roots <= crash.lost:
-                self._file(crash, violation, known, new_states=new_states)
+                self._add_to_group(crash, violation, known, new_states=new_states)
                 return
         fails = self._fails_like(violation)
         if len(self._explanations) < _MAX_SHRUNK:
@@ -83,12 +87,12 @@ class CrashExplainer:
         earliest = shrink.earliest(self._run.trace, crash, self._all_moments, fails)
         explanation = self._explain(earliest, violation)
         self._explanations.append(explanation)
-        self._file(earliest, self._violation_of(earliest), explanation, shrunk=True)
-        self._file(crash, self._violation_of(crash), explanation, new_states=new_states)
+        self._add_to_group(earliest, self._violation_of(earliest), explanation, shrunk=True)
+        self._add_to_group(crash, self._violation_of(crash), explanation, new_states=new_states)
 
     @cached_property
     def _all_moments(self) -> list[Moment]:
-        """In a long trace no earlier moment is looked for, since each look would take a pass over it."""
+        """The moments to which a failure may be moved back. A long trace gets none, since trying them is too slow."""
         if len(self._ops) > LONG_OPS:
             return []
         indexes = (index for index in self._points if self._ops[index].kind not in LOOKS)
@@ -112,7 +116,7 @@ class CrashExplainer:
         roots = frozenset(crash.unsynced.roots(crash.lost))
         failed_sync = self._failed_sync_relied_on(crash, violation)
         if failed_sync is not None and self._passes_if_failed_syncs_keep_data(crash):
-            return self._trusted_sync(violation, roots, failed_sync)
+            return self._blame_failed_sync(violation, roots, failed_sync)
         if not roots:
             cause = Cause() if isinstance(violation, FailedInRecovery) else self._cause_without_loss(crash.moment.done)
             return _Explanation(violation.kind, roots, cause, min(cause.notes, default=None))
@@ -123,7 +127,7 @@ class CrashExplainer:
         if failed_sync is not None and any(
             sync.op.node == self._ops[failed_sync].node and sync.after < failed_sync for sync in diagnosis.syncs
         ):
-            return self._trusted_sync(violation, roots, failed_sync)
+            return self._blame_failed_sync(violation, roots, failed_sync)
         notes = self._notes_on_losses(crash)
         shown_as_lost = frozenset(notes.keys() - {diagnosis.needed_at})
         if diagnosis.needed_at is not None:
@@ -132,9 +136,10 @@ class CrashExplainer:
         return _Explanation(violation.kind, roots, cause, diagnosis.lost_at, bool(diagnosis.syncs), shown_as_lost)
 
     def _first_harm(self, crash: CrashState, violation: Violation) -> tuple[int, bool]:
-        """Gives the index from which on the state is wrong, and whether that is an acknowledgement.
+        """Gives the index of the operation that makes the state wrong, and whether that is an acknowledgement.
 
-        The files stay the same from the last change up to the crash, and only the history grows.
+        From the last change up to the crash the files stay the same, and only the history grows. So if the files are
+        acceptable just after that change, it is a later acknowledgement that makes them wrong.
         """
         done = crash.moment.done
         point = stored.point_before(self._ops, done - 1)
@@ -146,7 +151,7 @@ class CrashExplainer:
         return done - 1, done - 1 > last_change
 
     def _cause_without_loss(self, done: int) -> Cause:
-        """Such a state is what a kill would leave, so it is explained as one."""
+        """A state that has lost nothing is what a kill would leave, so it is explained like one."""
         if self._intended_result is None:
             return Cause()
         history = self._run.history.after(done)
@@ -171,7 +176,7 @@ class CrashExplainer:
         kinder = CrashState(crash.moment, unsynced_at(self._run.trace, kinder_model, crash.moment), crash.lost)
         return isinstance(self._judge.judge(self._run.crash_state(kinder)), Accepted)
 
-    def _trusted_sync(self, violation: Violation, roots: frozenset[Change], index: int) -> _Explanation:
+    def _blame_failed_sync(self, violation: Violation, roots: frozenset[Change], index: int) -> _Explanation:
         notes = {index: "fails, and what it was to save never reaches the disk"}
         cause = Cause("failed-sync-trusted", self._ops[index].path, ADVICE["failed-sync-trusted"], notes)
         return _Explanation(violation.kind, roots, cause, index)
@@ -199,10 +204,10 @@ class CrashExplainer:
                 notes[change.index] = f"{extent} on disk{why}"
         return notes
 
-    def _file(
+    def _add_to_group(
         self, crash: CrashState, violation: Violation, why: _Explanation, *, shrunk: bool = False, new_states: int = 0
     ) -> None:
-        """A moment keeps one finding for each group: the first, unless a shrunk one comes later."""
+        """Counts the state in its group at its moment. A group shows its first state, until a shrunk one comes."""
         if isinstance(violation, FailedInRecovery):
             name, key = violation.finding.group
             group = name, f"recovery of {key}"

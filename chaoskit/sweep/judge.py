@@ -10,16 +10,18 @@ from chaoskit.system.protocol import Recovery
 
 # A state is known by the digest of its files, and by the part of its history that the oracle looks at.
 StateKey = tuple[bytes, Hashable]
-# A recovery is the dearest thing that chaoskit does, and most crash states turn up many times.
+# Outcomes are cached, since a recovery is the slowest thing that chaoskit does, and most crash states recur.
 VerdictCache = dict[StateKey, Outcome]
 
 
 @dataclass(frozen=True)
 class Judge:
+    """Joins a system, which recovers a state, to an oracle, which decides on what the recovery has shown."""
+
     system: Recovery
     oracle: Oracle
     cache: VerdictCache = field(default_factory=dict)
-    # With --depth 2, an accepted state is handed on to this, which crashes its recovery.
+    # With --depth 2, this is called with each accepted state. It crashes the state's recovery, and has the last word.
     further_test: Callable[[State], Outcome] | None = None
 
     def on(self, system: Recovery) -> "Judge":
@@ -43,7 +45,7 @@ class Judge:
             if isinstance(outcome, Accepted) and self.further_test:
                 outcome = self.further_test(state)
         except Inconclusive as reason:
-            # The cache would otherwise keep every frame alive.
+            # The exception is cached as the outcome, and its traceback would keep every frame alive.
             return reason.with_traceback(None)
         return outcome
 
@@ -54,5 +56,6 @@ class Judge:
         return self.oracle.judge(self.system.recover(state), state.history)
 
     def _is_excused(self, state: State, violation: Violation) -> bool:
+        """Says whether the state is acceptable with fewer acknowledgements, which --promise atomic allows."""
         histories = self.oracle.lenient_histories(violation, state.history)
         return any(isinstance(self._recover_and_judge(State(state.tree, each)), Accepted) for each in histories)

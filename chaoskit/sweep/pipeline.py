@@ -1,7 +1,7 @@
 """The one trial loop. `check`, `run`, `suite`, `repro`, `Check` and the fake disk all go through `sweep`.
 
-It asks a runner for a plan, has the runner try the schedules that are due, and draws up the report. Shards, resuming,
-the budget, hangs and untried points are dealt with here, so that no runner can lack one of those guards.
+It asks a runner for a plan, has the runner try the schedules of this shard, and draws up the report. Shards, resuming,
+the budget, hangs and untried points are dealt with here, so that every runner treats them alike.
 """
 
 import math
@@ -32,8 +32,8 @@ class Reproduction:
     """What `repro` wants of a runner, besides the verdict."""
 
     keep: Path  # The damaged directory is copied here.
-    crashes: Sequence[Crash] = ()  # A report has described the failing state, and no other is to be judged.
-    attendant: Attendant | None = None  # They are handed the program at the point.
+    crashes: Sequence[Crash] = ()  # If a report describes the failing crash state, only that state is judged.
+    attendant: Attendant | None = None  # With --hold or --gdb, this takes over while the program is paused.
 
 
 class Runner(Protocol):
@@ -46,7 +46,7 @@ class Runner(Protocol):
     def warnings(self) -> Sequence[str]: ...
 
     def prepare(self) -> None:
-        """Records the clean runs and calibrates on them, unless that is done. Raises Inconclusive if they won't do."""
+        """Records the clean runs and learns from them, once. Raises Inconclusive if no trial can be based on them."""
 
     def plan(self) -> Plan: ...
 
@@ -54,14 +54,14 @@ class Runner(Protocol):
         """Plans from more clean runs, since a point was not reached again. Gives None if that could not help."""
 
     def execute(self, schedules: Sequence[Schedule], deadline: float, progress: Progress, deliver: Deliver) -> None:
-        """Delivers a trial for each schedule, in any order. It starts none after the deadline, by time.monotonic."""
+        """Calls `deliver` with each schedule's trial, in any order. None starts after `deadline` (time.monotonic)."""
 
     def call_site(self, trial: Trial, finding: Finding) -> str:
         """Says where the program's code makes the call that is to blame, if that can be told."""
 
 
 def sweep(runner: Runner, progress: Progress, only: Schedule | None = None) -> Report:
-    """Tries all that the runner plans, or `only` one schedule, to which neither shard nor budget applies."""
+    """Tries the schedules that the runner plans. With `only`, it tries just that one, and ignores shard and budget."""
     request = runner.request
     started = time.monotonic()
     deadline = started + request.budget_s if request.budget_s and not only else math.inf
@@ -100,7 +100,7 @@ def sweep(runner: Runner, progress: Progress, only: Schedule | None = None) -> R
 
 
 class TrialLoop:
-    """Has schedules tried until each has its final trial in `trials`, or the time is up."""
+    """Hands schedules to the runner, tries those that time out again, and collects the final trials in `trials`."""
 
     def __init__(self, runner: Runner, progress: Progress, deadline: float = math.inf) -> None:
         self.trials: dict[str, Trial] = {}
@@ -130,8 +130,8 @@ class TrialLoop:
 
         self._execute([by_id[trial_id] for trial_id in by_id if trial_id not in self.trials], self._deadline, deliver)
 
-        # A timeout is a hang only if it recurs, since the machine may have been busy. So that a budget can't hide a
-        # hang, the first is tried again however late it is.
+        # A timeout is a hang only if it recurs, since the machine may have been busy. The first trial that timed out is
+        # tried again even after the deadline, so that a budget can't hide a hang.
         again: dict[str, Trial] = {}
         suspects = [by_id[trial.id] for trial in timeouts]
         for batch, deadline in ((suspects[:1], math.inf), (suspects[1:], self._deadline)):
@@ -154,7 +154,10 @@ class TrialLoop:
 
 
 def _in_shard(plan: Plan, shard: tuple[int, int]) -> list[Schedule]:
-    """The id alone decides, so that machines agree. The power cuts stay together, since they share one recording."""
+    """Gives the schedules of one shard. A hash of the id assigns them, so every machine splits a plan alike.
+
+    The power cuts all go to the same shard, since they share one recording.
+    """
     number, count = shard
 
     def is_ours(schedule: Schedule) -> bool:
@@ -166,6 +169,8 @@ def _in_shard(plan: Plan, shard: tuple[int, int]) -> list[Schedule]:
 
 @dataclass(frozen=True)
 class _Tally:
+    """The results of one shard, sorted for the report."""
+
     trials: list[Trial]
     not_applicable: list[Trial]
     without_result: list[str]
@@ -193,7 +198,7 @@ def _reasons_for_doubt(tally: _Tally, plan: Plan, *, is_partial: bool, has_budge
     """Gives the reasons why the run is no pass, even if each of its trials is."""
     reasons = []
     if plan.has_every_phase and not is_partial:
-        # A misspelt pattern must not pass for a fault that does not apply.
+        # A fault that applies at no phase may mean that the target has misspelt a pattern, so the run is no pass.
         applied = {trial.fault for trial in tally.trials}
         idle = {
             trial.fault: trial.reason for trial in tally.not_applicable if trial.fault and trial.fault not in applied
@@ -213,7 +218,7 @@ def _reasons_for_doubt(tally: _Tally, plan: Plan, *, is_partial: bool, has_budge
 
 
 def _with_call_sites(trials: list[Trial], runner: Runner) -> list[Trial]:
-    """Finding a site takes a run of the program, so only the finding that is shown for each group gets one."""
+    """Adds the call sites. Each costs a run of the program, so only the finding shown for a group gets one."""
     by_id = {trial.id: trial for trial in trials}
     for (trial, finding), *_ in grouped_findings(trials):
         if finding.blamed:

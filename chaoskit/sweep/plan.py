@@ -23,10 +23,10 @@ class Plan:
     uncertain: Set[Schedule] = frozenset()
     # The report lists these as planned, and a sign-off looks for their trials.
     required: Sequence[Schedule] = ()
-    left_out: int = 0  # A long trace has so many more trials, which are not planned.
+    left_out: int = 0  # The points of a long trace are sampled. This counts the trials that the sample leaves out.
     not_applicable: Mapping[str, str] = field(default_factory=dict)  # This gives the reason, by fault or by id.
-    has_every_phase: bool = True
-    why_empty: str = "the one trial that was asked for does not apply."
+    has_every_phase: bool = True  # This is false if --phases has chosen only some.
+    why_empty: str = "the one trial that was asked for does not apply."  # The report says this if it has no trial.
 
 
 class PointPlan:
@@ -35,14 +35,14 @@ class PointPlan:
     def __init__(self, runs: Sequence[Sequence[Op]], faults: Sequence[Fault], naming: Naming) -> None:
         self._faults = faults
         self._naming = naming
-        self.repeats: dict[Schedule, int] = {}  # This says how often the point's pattern had come by then.
+        self.repeats: dict[Schedule, int] = {}  # This has the count that `pattern_repeats` gives the schedule's point.
         self.left_out = 0
-        # Only the first of the long runs is whole.
+        # Once a trace has turned out long, the later ones are abridged, so their points can't be counted.
         whole_runs = runs[:1] if len(runs[0]) > LONG_OPS else runs
         in_each_run = [self._add_run(ops) for ops in whole_runs] if faults else [{}]
         self.indexes = in_each_run[0]  # This gives the index of each schedule's operation in the first run.
         self.schedules = list(self.repeats)
-        self.certain = set(self.schedules).intersection(*in_each_run)
+        self.certain = set(self.schedules).intersection(*in_each_run)  # Every run has reached the points of these.
 
     def _add_run(self, ops: Sequence[Op]) -> dict[Schedule, int]:
         points = self._naming.points(ops)
@@ -58,7 +58,10 @@ class PointPlan:
         return indexes
 
     def novelty_tier(self, schedule: Schedule) -> int:
-        """Tier 0 has the first 7 repeats of each pattern, and each later tier about 16 times as many."""
+        """Ranks a schedule by how often its pattern has occurred: 1 to 7 times is tier 0, up to 127 tier 1, and so on.
+
+        The lower tiers are tried first, so that a loop in the program does not use up the budget.
+        """
         return self.repeats.get(schedule, 1).bit_length() // 4
 
 
@@ -72,7 +75,7 @@ def faults_at(ops: Sequence[Op], index: int, faults: Sequence[Fault]) -> Iterato
                 yield fault
         elif _is_worth_trying(fault, op):
             yield fault
-            # A kill before a call also stands for one after the call before it, so only the last call needs both.
+            # A kill after one call leaves the same files as a kill before the next, so only the last call gets both.
             if fault.action is Action.KILL and not any(ops[later].is_point for later in range(index + 1, len(ops))):
                 yield KILL_AFTER
 
@@ -83,6 +86,7 @@ def _is_worth_trying(fault: Fault, op: Op) -> bool:
 
 
 def _is_followed_by_output(ops: Sequence[Op], index: int) -> bool:
+    """Says whether the program prints, exits or ends before its next fault point."""
     for later in range(index + 1, len(ops)):
         if ops[later].is_point or ops[later].kind in (Kind.PRINT, Kind.EXIT):
             return ops[later].kind not in FILE_KINDS
@@ -101,11 +105,12 @@ def _count_trials(ops: Iterator[Op], faults: Sequence[Fault]) -> int:
 
 
 def pattern_repeats(ops: Sequence[Op], points: Points) -> dict[int, int]:
-    """Gives the points to plan, by index, each with how often its pattern has come by then.
+    """Gives the indexes of the points to plan, each with the number of times that its pattern has occurred so far.
 
-    A pattern is an operation on a path, numbers aside, together with the operation before it. That tells call sites
-    apart without a stack. The last of a pattern is as telling as the first, so it counts as 1 too. In a long trace only
-    the 1st, 2nd, 4th, 8th... of each pattern and its last are planned.
+    Here a pattern is more than a path pattern. It is the kind and the path of an operation and of the one before it,
+    with any numbers in the paths ignored. That tells call sites apart without a stack. The last occurrence may be as
+    special as the first, so it gets the count 1 too. In a long trace only the 1st, 2nd, 4th, 8th... occurrence and
+    the last are planned.
     """
     without_numbers = cache(lambda path_pattern: re.sub("[0-9]+", "0", path_pattern))
     is_long = len(ops) > LONG_OPS

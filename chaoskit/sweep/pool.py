@@ -1,4 +1,7 @@
-"""Runs work in parallel, with one thread for each replica of a system."""
+"""Runs the trials of the execute stage in parallel, with one thread for each replica of the system.
+
+A replica is a copy of the system that has its own directory.
+"""
 
 import itertools
 import queue

@@ -6,7 +6,7 @@ from chaoskit.core.result import Trial
 
 
 class Progress:
-    """This one ignores what it is told. A subclass shows it, or writes it down."""
+    """This base class ignores every call. Its subclasses draw the progress bar, and write the journal."""
 
     def earlier_trials(self) -> Mapping[str, Trial]:
         """Gives, by id, the trials of an interrupted run that this one resumes. They are not run again."""

@@ -13,7 +13,10 @@ from chaoskit.system.protocol import System
 
 
 def record_clean_runs(system: System) -> list[VerifiedRun]:
-    """Two runs show which names are temporary, and a third makes a chance likeness unlikely."""
+    """Makes two clean runs, whose differences show which file names are temporary.
+
+    If there are such names it makes a third, since two random names may have some characters in common by chance.
+    """
     runs = [record(system), record(system)]
     if naming_of(runs).found_temporary_names:
         runs.append(record(system))
@@ -25,6 +28,7 @@ def naming_of(runs: list[VerifiedRun]) -> Naming:
 
 
 def record(system: System) -> VerifiedRun:
+    """Makes one clean run. Raises Inconclusive unless it succeeds, changes the directory and can be verified."""
     usage = system.meter()
     with system.timeouts.learning():
         run = system.run(CLEAN)

@@ -1,4 +1,4 @@
-"""The search stage: cuts the power at points of a verified run, and has the states that this may leave judged.
+"""The search stage: simulates a power loss at points of a verified run, and judges the crash states that it may leave.
 
 `check` and `run` both search with this. It chooses the models, and with --depth 2 crashes each recovery in turn.
 search_run.py goes through the states, and explain_crash.py makes findings of those that fail.
@@ -32,7 +32,7 @@ def points_from(trace: Trace, start: int = 0) -> list[int]:
 
 @dataclass(frozen=True)
 class CrashSearch:
-    plain_judge: Judge
+    plain_judge: Judge  # This judges only the state itself. The `judge` property adds what --depth 2 asks for.
     options: Options
     model_names: Sequence[str]
     naming: Naming
@@ -61,14 +61,14 @@ class CrashSearch:
         failed_syncs_lose_data: bool = False,
         judge_all: JudgeAll | None = None,
     ) -> dict[int, SearchResult]:
-        """Gives a result for each index. One that the deadline has cut off, or too many hangs, is left out."""
+        """Gives a result for each index that was searched. The deadline, or too many hangs, may leave some out."""
         search = RunSearch(run, self.judge, self.naming, lambda: self._explainer(run, self.judge), self.options.seed)
         return search.under_each(self._models(failed_syncs_lose_data), indexes, limit, judge_all)
 
     def after_point(
         self, run: VerifiedRun, indexes: Sequence[int], limit: Limit, *, failed_syncs_lose_data: bool = False
     ) -> SearchResult:
-        """Gives one result for all the indexes, as a trial needs that cuts the power at any point after its fault."""
+        """Merges the results of all the indexes into one, for a trial that cuts the power anywhere after its fault."""
         results = self.at_points(run, indexes, limit, failed_syncs_lose_data=failed_syncs_lose_data)
         return _as_one(results, indexes, limit)
 
@@ -94,6 +94,7 @@ class CrashSearch:
         return CrashExplainer(run, self.naming, judge, self.clean.trace.final if self.clean else None)
 
     def _crash_the_recovery(self, state: State) -> Outcome:
+        """Records the recovery of an accepted state, and searches the crash states of that recovery."""
         recovery = self._record_recovery(state)
         naming = Naming([recovery.trace.ops])
         search = RunSearch(
@@ -114,7 +115,7 @@ class CrashSearch:
         return verify(replace(run, history=state.history.in_the_past()), system.current_files())
 
     def _recovery_explainer(self, recovery: VerifiedRun, state: State) -> CrashExplainer:
-        """A finding must name its points so that they hold for another run. A second one shows temporary names."""
+        """If the recovery makes files, it is recorded again to see which names are temporary, so that ids hold."""
         runs = [recovery]
         if any(op.kind in (Kind.CREATE, Kind.MKDIR) for op in recovery.trace.ops):
             runs.append(self._record_recovery(state))
@@ -123,6 +124,7 @@ class CrashSearch:
 
 
 def _as_one(results: Mapping[int, SearchResult], indexes: Sequence[int], limit: Limit) -> SearchResult:
+    """Combines the results. The whole is inconclusive if any of the indexes was not searched."""
     result = combined(results.values())
     if len(results) == len(indexes):
         return result

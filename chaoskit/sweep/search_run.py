@@ -21,15 +21,19 @@ from chaoskit.sweep.judge import Judge, StateKey
 from chaoskit.sweep.plan import pattern_repeats
 from chaoskit.sweep.verify import VerifiedRun
 
-# Building stops at this many states for each that may be judged, which bounds the time that goes into duplicates.
+# Many states turn out to be duplicates, so a search also stops once it has built this many times `Limit.states`.
 _BUILT_PER_JUDGED = 20
 _MAX_HANGS = 3
-_TELLS_THE_WORLD = (Kind.PRINT, Kind.EXIT, Kind.SEND)
+_SEEN_BY_CLIENTS = (Kind.PRINT, Kind.EXIT, Kind.SEND)
 
 
 @dataclass(frozen=True)
 class Limit:
-    """Until the deadline every moment gets its likeliest states. Further ones are judged until there are `states`."""
+    """When a search stops.
+
+    The first round, which tries the likeliest states of every moment, is made whatever `states` says. Later rounds stop
+    once that many distinct states have been judged. The deadline stops any round.
+    """
 
     states: int
     deadline: float = math.inf
@@ -42,7 +46,7 @@ class SearchResult:
     findings: Sequence[Finding] = ()
     inconclusive_reason: str = ""
     coverage: Coverage = field(default_factory=Coverage)
-    # Unlike the coverage, this counts the states whose outcome an earlier trial had found already.
+    # Unlike the coverage, this also counts the states whose outcome was known from an earlier point or trial.
     states_seen: int = 0
 
     def __add__(self, other: "SearchResult") -> "SearchResult":
@@ -74,11 +78,14 @@ class Candidate:
     moment: Moment
 
 
+# This judges the candidates, in any order. `check` passes one that spreads them over its replicas.
 JudgeAll = Callable[[Iterable[Candidate]], Iterator[tuple[Candidate, Outcome]]]
 
 
 @dataclass(frozen=True)
 class RunSearch:
+    """The search of one run. `new_explainer` is called only once a state fails, since it may record a recovery."""
+
     run: VerifiedRun
     judge: Judge
     naming: Naming
@@ -88,10 +95,10 @@ class RunSearch:
     def under_each(
         self, models: Sequence[Model], indexes: Sequence[int], limit: Limit, judge_all: JudgeAll | None = None
     ) -> dict[int, SearchResult]:
-        """An index has a result if it was searched under every model, or has a finding under any."""
+        """Searches under each model. An index gets a result if every model reached it, or if it has a finding."""
         assert not isinstance(self.run.trace, AbridgedTrace)
         moments = {index: moments_of(self.run.trace.ops, index) for index in indexes}
-        by_model = [self._under(model, moments, limit, judge_all or self._judge_in_turn) for model in models]
+        by_model = [self._search_under(model, moments, limit, judge_all or self._judge_in_turn) for model in models]
         results = {}
         for index, own in moments.items():
             unvisited = SearchResult(coverage=Coverage(0, complete=False))
@@ -103,10 +110,11 @@ class RunSearch:
     def _judge_in_turn(self, candidates: Iterable[Candidate]) -> Iterator[tuple[Candidate, Outcome]]:
         return ((candidate, self.judge.judge_uncached(candidate.state)) for candidate in candidates)
 
-    def _under(
+    def _search_under(
         self, model: Model, moments: Mapping[int, list[Moment]], limit: Limit, judge_all: JudgeAll
     ) -> dict[Moment, SearchResult]:
         exploration = Exploration(self.run.trace, model, self._by_priority(moments), self.seed)
+        # A state is listed in `visits` under every moment that can leave it, and is judged only at the first of them.
         visits: dict[Moment, dict[StateKey, CrashState]] = {}
         first_seen: dict[StateKey, Moment] = {}
         hangs = 0
@@ -130,7 +138,11 @@ class RunSearch:
         return self._results(visits, first_seen, exploration)
 
     def _by_priority(self, moments: Mapping[int, list[Moment]]) -> list[list[Moment]]:
-        """First come the end and each new pattern of operations, then acknowledgements, then the rest."""
+        """Groups the moments by urgency, in case the deadline comes during the first round.
+
+        First come the end of the run and the points that `pattern_repeats` counts as new. Next come the points after
+        which the program prints, answers or exits, since it may have acknowledged something there.
+        """
         ops = self.run.trace.ops
         repeats = pattern_repeats(ops, self.naming.points(ops))
         novel: list[Moment] = []
@@ -140,7 +152,7 @@ class RunSearch:
             done = own[-1].done
             if repeats.get(index) == 1 or done == len(ops):
                 novel += own
-            elif ops[done - 1].kind in _TELLS_THE_WORLD:
+            elif ops[done - 1].kind in _SEEN_BY_CLIENTS:
                 acknowledging += own
             else:
                 others += own
@@ -152,6 +164,7 @@ class RunSearch:
         first_seen: Mapping[StateKey, Moment],
         exploration: Exploration,
     ) -> dict[Moment, SearchResult]:
+        """Gathers the outcomes by moment, and has the failing states explained."""
         explainer: CrashExplainer | None = None
         results = {}
         for moment, crashes in sorted(visits.items()):

@@ -49,7 +49,7 @@ class Attempt:
 
     @property
     def inconclusive_reason(self) -> str:
-        """Says why the attempt proves nothing, apart from its findings. It is empty only if a pass has been earned."""
+        """Says why the attempt proves nothing. It is empty only if the fault has fired and a state was judged."""
         if self.search and self.search.inconclusive_reason:
             return self.search.inconclusive_reason
         if isinstance(self.outcome, Inconclusive):
@@ -116,11 +116,16 @@ def _is_over_memory(attempt: Attempt, request: Request) -> bool:
 
 
 def _is_allowed(finding: Finding, allowed: Sequence[str]) -> bool:
-    """`partial-file` is a kind and a cause. Only the kind excuses: the oracle gives it if it finds nothing worse."""
+    """Says whether --allow names the finding's kind or its cause.
+
+    `partial-file` is the name of both a kind and a cause, and only the kind counts. The oracle gives that kind only if
+    it finds nothing worse, whereas a finding with that cause may well be a lost write.
+    """
     return finding.kind in allowed or (finding.cause in allowed and finding.cause != "partial-file")
 
 
 def _is_unreached(attempt: Attempt) -> bool:
+    """Says whether the fault has not fired, and nothing else has gone wrong."""
     search_has_failed = attempt.search and (attempt.search.findings or attempt.search.inconclusive_reason)
     return not attempt.fired and not search_has_failed and not isinstance(attempt.outcome, Finding | Inconclusive)
 

@@ -1,7 +1,7 @@
-"""The verify stage: a trace must rebuild what its run has really left, before any state is built from it.
+"""The verify stage: replaying a trace must give the files that its run really left, before states are built from it.
 
-Otherwise the program has changed something unseen, and the states would be fiction. Only this file makes a
-VerifiedRun, and the later stages take nothing else.
+If it does not, the interposer has missed a change, and the states would be wrong. Only this file makes a VerifiedRun,
+and the search stage accepts no other kind of run.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The versions that a report names."""
+"""The versions of chaoskit, Python and the kernel, which the trial loop puts into each report."""
 
 import platform
 from functools import cache
