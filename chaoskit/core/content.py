@@ -57,7 +57,7 @@ class Content:
     base: Base = EMPTY_BASE
     base_blocks: int | None = None  # Once the file has been truncated, only this many blocks of the base still show.
     changed: dict[int, bytes] = field(default_factory=dict)  # These blocks, by number, replace those of the base.
-    # The digest is cached. For each block that has been written since, `_outdated` holds the version that it counts.
+    # The digest is cached. For each block written since, `_outdated` holds the old version that the digest includes.
     _digest: int | None = None
     _outdated: dict[int, bytes] = field(default_factory=dict)
 

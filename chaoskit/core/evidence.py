@@ -1,4 +1,7 @@
-"""Files that travel inside a report: compressed, and bounded on the way in and on the way out."""
+"""Packs the files that a failing trial keeps in its report, such as its trace and its logs, and unpacks them again.
+
+Their size is limited both ways, since a report must stay small, and one that is read may come from anywhere.
+"""
 
 import gzip
 import zlib

@@ -1,7 +1,7 @@
 """The table of faults. Every stage of the pipeline asks a fault's row what to do, and none compares its name.
 
-A row says where the fault applies, and what it does at three times: in the call, while the call is paused, and on the
-disk afterwards. What it needs of whoever injects it follows from those. To add a fault, add a row to `_ROWS`.
+A row says which operations the fault can strike, and what it does: in the call (`Action`), while the call is paused
+(`Tampering`), and on the disk afterwards (`OnDisk`). Its `needs` follow from those. To add a fault, add to `_ROWS`.
 """
 
 import enum
@@ -154,7 +154,10 @@ class Fault:
         return frozenset(need for need in Need if is_needed[need])
 
     def require(self, refusals: Mapping[Need, str]) -> None:
-        """Raises UsageError if the fault needs what the caller lacks. In each refusal, `{fault}` stands for it."""
+        """Raises UsageError if the fault has one of these needs, which the caller can't meet.
+
+        `refusals` has the message for each need, in which `{fault}` stands for the fault.
+        """
         for need, refusal in refusals.items():
             if need in self.needs:
                 raise UsageError(refusal.format(fault=self))
@@ -165,7 +168,8 @@ def _failing(name: str, error: int, summary: str = "") -> Fault:
     return Fault(name, summary=summary, is_realistic_at=_can_fail_with(error), action=Action.FAIL, error=error)
 
 
-# chaoskit arms these by itself: to hold a program for a person or for a stack, and to kill it after its last call.
+# These rows have names because chaoskit also arms them by itself: it pauses a program to show it to a person or to
+# read its stack, and it kills a program after its last call.
 PAUSE = Fault(
     "pause",
     summary="the calling thread is held until released (pause:process holds all its threads)",

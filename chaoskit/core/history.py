@@ -1,4 +1,4 @@
-"""What the world was told during a run. A workload writes the history, and an oracle holds a recovery to it.
+"""What a program printed and acknowledged in a run. A workload writes the history, and an oracle judges by it.
 
 Each event has a position, which is the index of the operation that made it. So the history at any moment of a crash
 is a prefix of the whole.
@@ -19,7 +19,7 @@ class Ack(NamedTuple):
     """What a program promises by a line of output, or by exit status 0."""
 
     text: str  # Only the part that matched is kept, so that a timestamp beside it does not count.
-    captured: str = ""
+    captured: str = ""  # This is what the first group of --ack matched. --observe must show it.
 
 
 class Printed(NamedTuple):
@@ -73,7 +73,7 @@ class History:
         )
 
     def in_the_past(self) -> "History":
-        """Gives the same events for a later run, such as a recovery, which they bind from its first operation on."""
+        """Dates all events before the start of a later run, such as a recovery, which must keep the same promises."""
         return History(
             (Printed(BEFORE_THE_RUN, self.output),),
             tuple(Acknowledged(BEFORE_THE_RUN, promise) for promise in self.promises),

@@ -1,8 +1,8 @@
 """Gives each fault point an id that holds from run to run, such as `write:tmp*#2`.
 
-The calibrate stage builds a `Naming` from its clean runs, and every later stage names points by it. A name here is one
-component of a path. It is stable if every clean run uses it, and otherwise temporary. Of a temporary name, what the
-runs agree on is kept, and the rest becomes a wildcard.
+A `Naming` is built from the clean runs of the record stage, and every later stage names points by it. A name here is
+one component of a path. It is stable if every clean run uses it, and otherwise temporary. In a temporary name, the
+start and the end that the runs agree on are kept, and the rest becomes a wildcard.
 """
 
 import itertools

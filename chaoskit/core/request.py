@@ -1,4 +1,4 @@
-"""What was asked for: the input of the pipeline. A report holds its request, so that a trial can be made again.
+"""What was asked for: the input of the pipeline. A report holds its request, so that `repro` can repeat a trial.
 
 Each option is declared here and nowhere else, as an `Option` on the field that it sets. The names of the fields are
 stored in reports, so they never change, and a new field needs a default.
@@ -81,7 +81,7 @@ class Options(Struct, kw_only=True, frozen=True):
 
 class CheckRequest(Options, tag="check", frozen=True, kw_only=True):
     command: Annotated[list[str], Meta(min_length=1)]
-    origin: str  # This is the directory in which the user stood.
+    origin: str  # This is the directory in which chaoskit was started.
     copies: Annotated[list[Copied], Option("copy", TEXTS, "PATH", "Copy this into the scratch directory.")] = []
     setup: Annotated[str | None, Option("setup", TEXT, "SH", "Run this once there, after the copies.")] = None
     verify: Annotated[

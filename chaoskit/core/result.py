@@ -66,9 +66,9 @@ class Model(Struct, frozen=True, omit_defaults=True):
 class Loss(Struct, frozen=True, omit_defaults=True):
     """What did not survive of one operation.
 
-    That is the operation at the fault point `op`. Some changes have no point of their own, and for them `later` counts
-    on from that point. Unless it is lost `whole`, `blocks` has the offsets of its lost blocks, and `sizes` the file
-    sizes that it did not reach.
+    `op` is the id of its fault point. An operation that is no point is given by the last point before it, and `later`
+    says how many changing operations after that it comes. Unless it is lost `whole`, `blocks` has the offsets of its
+    lost blocks, and `sizes` the file sizes that it did not reach.
     """
 
     op: str
@@ -101,8 +101,8 @@ class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
     blamed: str = ""  # This is the fault point of the operation that is most to blame.
     site: str = ""  # This is where the program's code makes that call.
     crashes: list[Crash] = []  # This holds the failing state and, with --depth 2, the one in its recovery.
-    states: int = 0  # So many crash states fail for this reason at this point.
-    shrunk: bool = False
+    states: int = 0  # This counts the crash states that fail for this reason at this point.
+    shrunk: bool = False  # The state shown is the smallest and earliest that was found to fail in this way.
 
     @property
     def group(self) -> tuple[str, str]:
@@ -138,7 +138,7 @@ class Evidence(Struct, frozen=True, omit_defaults=True):
     """A file that a trial has kept. evidence.py packs and unpacks it."""
 
     gzip: bytes
-    cut: bool = False
+    cut: bool = False  # The file was too long, so only its end is kept.
 
 
 class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -150,7 +150,7 @@ class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True):
     fired: bool
     verdict: Verdict
     reason: str = ""  # This says why it is inconclusive, or remarks on a pass.
-    unreached: bool = False  # It is inconclusive for no other reason than that the run did not come to the point.
+    unreached: bool = False  # It is inconclusive only because the run did not reach the point.
     not_applicable: bool = False  # A report lists such a trial apart, by its reason.
     recovery_s: Annotated[float, Meta(ge=0, le=1e9)] | None = None
     finding: Finding | None = None
@@ -177,6 +177,8 @@ class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Provenance(Struct, frozen=True):
+    """What a sweep was made from, and on what machine. --resume, `merge` and the sign-off compare these."""
+
     commit: str | None = None
     dirty: bool = False
     build: str = ""  # This is a digest of chaoskit's own files.
@@ -200,7 +202,7 @@ class Report(Struct, kw_only=True):
     started: Annotated[datetime.datetime, Meta(tz=True)] = datetime.datetime.fromtimestamp(0, datetime.UTC)
     provenance: Provenance = Provenance()
     planned: list[str] = []  # These are the ids of the trials in all shards.
-    shard_count: int = 1  # The report was merged from a run in so many parts.
+    shard_count: int = 1  # This is the number of shards of the run that the report was merged from.
     missing_shards: list[int] = []
     seal: str = ""  # This is a digest of all the rest, which project/stored.py makes and checks.
 
@@ -216,7 +218,11 @@ def grouped_findings(trials: Iterable[Trial]) -> list[list[tuple[Trial, Finding]
 
 
 def _group_of(trial: Trial, finding: Finding) -> tuple[str, ...]:
-    """One missing sync of a file may show as several causes. A scenario's finding is never grouped with another's."""
+    """Gives the key by which findings are grouped.
+
+    One missing sync of a file may show as several causes, so the cause is left out of the key for those. A scenario's
+    findings are never grouped with another trial's.
+    """
     lacks_file_sync = finding.crashes and finding.fix and finding.cause != "directory-not-synced"
     cause, key = ("", finding.group_key) if lacks_file_sync else finding.group
     return cause, key, trial.id if trial.invariant else ""

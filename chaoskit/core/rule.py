@@ -63,7 +63,10 @@ class Phase:
 
 @dataclass(frozen=True)
 class Point:
-    """The `first` to the `last` operation of one kind on the paths that match `pattern`, counted from 1."""
+    """Selects fault points: the `first` to the `last` operation of one kind on the paths that match `pattern`.
+
+    They are counted from 1. A planned trial selects exactly one, and a rule that a user writes may select many.
+    """
 
     kind: Kind
     pattern: str

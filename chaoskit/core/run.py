@@ -29,14 +29,14 @@ class Run:
     history: History
     unfired: tuple[Rule, ...] = ()  # These rules were armed, and never struck.
     timed_out: bool = False
-    left_processes: bool = False
-    errors: bytes = b""
+    left_processes: bool = False  # Some of its processes outlived the program, and had to be killed.
+    errors: bytes = b""  # This is the program's stderr.
     wall_s: float = 0.0
 
 
 @dataclass(frozen=True)
 class State:
-    """Files to recover, with what had been promised. Without that, a lost write would look like an older state."""
+    """Files to recover, with the history up to then. Only the history tells a lost write from one never promised."""
 
     tree: Tree
     history: History

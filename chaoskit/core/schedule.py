@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from chaoskit.core.fault import Fault
 from chaoskit.core.rule import Phase, Rule
 
-# A path may hold " then ", but it holds no "#", which is escaped. So a rule ends only after a count or a phase.
+# The rules of an id are joined by " then ", which a path may hold too. A path holds no "#", since that is escaped, so
+# the id is split only after a count or a phase.
 _FIRST_RULE = re.compile(r"([^@]*@(?:[\w.-]+|[^#]*#[-0-9.+%]+)(?::after)?) then (.*)", re.DOTALL)
 
 
@@ -96,7 +97,7 @@ CLEAN = Schedule()
 
 
 def _with_count(rule: Rule) -> str:
-    """A rule that strikes every time usually prints no count, and then nothing would show where its path ends."""
+    """Prints a rule that another follows. It needs a count, even if that is #1+, to show where its path ends."""
     return str(rule) if rule.phase or rule.point.prints_count else f"{rule}#1+"
 
 

@@ -42,7 +42,7 @@ class Trace:
         return self._events[kind]
 
     def notes(self, kind: Kind) -> list[str]:
-        """Gives the distinct paths, or descriptions, of such events."""
+        """Gives the distinct `path` values of the events of one kind, such as the files changed OUTSIDE."""
         return list(dict.fromkeys(self.ops[index].path for index in self.indexes_of(kind)))
 
     def first_faulted(self) -> int | None:
@@ -59,7 +59,10 @@ class Trace:
 
 @dataclass(frozen=True)
 class AbridgedTrace(Trace):
-    """A long trace without most repeats of each operation. Its end is judged, but no crash state is built from it."""
+    """A long trace that keeps only the first repeats of each operation, so no crash state can be built from it.
+
+    Its `final` tree is still right, since every operation was applied to that before it was dropped.
+    """
 
     true_final: Tree
 
@@ -83,7 +86,7 @@ def abridged(initial: Tree, ops: Iterable[Op]) -> AbridgedTrace:
 
 
 def require_room(trace: Trace) -> None:
-    """Stops the run if the scratch disk is really full, which would pass for our fault or for the program's bug."""
+    """Raises ToolError if the scratch disk was really full, since that would be mistaken for a fault or for a bug."""
     if any(op.error in (errno.ENOSPC, errno.EDQUOT) and not op.flags & Flag.FAULTED for op in trace.ops):
         raise ToolError(DISK_FULL)
 

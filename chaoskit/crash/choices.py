@@ -51,7 +51,8 @@ def _systematic(unsynced: Unsynced) -> Iterator[Choice]:
     data_of_one_file = ([change for change in own if not change.is_metadata] for own in unsynced.by_file.values())
     one_operation = iter(operations)
     from_one_operation_on = ([change for change in changes if change.index >= own[0].index] for own in operations)
-    # The empty choices hold the places of the other changes. Dropping them would change which states a budget reaches.
+    # A change that is no block gives an empty choice. Leaving those out would shift the interleaving, and so change
+    # which states a budget reaches.
     one_block = ([change] if change.part is Part.BLOCK else [] for [change] in singles)
     from_one_size_on = (_sizes_from(unsynced, change) for [change] in singles if change.part is Part.SIZE)
     data_and_one_name = ([*data, change] for [change] in singles if change.is_metadata)

@@ -30,7 +30,7 @@ class CrashState:
 
 
 class Exploration:
-    """Yields crash states, and ends only when there are no more. The caller stops when it has had enough."""
+    """Yields crash states until there are no more, which may be never. The caller stops when it has had enough."""
 
     def __init__(self, trace: Trace, model: Model, groups: Sequence[Sequence[Moment]], seed: int) -> None:
         """The first round takes the `groups` of moments one after the other, so put the most urgent first."""

@@ -1,6 +1,7 @@
 """The arithmetic of one file's changes: which cuts, blocks and sizes an operation makes, and which a sync covers.
 
-The page cache calls these functions as it follows a trace, and its opening states the rules that they carry out.
+page_cache.py calls these functions as it follows a trace. Its docstring states the rules that they carry out. A cut is
+a truncate that shrinks the file.
 """
 
 import math

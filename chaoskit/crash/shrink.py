@@ -69,7 +69,8 @@ def fewest_losses(state: CrashState, fails: Fails) -> CrashState:
     unsynced = state.unsynced
     shrinker = _Shrinker(state, fails)
     if not shrinker.restore(unsynced.changes):
-        # Data comes first: with its names restored, a state that shows an unsynced directory may show another bug.
+        # The data is restored first. Restoring the names first could turn the failure of an unsynced directory into
+        # that of another bug.
         data = [change for change in unsynced.changes if not change.is_metadata]
         if not shrinker.restore(data):
             shrinker.restore(unsynced.metadata)
@@ -88,7 +89,7 @@ def earliest(trace: Trace, state: CrashState, moments: Sequence[Moment], fails: 
     first_lost_index = roots[0].index if roots else state.moment.done
     candidates = [moment for moment in moments if first_lost_index < moment.done and moment < state.moment]
     best = state
-    # A long stretch is sampled. The part between its last pass and its first failure is then looked at closer.
+    # Many moments are only sampled. The search is then repeated between the last that passed and the first that failed.
     while candidates:
         stride = math.ceil(len(candidates) / _MAX_SCANNED_MOMENTS)
         last_passed = Moment(0)

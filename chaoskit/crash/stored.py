@@ -26,7 +26,7 @@ def point_before(ops: Sequence[Op], index: int) -> int:
 
 
 def describe(trace: Trace, points: Mapping[int, Point], state: CrashState) -> Crash:
-    """Only the roots of the loss are stored, since their consequences follow from the model."""
+    """Gives the state as a report stores it. Only the roots of the loss are kept, since the model implies the rest."""
     ops = trace.ops
     change_counts = Counter(change.index for change in state.unsynced.changes)
     losses = []
@@ -49,7 +49,7 @@ def describe(trace: Trace, points: Mapping[int, Point], state: CrashState) -> Cr
 
 
 def rebuild(trace: Trace, crash: Crash) -> CrashState:
-    """What the program has since learnt to sync is no longer lost, so a state of a mended program passes."""
+    """Builds the stored state from a new trace. A change that the program now syncs is not lost, so a fix passes."""
     last_first = moments_of(trace.ops, _index_of_point(trace.ops, crash.point))[::-1]
     moment = last_first[max(0, min(crash.moment, len(last_first) - 1))]
     unsynced = unsynced_at(trace, crash.model, moment)

@@ -20,7 +20,7 @@ class Part(enum.Enum):
     """Which part of its operation a change is. A write that appends has both blocks and sizes, for example."""
 
     NAME = enum.auto()  # This is a whole name operation, or a change of mode.
-    CUT = enum.auto()  # A truncate shrinks the file to `number` bytes.
+    CUT = enum.auto()  # A truncate shrinks the file to `number` bytes. This package calls that a cut.
     SIZE = enum.auto()  # The file grows to `number` bytes.
     BLOCK = enum.auto()  # The block at the byte offset `number` gets a new version, which is `data`.
 

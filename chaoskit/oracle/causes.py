@@ -114,7 +114,7 @@ def _damaged_file(trace: Trace, path: str) -> Cause:
     changes = [at for at, op in enumerate(trace.ops) if op.changes and op.path == path and op.kind in CHANGES_CONTENT]
     truncates = [at for at in changes if trace.ops[at].kind is Kind.TRUNCATE]
     fix = _REPLACE_ATOMICALLY.format(escape(path))
-    # A new file counts as overwritten only once the run has truncated it more than once.
+    # One truncate of a new file may be part of making it, so it counts as overwritten only from the second on.
     if not changes or (old is None and len(truncates) < 2):
         return Cause("partial-file", path, fix)
     if truncates:

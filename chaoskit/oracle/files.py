@@ -1,6 +1,7 @@
 """The oracle that needs no checker: the files are all as before, or all as after.
 
-Only names and content count. Files that the clean run does not leave behind are temporary, and are ignored.
+Before is the initial state, and after is what the clean run left. Only names and content count. A file that is in
+neither of the two is taken to be temporary, and is ignored.
 """
 
 from collections.abc import Iterable
@@ -30,7 +31,7 @@ class FileOracle(Oracle):
         assert observation.files is not None
         found = observation.files.files()
         if damaged := self._damaged_bystander(found):
-            return Violation("neither-old-nor-new", self._compare([damaged], found))
+            return Violation("neither-old-nor-new", self._describe_files([damaged], found))
         partial: list[str] = []
         for paths in self._atomic_groups:
             not_new = self._not_as_after(paths, found)
@@ -38,12 +39,12 @@ class FileOracle(Oracle):
                 continue
             not_old = _differing((path for path in paths if path in self._before), found, self._before)
             if not_old:
-                return Violation("neither-old-nor-new", self._compare(sorted({*not_old, *not_new}), found))
+                return Violation("neither-old-nor-new", self._describe_files(sorted({*not_old, *not_new}), found))
             if self._durable and history.acknowledged:
-                return Violation("lost-write", self._compare(not_new, found))
+                return Violation("lost-write", self._describe_files(not_new, found))
             partial += [path for path in not_new if path in found and path not in self._before]
         # This kind comes last, so that a user who allows it hides nothing worse.
-        return Violation("partial-file", self._compare(partial, found)) if partial else ACCEPTED
+        return Violation("partial-file", self._describe_files(partial, found)) if partial else ACCEPTED
 
     def _damaged_bystander(self, found: Files) -> str | None:
         """A file that the clean run left alone may grow, like an error log, but may lose nothing."""
@@ -54,17 +55,20 @@ class FileOracle(Oracle):
         return None
 
     def _not_as_after(self, paths: list[str], found: Files) -> list[str]:
-        """An old file may linger beside complete new ones. Only if the run makes nothing must its removals be done."""
+        """Gives those of the paths that are not yet as the clean run left them.
+
+        A file that the run removes may linger beside complete new ones. Removals count only if `paths` has no others.
+        """
         made = [path for path in paths if path in self._after]
         return _differing(made or paths, found, self._after)
 
-    def _compare(self, paths: list[str], found: Files) -> str:
-        lines = [self._compare_one(path, found.get(path)) for path in paths[:_MAX_SHOWN_FILES]]
+    def _describe_files(self, paths: list[str], found: Files) -> str:
+        lines = [self._describe_file(path, found.get(path)) for path in paths[:_MAX_SHOWN_FILES]]
         if len(paths) > _MAX_SHOWN_FILES:
             lines.append(f"and {len(paths) - _MAX_SHOWN_FILES} more files")
         return "\n".join(lines)
 
-    def _compare_one(self, path: str, file: Content | str | None) -> str:
+    def _describe_file(self, path: str, file: Content | str | None) -> str:
         old, new = self._before.get(path), self._after.get(path)
         if summary(file) == summary(new):
             return f"{escape(path)} is {'as after' if new is not None else 'removed'}"

@@ -1,6 +1,6 @@
 """The client's own record of what it wrote to a key-value store, and of what was acknowledged.
 
-A workload fills a ledger in, and the judge stage compares it with what the recovered store holds. It is public API.
+A case script fills a ledger in, and compares it with what the recovered store holds. It is public API.
 """
 
 from collections import Counter

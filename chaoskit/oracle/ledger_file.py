@@ -1,4 +1,4 @@
-"""The stored form of a ledger and of what was found after recovery, so that the judge stage can be run on it later.
+"""The stored form of a ledger and of what was found after recovery, so that `chaoskit judge` can compare them again.
 
 Each line is JSON. The first gives the version. Each of the others is `[event, key, value]`, where the event is
 "attempted", "synced" or "timer-synced" for a write, and "found" for a pair that the recovered store held.

@@ -1,4 +1,7 @@
-"""The oracle for --observe: the store shows what it showed at the last acknowledgement, or at the next."""
+"""The oracle for --observe: it must print what it printed in the clean run at the last acknowledgement, or at the next.
+
+The next is allowed because a write may be complete before it is acknowledged.
+"""
 
 import os
 from collections.abc import Sequence

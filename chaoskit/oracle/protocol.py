@@ -11,7 +11,7 @@ from chaoskit.core.run import Observation
 
 @dataclass(frozen=True)
 class Accepted:
-    """Something was looked at, and found right. A trial passes only with this; the lack of a violation won't do."""
+    """A state was judged and found right. A trial needs this to pass: the mere lack of a violation is not enough."""
 
     remark: str = ""
 
@@ -26,7 +26,7 @@ class Oracle(Protocol):
     def judge(self, observation: Observation, history: History) -> Outcome: ...
 
     def relevant_part(self, history: History) -> Hashable:
-        """Gives all of the history that can change an outcome. Equal files with equal parts are judged only once."""
+        """Gives the part of the history that `judge` depends on. States equal in files and in this are judged once."""
         return history.promises
 
     def lenient_histories(self, violation: Violation, history: History) -> Iterable[History]:

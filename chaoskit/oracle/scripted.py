@@ -1,4 +1,4 @@
-"""The oracle of `run`: a case script recovers the store, holds it to its ledger, and raises if anything is wrong."""
+"""The oracle for the crash states of `run`. The case script judges as it recovers, so this passes on what it raised."""
 
 from chaoskit.core.history import History
 from chaoskit.core.run import Observation
