@@ -1,4 +1,7 @@
-"""What a person does with a program that `repro` or `inject` has paused. Each class is an Attendant."""
+"""Hands a program that `repro` or `inject` has paused to the user, at a prompt or in gdb.
+
+Each class is an Attendant, as workload/attended.py defines it.
+"""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""The exit statuses, which scripts rely on."""
+"""The exit statuses of every command. Users' scripts rely on them, so they never change."""
 
 PASS = 0
 VIOLATION = 1

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class _RulesThenProgram(RequestCommand):
-    """Click drops the `--`, which is all that tells the rules from the program."""
+    """Splits the arguments at `--` before click drops it, since nothing else separates the rules from the program."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)

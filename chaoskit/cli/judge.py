@@ -1,4 +1,4 @@
-"""`chaoskit judge`. It holds the ledger in a finished report to what was found, as the trial did."""
+"""`chaoskit judge`. It compares the writes that a stress trial has saved with what the recovered store held."""
 
 from pathlib import Path
 

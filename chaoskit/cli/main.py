@@ -59,7 +59,10 @@ def main() -> int:
 
 
 def _treat_signals_as_interruptions() -> None:
-    """A background job starts with SIGINT ignored, and should obey it all the same. What nohup has asked for stands."""
+    """Makes SIGINT, SIGTERM and SIGHUP raise KeyboardInterrupt, so that chaoskit cleans up before it exits.
+
+    SIGINT is set too, because a shell starts a background job with it ignored. SIGHUP stays ignored under nohup.
+    """
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:

@@ -1,4 +1,4 @@
-"""Puts the options that core/request.py declares on the commands."""
+"""Turns the options that core/request.py declares into click options, for the commands that make a request."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,15 +10,15 @@ from chaoskit.core.errors import UsageError
 if TYPE_CHECKING:
     from chaoskit.project.options import BoundOption, Settings
 
-# With these settings, what follows the program's name is the program's.
+# With these context settings, click leaves every word after the program's name to the program.
 TAKES_A_PROGRAM = {"allow_interspersed_args": False}
 
 
 class RequestCommand(click.Command):
     """A command that takes the options of a `check` or a `run` request: all of them, or `only` some.
 
-    Its function gets those that were typed as one argument, `settings`. They are looked up when the command is used,
-    so that `chaoskit --help` need not import them.
+    The command's function gets the options that were typed in one argument, `settings`. The declarations are loaded
+    only when the command is used, so that `chaoskit --help` need not import them.
     """
 
     def __init__(

@@ -28,7 +28,7 @@ def output_options(function: Function) -> Function:
 
 
 def _writable(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
-    """It is better to find this out now than after the sweep."""
+    """Refuses a path that can't be written now, so that the user does not learn of it only after the sweep."""
     if path and not path.exists() and not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
         raise click.BadParameter(f"{str(path.parent)!r} is no directory that can be written to.")
     return path

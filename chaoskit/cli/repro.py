@@ -61,7 +61,7 @@ def command(
 
 
 def _confirm(request: "Request", yes: bool) -> None:
-    """A report is data, so what it would have run is shown first."""
+    """Shows the commands in a report and asks before they run, since anyone may have written that report."""
     from chaoskit.core.timeline import printable
 
     code = _code_in(request)

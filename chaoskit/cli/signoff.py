@@ -1,4 +1,4 @@
-"""`chaoskit signoff`. It reads finished reports, and project/signoff.py holds them to the gates."""
+"""`chaoskit signoff`. It reads finished reports, and project/signoff.py checks them against the release's gates."""
 
 from pathlib import Path
 

@@ -53,7 +53,7 @@ def command(profile: str, out: Path | None, settings: "Settings") -> int:
 
 
 def _files_for(request: "Request", directory: Path) -> Outputs:
-    """The name of a check may hold anything, so what a file's name should not is written as %XX."""
+    """Names the report files after the request. A character that is unsafe in a file name is written as %XX."""
     stem = re.sub(r"[^\w-]", lambda found: f"%{ord(found[0]):02x}", request.label)
     shard, shard_count = request.shard
     if shard_count > 1:

@@ -14,7 +14,7 @@ resume_option = click.option("--resume", is_flag=True, help="Complete the run th
 
 
 def names_no_run(settings: "Settings") -> bool:
-    """Says whether --resume is to take the options of the interrupted run, since none was typed."""
+    """Says whether no option but --jobs was typed. --resume then takes the options of the interrupted run."""
     return settings.keys() <= {"jobs"}
 
 

@@ -1,6 +1,7 @@
 """The system of `check`: the user's command, set up once and then run any number of times from the same start.
 
-The checker opens the store, so running the checker on a state is its recovery.
+The checker is the user's --verify or --observe command. It opens the store, so running it on a state is the recovery.
+Without a checker nothing is run, and the oracle looks at the files themselves.
 """
 
 import copy
@@ -34,7 +35,7 @@ from chaoskit.workload.batch import BatchWorkload
 from chaoskit.workload.protocol import Workload
 from chaoskit.workload.script import Script
 
-# A directory that starts with more than this is patched from state to state.
+# If the initial state is larger than this, the workspace patches its files for each state instead of rebuilding them.
 LARGE_BYTES = 16 << 20
 
 
@@ -64,6 +65,7 @@ class CommandSystem:
         return replace(request, copies=copied)
 
     def _set_up(self) -> Tree:
+        """Runs --setup on the copies, and gives the initial state of every run."""
         if self.request.setup:
             done = self.workspace.run_helper(self._script(self.request.setup, self.workspace.scan()), CLEAN_TIMEOUT_S)
             if done.status != 0:
@@ -124,12 +126,13 @@ class CommandSystem:
             )
 
     def adapt_to(self, clean: Trace) -> None:
-        """The checker may be a file that the program itself writes."""
+        """Looks for the checker only now, since it may be a file that the program itself writes."""
         if self.request.checker is not None:
             self._checker = self._checker_script(self.request.checker, clean.final)
 
     def recover(self, state: State) -> Observation:
         if not self._checker:
+            # A workspace that patches has followed the run's trace, which saves reading a large directory again.
             must_be_read = state.in_place and not self.workspace.known_tree
             return Observation(files=self.current_files() if must_be_read else state.tree)
         if not state.in_place:

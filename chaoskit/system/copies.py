@@ -33,7 +33,7 @@ def describe(path: str, origin: Path) -> Copied:
 
 
 def bring_in(copied: Copied, directory: Path, scratch_root: Path) -> Copied:
-    """Copies it into `directory`, from its archive if it has one. Returns it with an archive if it is small."""
+    """Copies a --copy path into `directory`, from its archive if it has one. A small one is given back archived."""
     target = _prepare_target(copied.name, directory)
 
     def names_to_skip(parent: str, names: list[str]) -> list[str]:

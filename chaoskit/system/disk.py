@@ -112,7 +112,7 @@ def scan(directory: Path) -> tuple[Tree, Nodes]:
 
 
 def load(directory: Path) -> tuple[Tree, Nodes]:
-    """Is like `scan`, but reads all content into memory now, for a directory that is about to change."""
+    """Reads a directory as `scan` does, but loads all content into memory now, so that the directory may change."""
     tree, nodes = scan(directory)
     for node, body in tree.bodies.items():
         if isinstance(body, Content):

@@ -126,6 +126,7 @@ class InMemorySystem:
         return [self]
 
     def meter(self) -> Callable[[], Usage]:
+        """No process is started, so the usage is always zero."""
         return Usage
 
     def stop(self) -> None:

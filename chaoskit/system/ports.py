@@ -1,4 +1,4 @@
-"""Finds free ports on loopback for the servers under test. No other trial or chaoskit is given the same meanwhile."""
+"""Finds free ports on loopback for the servers under test, and keeps other trials and other chaoskits off them."""
 
 import errno
 import random
@@ -26,7 +26,10 @@ def free_port() -> Iterator[int]:
 
 
 def _try_to_claim(port: int, claim: socket.socket) -> bool:
-    """The port must stay free for the server, so the claim is an abstract socket's name. It ends with its process."""
+    """Claims the port by binding an abstract socket that is named after it, since the server must bind the port itself.
+
+    The kernel frees that name when this process ends, so a killed chaoskit leaves no claim behind.
+    """
     try:
         claim.bind(f"\0chaoskit-port-{port}")
         for probed_port in (port, port + 1):

@@ -16,7 +16,7 @@ from chaoskit.workload.attended import Attendant
 
 
 class Recovery(Protocol):
-    """The half of a system that the search stage needs. In `run`, a case script starts the program itself."""
+    """The part of a system that the judge and search stages need. `run` has no more, as its scripts start the store."""
 
     def recover(self, state: State) -> Observation:
         """Opens the store on the state, as after a restart."""
@@ -29,7 +29,7 @@ class Recovery(Protocol):
 
 
 class System(Recovery, Protocol):
-    """It has one directory, and so serves one trial at a time. `replicas` gives more."""
+    """The thing under test. It has one directory, so it serves one trial at a time. `replicas` gives more like it."""
 
     request: CheckRequest
     timeouts: Timeouts
@@ -37,8 +37,8 @@ class System(Recovery, Protocol):
     def run(self, schedule: Schedule, *, whole: bool = False, hold: tuple[Point, Attendant] | None = None) -> Run:
         """Runs the workload once, from the initial state, with the schedule's rules armed.
 
-        A long trace may be abridged unless it is wanted `whole`. With `hold`, the attendant is handed the program at
-        that point.
+        A long trace may be abridged unless it is wanted `whole`. With `hold`, the program is paused at that point and
+        handed to the attendant.
         """
 
     def require_user_files_unchanged(self, trace: Trace, reassurance: str) -> None:
@@ -63,7 +63,7 @@ class System(Recovery, Protocol):
         """Copies the directory as it is now."""
 
     def meter(self) -> Callable[[], Usage]:
-        """Gives a function that tells what this thread's runs and recoveries have cost from now on."""
+        """Starts to measure this thread's runs and recoveries. The function that it gives returns their cost so far."""
 
     def stop(self) -> None:
         """Kills what runs in any replica, and starts nothing more. Any thread may call this."""

@@ -1,4 +1,4 @@
-"""Finds the user's program or script from where they stand, though it runs in a scratch directory.
+"""Finds a program or a script in the directory where chaoskit was started, although it will run in a scratch directory.
 
 A command is rewritten once, before it is recorded. Only a word in the place of a program or a script is made absolute.
 A data file never is: the program would then change the user's own copy.
@@ -14,16 +14,16 @@ from pathlib import Path
 from chaoskit.core.errors import UsageError
 
 _SHELL = re.compile(r"(ba|da|z|k)?sh")
-# A runner is a word that another program or a script follows: an interpreter, a wrapper or a keyword of the shell.
-_RUNNER = re.compile(
+# An invoker is a word that another program or a script follows: an interpreter, a wrapper or a keyword of the shell.
+_INVOKER = re.compile(
     r"(python|pypy|node|nodejs|ruby|perl|php|lua|luajit|tclsh|Rscript|julia|java|deno|bun|tsx|elixir)[0-9.]*"
     r"|(ba|da|z|k)?sh|env|exec|nice|nohup|stdbuf|time|timeout|uv|poetry|go|run|if|then|else|do|!|\{|\.|source"
 )
-# An option, an assignment or a duration may stand between a runner and what it runs.
+# An option, an assignment or a duration may stand between an invoker and what it runs.
 _NOT_A_PROGRAM = re.compile(r"-.*|\w+=.*|[0-9.]+[smh]?", re.DOTALL)
-# The word after one of these options of a runner is the option's value, and the script is still to come.
+# The word after one of these options of an invoker is the option's value, and the script is still to come.
 _OPTIONS_WITH_VALUE = ("-W", "-X", "-I", "-r", "-o", "-cp")
-# After one of these options a runner takes code, or the name of a module, in place of a script.
+# After one of these options an invoker takes code, or the name of a module, in place of a script.
 _INLINE_CODE_OPTION = re.compile(r"-[A-Za-z]*[cem]|--eval")
 _SHELL_TOKEN = re.compile(
     r"""
@@ -78,22 +78,22 @@ class Resolver:
         return script
 
     def _resolve_words(self, words: Sequence[str]) -> list[str]:
-        """Follows the runners at the start of a command to the program or script that they run, and stops there."""
+        """Follows the invokers at the start of a command to the program or script that they run, and stops there."""
         resolved = list(words)
-        runner = ""
+        invoker = ""
         for index, word in enumerate(words):
-            if runner and _introduces_inline_code(runner, word):
-                if _SHELL.fullmatch(runner) and index + 1 < len(words):
+            if invoker and _introduces_inline_code(invoker, word):
+                if _SHELL.fullmatch(invoker) and index + 1 < len(words):
                     resolved[index + 1] = self.shell(words[index + 1])
                 break
             if _NOT_A_PROGRAM.fullmatch(word):
                 continue
-            if not _is_taken_from_path(word, runner) and self._is_only_at_origin(word):
+            if not _is_taken_from_path(word, invoker) and self._is_only_at_origin(word):
                 resolved[index] = str(self._origin / word)
-            if _RUNNER.fullmatch(os.path.basename(word)):
-                runner = os.path.basename(word)
+            if _INVOKER.fullmatch(os.path.basename(word)):
+                invoker = os.path.basename(word)
                 continue
-            is_option_value = bool(runner) and words[index - 1] in _OPTIONS_WITH_VALUE
+            is_option_value = bool(invoker) and words[index - 1] in _OPTIONS_WITH_VALUE
             if not is_option_value:
                 break
         return resolved
@@ -114,15 +114,15 @@ def _simple_commands(script: str) -> list[list[re.Match[str]]]:
     return commands
 
 
-def _introduces_inline_code(runner: str, word: str) -> bool:
+def _introduces_inline_code(invoker: str, word: str) -> bool:
     """For a shell only -c does: its -e and -m are plain switches."""
-    if _SHELL.fullmatch(runner) and not word.endswith("c"):
+    if _SHELL.fullmatch(invoker) and not word.endswith("c"):
         return False
     return bool(_INLINE_CODE_OPTION.fullmatch(word))
 
 
-def _is_taken_from_path(word: str, runner: str) -> bool:
-    """PATH comes first for the first word and for a further runner. For a script, the user's directory does."""
-    if "/" in word or (runner and not _RUNNER.fullmatch(word)):
+def _is_taken_from_path(word: str, invoker: str) -> bool:
+    """Says whether the word names a program on PATH. A script that follows an invoker is never looked up there."""
+    if "/" in word or (invoker and not _INVOKER.fullmatch(word)):
         return False
     return shutil.which(word) is not None

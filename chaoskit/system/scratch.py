@@ -73,7 +73,7 @@ class Scratch:
         self._is_stopping = False
 
     def next_port(self, user: object) -> int:
-        """Gives `user` a new port, and takes back its last one, on which a killed server's connections may linger."""
+        """Gives `user`, such as a workspace, a new port and frees its last, where old connections may still linger."""
         claim = self._port_claims.setdefault(user, ExitStack())
         claim.close()
         return claim.enter_context(free_port())

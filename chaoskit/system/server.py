@@ -35,7 +35,10 @@ def system_for(request: CheckRequest, scratch: Scratch) -> CommandSystem:
 
 
 def _restart(command: Sequence[str], ready: str) -> str:
-    """Gives shell text that starts the server and waits for it. One that exits 0 has gone into the background."""
+    """Gives shell text that starts the server and waits until it is ready.
+
+    Only a nonzero exit counts as a failure to start, since a server that goes into the background exits 0.
+    """
     log = '"$TMPDIR/server.log"'
     failed = '"$TMPDIR/server.failed"'
     start = f"({' '.join(map(_shell_word, command))} || : >{failed}) >{log} 2>&1 &"

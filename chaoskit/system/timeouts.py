@@ -1,4 +1,4 @@
-"""How long a system waits for its program and its checker. It learns that while the pipeline calibrates."""
+"""How long a system waits for its program and its checker. Without --timeout, it is learnt from the clean runs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

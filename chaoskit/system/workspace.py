@@ -1,4 +1,4 @@
-"""A place where a command's system runs one trial at a time: a data directory, and a temporary directory beside it."""
+"""Where CommandSystem runs one trial at a time: a data directory and a temporary one, inside the scratch directory."""
 
 import os
 import tempfile
@@ -59,7 +59,7 @@ class Workspace:
         return Volume(self.directory, tree, nodes)
 
     def note_run(self, trace: Trace) -> None:
-        """Takes the directory to hold what the trace of the run in it leads to."""
+        """Notes what the directory holds after a run, if the workspace patches and the trace was understood."""
         self.known_tree = trace.final if self.patches and not trace.notes(Kind.UNKNOWN) else None
 
     def record(self, command: Sequence[str], initial: Tree, options: RecordingOptions) -> Recording:
@@ -80,7 +80,7 @@ class Workspace:
         env = self._helper_env(script, history)
         if tree := self._forget_tree():
             return self._run_recorded(script.command, env, timeout_s, tree)
-        return self._run_unseen(script.command, env, timeout_s)
+        return self._run_unrecorded(script.command, env, timeout_s)
 
     def _forget_tree(self) -> Tree | None:
         """Call this before anything may change the directory. Returns what it was known to hold."""
@@ -96,7 +96,7 @@ class Workspace:
         self.note_run(run.trace)
         return Completed(run.history.exit_status, run.history.output, run.errors, run.wall_s)
 
-    def _run_unseen(self, command: Sequence[str], env: Mapping[str, str], timeout_s: float) -> Completed:
+    def _run_unrecorded(self, command: Sequence[str], env: Mapping[str, str], timeout_s: float) -> Completed:
         started = time.monotonic()
         with tempfile.TemporaryFile(dir=self._home) as output, tempfile.TemporaryFile(dir=self._home) as errors:
             launch = Launch(command, self.directory, env, stdout=output.fileno(), stderr=errors.fileno())

@@ -29,7 +29,10 @@ class AckReader:
         return History(printed, tuple(acknowledged), exited)
 
     def _in_output(self, printed: tuple[Printed, ...], exited: Exited | None) -> Iterator[Acknowledged]:
-        """A line counts from its end. One without a newline counts only at the exit: a crash may have cut it off."""
+        """Gives the acknowledgements in the output, each at the operation that printed the end of its line.
+
+        A last line without a newline counts only if the program exits, since a crash may have cut it off.
+        """
         if not self._pattern:
             return
         unfinished = b""

@@ -16,7 +16,7 @@ _FOREVER_S = 365 * 24 * 3600.0
 
 
 class Attendant(Protocol):
-    """Someone who looks at a paused program. It goes on when they call `release`, or else when they return."""
+    """Lets a person look at a paused program. The program goes on when `release` is called, or when this returns."""
 
     uses_debugger: bool
 
@@ -32,12 +32,12 @@ def attend_once(recording: Recording, pause: Firing, attendant: Attendant) -> No
 
 @dataclass(frozen=True)
 class AttendedWorkload:
-    """The program runs on the user's terminal, and each fault that pauses it is completed here."""
+    """The program runs on the user's terminal. When a fault pauses it, this does the tampering or asks the user."""
 
     attendant: Attendant
     log_pattern: str | None  # This names the log to unlink. By default that is the file at the rule's point.
     timeout_s: float | None
-    records: bool
+    records: bool  # This is false with --soak, which keeps no trace.
 
     def adjust(self, options: RecordingOptions) -> RecordingOptions:
         return replace(options, streams="shared", records=self.records)
@@ -46,7 +46,7 @@ class AttendedWorkload:
         recording.processes.start()
 
     def finish(self, recording: Recording, timeout_s: float) -> Run:
-        """The pipeline's timeout is for trials. A person may take any time, unless they have given a limit."""
+        """Ignores `timeout_s`, which is meant for trials. A person may take any time, unless they gave --timeout."""
         processes = recording.processes
         self._attend_until_the_end(recording)
         timed_out = not processes.ended and processes.status is None
@@ -73,7 +73,7 @@ class AttendedWorkload:
             processes.release()
 
     def _complete(self, recording: Recording, rule: Rule, firing: Firing) -> None:
-        """A log is unlinked without asking. A plain pause, and locks that are kept, last until the person goes on."""
+        """Does the fault's tampering. Unless that only takes the log away, it then waits for the person."""
         tampering = rule.fault.tampering
         if tampering is Tampering.KILL_KEEPING_LOCKS:
             recording.tamper(tampering, "**")

@@ -16,6 +16,7 @@ class BatchWorkload:
     linger_s: float = LINGER_S
 
     def adjust(self, options: RecordingOptions) -> RecordingOptions:
+        """With --ack, stdout is a terminal, so that the program does not hold its acknowledgements in a buffer."""
         return replace(options, streams="pipe" if self.ack_pattern is None else "terminal")
 
     def start(self, recording: Recording) -> None:

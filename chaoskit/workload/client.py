@@ -26,7 +26,7 @@ class ClientWorkload:
 
     def adjust(self, options: RecordingOptions) -> RecordingOptions:
         options = BatchWorkload(self.ack_pattern).adjust(options)
-        # Dating the acknowledgements moves operations, so they must all be there.
+        # The trace must not be abridged, since `finish` builds a new one from its operations.
         return replace(options, has_client=True, abridges=False)
 
     def start(self, recording: Recording) -> None:
@@ -38,7 +38,7 @@ class ClientWorkload:
         client.start()
 
     def finish(self, recording: Recording, timeout_s: float) -> Run:
-        """The server is killed when its client is done. A client that outlives a struck server has not hung."""
+        """Kills the server once the client is done. It is no hang if the client still waits for a dead server."""
         server, client = recording.processes, recording.client
         assert client
         started = time.monotonic()
@@ -69,7 +69,7 @@ def _end_marker(recording: Recording) -> Path:
 
 
 def _wait_until_quiet(recording: Recording) -> None:
-    """A server may still be at work on what it has answered."""
+    """Waits until the trace stops growing or a fault fires, since a server may go on writing after it answers."""
     for _ in range(round(LINGER_S / _QUIET_S)):
         bytes_before = recording.trace_bytes()
         if recording.processes.wait(lambda: recording.has_fired, _QUIET_S) or recording.trace_bytes() == bytes_before:

@@ -11,13 +11,13 @@ class Promises:
         self._made: list[Acknowledged] = []
 
     def add(self, promise: Hashable, ops_so_far: Sequence[Op]) -> None:
-        """The client reads an answer late. The promise counts from when the program last sent or printed something."""
+        """Dates the promise at the program's last answer or output, since the client may read that much later."""
         latest_first = reversed(range(len(ops_so_far)))
         answers = (index for index in latest_first if ops_so_far[index].kind in (Kind.SEND, Kind.PRINT))
         self._made.append(Acknowledged(next(answers, BEFORE_THE_RUN), promise))
 
     def begin_next_run(self) -> None:
-        """What an earlier program has promised binds the next one from its first operation on."""
+        """Moves the promises so far to before the next run, since a restarted program must keep them from its start."""
         self._made = list(self.history().in_the_past().acknowledged)
 
     def history(self) -> History:

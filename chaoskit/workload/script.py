@@ -1,4 +1,7 @@
-"""A helper that the user has given, such as the checker or the client, as a command to launch."""
+"""Turns a helper into a command that a system or a workload can launch.
+
+A helper is any script of the user's other than the program under test: --setup, --client or the checker.
+"""
 
 import shlex
 from dataclasses import dataclass
