@@ -17,8 +17,8 @@ enum next_step {
     /* Make the call, whole or with only the decision's `kept_bytes`, and put what it returns in `result`. */
     NEXT_CALL,
     NEXT_SHORT_CALL,
-    /* The operation is in the trace. Report any firing, and then give `result` to the program, or kill the
-     * process tree. */
+    /* The operation is in the trace. Report any firing that is still unreported, and then give `result` to
+     * the program, or kill the process tree. */
     NEXT_RETURN,
     NEXT_KILL,
 };

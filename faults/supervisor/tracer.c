@@ -56,8 +56,19 @@ static void delay_task(struct task *task) {
     task->due_ms = now_ms() + task->progress.decision.delay_ms + 1; /* The clock has been rounded down. */
 }
 
+/* A call may take long. By its end chaoskit may have disarmed the rule that fired, and armed another at that
+ * index, so the firing is reported now and not again. A kill after the call is reported when it happens. */
+static void report_before_call(struct task *task) {
+    struct decision *decision = &task->progress.decision;
+    if (decision->kill_after)
+        return;
+    injection_report(decision->fired, task->tid);
+    decision->fired = 0;
+}
+
 /* Lets the thread make its call, and has it stop again at the end. */
 static void run_call(struct task *task) {
+    report_before_call(task);
     task->state = TASK_IN_CALL;
     if (invocation_holds_turn(&task->invocation)) {
         assert(turn_holder == 0);
