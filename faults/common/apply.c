@@ -5,8 +5,10 @@
 
 #include <errno.h>
 
-/* A tracer sees results from here down when a signal interrupts a call that the kernel will run again. */
-#define FIRST_RESTART_RESULT (-512)
+/* These are the kernel's ERESTARTSYS and ERESTART_RESTARTBLOCK. A tracer sees an errno of this range when a
+ * signal has interrupted a call. Higher ones, such as the ENOTSUPP of NFS, are real failures. */
+#define FIRST_RESTART_ERRNO 512
+#define LAST_RESTART_ERRNO 516
 
 /* A clone has no length to shorten. After a wait, a write may also have become too short to be cut. */
 static bool can_be_cut(const struct invocation *invocation, uint64_t kept_bytes) {
@@ -14,7 +16,7 @@ static bool can_be_cut(const struct invocation *invocation, uint64_t kept_bytes)
 }
 
 static void record_outcome(struct invocation *invocation, const struct progress *progress) {
-    if (progress->result <= FIRST_RESTART_RESULT)
+    if (-progress->result >= FIRST_RESTART_ERRNO && -progress->result <= LAST_RESTART_ERRNO)
         return; /* The call is recorded when it runs again. */
     /* The tracer does not wait for the result of an open, read or lock. So that all traces agree, such a
      * call counts as a success whenever it was made. */

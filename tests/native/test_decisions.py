@@ -84,6 +84,13 @@ def test_an_unknown_action_number_is_not_taken_for_another(steps_for):
     assert steps_for(Action.FAIL, before_the_call="rules.by_index[0].action = 99") == UNHARMED
 
 
+@pytest.mark.parametrize(
+    ("error", "steps"), [(512, ["return"]), (524, ["record -524", "return"])], ids=["ERESTARTSYS", "ENOTSUPP"]
+)
+def test_a_failure_is_recorded_unless_the_call_will_run_again(steps_for, error, steps):
+    assert steps_for(Action.FAIL, before_the_call=f"rules.by_index[0].amount = {error}") == steps
+
+
 def test_each_interposer_takes_those_steps(user, interposer):
     code = """if 1:
         import os
