@@ -33,6 +33,7 @@ static bool read_argument(const struct invocation *invocation, int number, void 
     return address != 0 && peer_read(invocation->tid, address, buffer, count);
 }
 
+/* Finds the place that a descriptor and a path name together. The call may lack either argument. */
 static bool find(const struct invocation *invocation, int fd_argument, int path_argument, bool follow,
                  struct place *place) {
     char path[PATH_MAX];

@@ -1,4 +1,4 @@
-/* Words the notes about hidden calls, for locate.c, effect.c and the readers of another process. */
+/* Holds the texts of the notes about hidden calls, for locate.c, effect.c and peer_other.c. */
 #include "hidden.h"
 
 #include "trace.h"

@@ -1,4 +1,4 @@
-/* Notes in the trace that a call could not be looked into, so that the run is inconclusive and no pass. */
+/* Notes in the trace that a call could not be looked into, which makes the run inconclusive. */
 #pragma once
 
 enum hidden_reason {

@@ -70,7 +70,9 @@ struct record {
     int32_t error;
     uint32_t mode;
     uint16_t path_bytes, source_bytes;
-    /* These are inode numbers. 0 means that there is no such file, or that it is outside the directory. */
+    /* These are the inode numbers of the file, of the directories that hold `path` and `source`, and of the
+     * file that a rename replaces. Each is 0 if there is none. The last three are also 0 if they are outside
+     * the directory. */
     uint64_t inode, parent, source_parent, replaced;
     uint64_t offset, length, data_bytes;
 };

@@ -7,8 +7,8 @@
 /* Notes each path once, so that a report can say where the program did write. */
 void outside_changed(const char *path);
 
-/* The file at `path` in the directory now has a name outside too. A descriptor that was opened by that name
- * counts as well. */
+/* The file at `path` in the directory now has a name outside too. Calls on a descriptor that was opened by
+ * the outside name then count as operations on `path`. */
 void outside_linked(const char *path);
 
 void outside_synced(const struct stat *file);

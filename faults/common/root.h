@@ -4,7 +4,8 @@
 #include <stdbool.h>
 #include <sys/stat.h>
 
-/* `path` is absolute, has no symlink in it, and stays valid. The guard of a mount gives the mount point. */
+/* `path` is absolute, has no symlink in it, and stays valid. Under FUSE, the guard passes the mount point,
+ * since that is where the program works. */
 void root_set(const char *path, dev_t device);
 const char *root_path(void);
 

@@ -123,7 +123,8 @@ static bool wins_draw(struct rule *rule, const char *path) {
     return mix_bits(stream + earlier_draws) % CHANCE_SCALE < rule->chance;
 }
 
-/* On a full disk, an operation gets the `room_bytes` that it has, and fails if there are none. */
+/* On a full disk, an operation that needs space is cut to `room_bytes`, or fails if that would not leave it
+ * short. Returns false for an operation that needs none. */
 static bool run_out_of_space(const struct op *op, uint64_t room_bytes, struct decision *decision) {
     if (!(op->record.flags & FLAG_NEEDS_SPACE))
         return false;

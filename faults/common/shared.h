@@ -6,7 +6,8 @@
  *
  * The program under test has all of this mapped, and a stray pointer of its can overwrite any of it. So
  * whoever reads a string, a length or an index here first copies it, and then checks the copy. Flags are
- * integers, for which every bit pattern is valid. supervisor/integrity.c makes such a run inconclusive. */
+ * integers and not bools, so that every bit pattern is valid. supervisor/integrity.c makes a run with damage
+ * inconclusive. */
 #pragma once
 #include "place.h"
 #include "rules.h"
@@ -33,13 +34,13 @@ struct settings {
     char library[64];    /* This is the preload library's entry in LD_PRELOAD. */
 };
 
-/* The supervisor first takes over the ring's records, whatever it is asked. */
+/* Whatever it is asked, the supervisor first moves the ring's records to the trace. */
 enum request_kind {
     REQUEST_DRAIN,              /* Record the program's output too. */
-    REQUEST_CATCH_UP_BEFORE_OP, /* Record the output, and the stores that `op` could come after. */
+    REQUEST_CATCH_UP_BEFORE_OP, /* Record the output, and the stores that must precede `op`. */
     REQUEST_CATCH_UP,           /* Record the output, and all stores. */
     REQUEST_NOTE,               /* Record the note in `op`. */
-    /* Each of these four first tells chaoskit that the rules in `fired` have fired in the thread `tid`. */
+    /* Each of these four tells chaoskit that the rules in `fired` have fired in the thread `tid`. */
     REQUEST_REPORT,
     REQUEST_PAUSE_THREAD,
     REQUEST_PAUSE_PROCESS,
@@ -92,9 +93,9 @@ struct shared {
     atomic_uint closed;           /* The supervisor has finished, and clients pass every call through. */
     atomic_uint lock_failed;      /* A client had to go on without one of the mutexes. */
     atomic_uint watches_mappings; /* There may be stores that the supervisor has yet to find. */
-    atomic_uint misses_output;    /* The program's output may be written without a request that says so. */
-    atomic_uint releases;         /* Paused threads go on when this moves. */
-    atomic_ullong names_changed;  /* A path that was found for a file may be wrong once this moves. */
+    atomic_uint misses_output;    /* Output may come with no REQUEST_DRAIN, so each operation must ask. */
+    atomic_uint releases;         /* Paused threads go on when this count changes. */
+    atomic_ullong names_changed;  /* When this count changes, cached paths of files are out of date. */
 
     /* An operation holds the turn from its decision to its record, so that the trace has the order of the
      * effects. Mutexes are taken in this order: the turn, the ring lock, a request lock. */

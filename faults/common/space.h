@@ -1,5 +1,5 @@
 /* Works out which bytes of a write would need new blocks, so that a full disk refuses only those. decode.c
- * asks before a call, and effect.c tells afterwards. */
+ * calls space_assess() before a call, and effect.c calls space_account() after it. */
 #pragma once
 #include "op.h"
 #include "place.h"

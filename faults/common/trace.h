@@ -1,5 +1,5 @@
 /* How the common code adds to the trace, which has one record for each operation, in the order of their
- * effects. Each binary links its own way there: supervisor/trace_file.c writes the file, preload/trace_ring.c
+ * effects. Each binary has its own definitions: supervisor/trace_file.c writes the file, preload/trace_ring.c
  * fills the ring, and guard/trace_client.c, which has only notes, sends a request. */
 #pragma once
 #include "op.h"

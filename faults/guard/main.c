@@ -1,8 +1,8 @@
 /* chaoskit-guard SHARED SOCKET_FD DIRECTORY preload|fuse
  *
  * The supervisor starts this beside a program that is recorded under the preload library or on a FUSE mount.
- * A seccomp filter shows it each changing call that has not come through the library, and it lets them all
- * run. So a call that the interposer misses is noted in the trace, and cannot lead to a pass.
+ * A seccomp filter shows it each call that may change a file and has not come through the library. It lets
+ * them all run. So a call that the interposer misses is noted in the trace, and cannot lead to a pass.
  *
  * It is a process of its own, since looking at a mount may block until the supervisor has answered the
  * mount's daemon. */
@@ -31,8 +31,9 @@ static void note_missed(const char *what) {
     has_noted = true;
 }
 
-/* The write may be an acknowledgement, which must have its true place in the trace. */
-static void record_telling(const struct place *place) {
+/* A write to a pipe, socket or terminal may be an acknowledgement, which must have its true place in the
+ * trace. */
+static void record_stream_write(const struct place *place) {
     if (client_is_output(place))
         shared->misses_output = true;
     client_catch_up(NULL);
@@ -42,7 +43,8 @@ static void record_telling(const struct place *place) {
 
 /* The mount's daemon sees the operations, so only those that never reach it are missed. */
 static void inspect_on_mount(const struct invocation *invocation, enum relevance relevance) {
-    /* Such a move decodes as irrelevant, since it is bound to fail, but without the mount it would not. */
+    /* A move across the mount's edge fails with EXDEV, so `relevance` says nothing of it. Without the mount
+     * it would have succeeded. */
     if (op_has_two_names(&invocation->op) && invocation->source.exists &&
         invocation->place.inside != invocation->source.inside)
         note_missed("a move between the directory and the outside, which fails on a FUSE mount" REMEDY);
@@ -76,7 +78,7 @@ static void inspect(const struct seccomp_notif *notice) {
     }
     enum relevance relevance = decode(&invocation, false);
     if (relevance == TELLS_OTHERS)
-        record_telling(&invocation.place);
+        record_stream_write(&invocation.place);
     else if (is_on_mount)
         inspect_on_mount(&invocation, relevance);
     else

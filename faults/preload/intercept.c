@@ -1,4 +1,5 @@
-/* Joins the run, picks the calls that have to be followed, and decodes them with the turn. */
+/* Maps the supervisor's shared memory, picks the calls that have to be followed, and decodes them. An
+ * operation is decoded while its thread holds `shared->turn`, and then goes to operate.c. */
 #include "intercept.h"
 
 #include "../common/client.h"
@@ -73,7 +74,8 @@ static enum relevance decode_in_turn(struct invocation *invocation, bool *has_tu
 
 /* Makes a write that may be an acknowledgement, and gives it its true place in the trace. */
 static long tell_others(const struct invocation *invocation, bool has_turn) {
-    if (has_turn) { /* Without it, the bytes of a write that is under way would be taken for stores. */
+    /* While another thread has the turn, the bytes of its write would be taken for stores. */
+    if (has_turn) {
         client_catch_up(NULL);
         shared_unlock(&shared->turn);
     }
@@ -106,7 +108,7 @@ static __attribute__((noinline)) long follow(const struct call *row, const uint6
         assert(has_turn);
         result = operate(&invocation);
         shared_unlock(&shared->turn);
-    } else if (relevance == TELLS_OTHERS && !operate_is_for_another()) {
+    } else if (relevance == TELLS_OTHERS && !operate_is_in_fuse_daemon()) {
         result = tell_others(&invocation, has_turn);
     } else {
         if (relevance == MAPS_FILE)

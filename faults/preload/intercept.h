@@ -13,6 +13,6 @@ const struct call *intercept_row(long number, const uint64_t arguments[6]);
 /* Makes the system call, and follows it unless `row` is NULL. It returns as libc would: -1 and errno. */
 long intercept_call(const struct call *row, long number, const uint64_t arguments[6]);
 
-/* These do both in one. */
+/* These call intercept_row() and then intercept_call(). */
 long intercept(long number, const uint64_t arguments[6]);
 #define INTERCEPT(name, ...) intercept(SYS_##name, (const uint64_t[6]){__VA_ARGS__})

@@ -18,17 +18,18 @@
 /* In the FUSE daemon, this is the thread whose request is being served. Elsewhere it is 0. */
 static _Thread_local pid_t served_tid;
 
-/* chaoskit/interpose/fuse/binding.py calls this for each request. The kernel's own have a `tid` of 0. */
+/* chaoskit/interpose/fuse/binding.py calls this for each request. `tid` is 0 for a request that the kernel
+ * makes by itself, and not for a thread. */
 EXPORTED void chaoskit_act_for(pid_t tid) {
     served_tid = tid ? tid : UNKNOWN_THREAD;
 }
 
-bool operate_is_for_another(void) {
+bool operate_is_in_fuse_daemon(void) {
     return served_tid != 0;
 }
 
 long operate_cancel(void) {
-    if (!operate_is_for_another())
+    if (!operate_is_in_fuse_daemon())
         kill(getpid(), SIGKILL);
     return -ECANCELED;
 }
@@ -38,7 +39,7 @@ static uint32_t send_firing(enum request_kind kind, const struct invocation *inv
     struct request *request = begin_request(kind);
     request_set_op(request, &invocation->op);
     request->fired = fired;
-    request->tid = operate_is_for_another() ? served_tid : invocation->tid;
+    request->tid = operate_is_in_fuse_daemon() ? served_tid : invocation->tid;
     return send_request();
 }
 
@@ -110,7 +111,7 @@ long operate(struct invocation *invocation) {
     /* The FUSE daemon still serves what the kernel sends for a dying program, but no rule applies to that. */
     if (!shared->dying)
         progress.decision = rules_decide(&shared->rules, &invocation->op);
-    else if (!operate_is_for_another())
+    else if (!operate_is_in_fuse_daemon())
         return operate_cancel();
     return follow_decision(invocation, &progress);
 }

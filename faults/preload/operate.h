@@ -7,7 +7,7 @@
 long operate(struct invocation *invocation);
 
 /* Says whether this is a thread of the FUSE daemon, whose calls stand for those of the program. */
-bool operate_is_for_another(void);
+bool operate_is_in_fuse_daemon(void);
 
 /* Ends this process, because the supervisor's SIGKILL is on its way and nothing may happen before it. Only in
  * the FUSE daemon, which lives on, does this return, with the result for the call. */

@@ -12,5 +12,6 @@ void shortcut_forget_descriptors(void);
 /* Says whether a call on a descriptor can go straight to libc. */
 bool shortcut_skips_descriptor(const struct call *call, const uint64_t arguments[6]);
 
-/* Says whether a call on a path can go straight to the kernel. It must still move `names_changed`. */
+/* Says whether a call on a path can go straight to the kernel. The caller must still increment
+ * `names_changed`. */
 bool shortcut_skips_name(const struct call *call);

@@ -13,9 +13,10 @@
 
 typedef long libc_function(long, long, long, long, long, long);
 
-/* Defines the function `name`, which makes `system_call` with the remaining arguments. Its name in C is
- * another, since libc's headers declare `name` with its true signature. A call that needs no following goes
- * to libc, or straight to the kernel if it comes before the constructors have run. */
+/* Defines the function `name`, which makes `system_call` with the remaining arguments. In C it is called
+ * wrapped_NAME, and only its symbol is `name`, since libc's headers declare `name` with its true signature. A
+ * call that needs no following goes to libc, or straight to the kernel if it comes before the constructors
+ * have run. */
 #define WRAP(name, system_call, ...)                                                                         \
     static libc_function *next_##name;                                                                       \
     __attribute__((constructor)) static void find_##name(void) {                                             \

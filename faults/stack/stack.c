@@ -31,7 +31,7 @@ static bool write_python_stack(int fd) {
     return run_code(code, NULL) == 0;
 }
 
-/* The reader knows how many frames belong to the handler, so backtrace() must be called from this one. */
+/* The stack includes this handler. Its reader leaves out the frames that lie in chaoskit's libraries. */
 static void write_stack_and_exit(int signal) {
     int fd = open(stack_path, O_WRONLY | O_CREAT, 0600);
     if (fd < 0)

@@ -65,7 +65,8 @@ static bool obey(struct run *run, const char *command) {
 bool commands_obey(struct run *run) {
     if (!control_receive())
         return false;
-    /* A command may overwrite the signs of damage, and chaoskit may read the trace next. */
+    /* This comes first, since a command may overwrite damaged memory, and chaoskit may read the trace as soon
+     * as it has the answer. */
     integrity_check();
     for (const char *command = control_next_command(); command; command = control_next_command())
         control_send("%s", obey(run, command) ? "ok" : "refused");

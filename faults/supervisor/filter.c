@@ -1,4 +1,5 @@
-/* Compiles the table of system calls into classic BPF. A jump counts the instructions that it skips. */
+/* Compiles the table of system calls into classic BPF. The last two numbers of a JUMP say how many
+ * instructions it skips if its test is true, and if it is false. */
 #include "filter.h"
 
 #include "../common/calls.h"

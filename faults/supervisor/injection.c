@@ -10,7 +10,8 @@
 
 #include <errno.h>
 
-/* chaoskit must never hear of a rule that it has not armed, whatever the shared memory says. */
+/* This is a private copy of `shared->rules.armed`. chaoskit must never hear of a rule that it has not armed,
+ * even if the shared memory is damaged. */
 static uint64_t armed;
 
 bool injection_arm(unsigned rule_index, const char *text) {

@@ -38,7 +38,7 @@ static void leader_ended(int status) {
     } else {
         stores_catch_up(NULL);
         if (process_tree_is_dying())
-            return; /* A rule has killed it at its last stores, which came before its exit. */
+            return; /* A kill has fired on a store made before the exit, so the exit does not count. */
     }
     int code = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
     stores_record_rest();

@@ -1,8 +1,9 @@
 /* chaoskit-supervisor OPTION... -- DIRECTORY COMMAND...
  *
- * Runs one process tree, records what it does in DIRECTORY, injects the faults, and ends with it. It serves
- * the pipeline's stages "record" and "execute", and also keeps together the processes of a recovery. chaoskit
- * drives it over a socket. It kills the tree when that closes, so nothing outlives chaoskit.
+ * Runs one process tree, records what it does in DIRECTORY, injects the faults, and ends when the tree has.
+ * It serves the pipeline's stages "record" and "execute". A recovery also runs under it, so that none of its
+ * processes can escape. chaoskit drives the supervisor over a socket. When that socket closes,
+ * the supervisor kills the tree, so nothing outlives chaoskit.
  *
  *   -c FD     the control socket
  *   -t FD     the trace file; without it the rules apply, and nothing is recorded
@@ -12,8 +13,8 @@
  *   -w DIR    the working directory, if that is not DIRECTORY
  *   -r        opens, reads and locks count as operations
  *   -g        the program gets a process group of its own
- *   -p PID    follow this process, and run no command
- *   -f FD     the pipe on which that process waits to go
+ *   -p PID    follow this existing process, and run no command
+ *   -f FD     a pipe on which that process waits until the supervisor is ready
  *   -M BYTES  kill the tree if it has more memory resident than this
  */
 #include "../common/outside.h"

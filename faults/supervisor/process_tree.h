@@ -6,7 +6,7 @@
 
 /* The method is how the tree's calls are seen. It is numbered as in chaoskit/interpose/launch.py. */
 enum method {
-    METHOD_UNSEEN,    /* They are not. The tree is only kept together. */
+    METHOD_UNSEEN,    /* No call is seen. The supervisor only starts and kills the tree. */
     METHOD_TRACED,    /* ptrace stops a thread at the calls that a seccomp filter picks. */
     METHOD_VISITED,   /* ptrace stops at every call, in a process that is not ours and that outlives us. */
     METHOD_PRELOADED, /* The preload library is in each process. */

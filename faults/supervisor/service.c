@@ -35,7 +35,8 @@ static bool copy_request(struct request *copy, const struct request *original) {
     return is_sound;
 }
 
-/* Returns the count of releases that the thread is to wait beyond. */
+/* Returns a count of releases. The thread waits for as long as `shared->releases` has that value, so an
+ * out-of-date count lets it go on at once. */
 static uint32_t pause_call(const struct request *request, pid_t process_to_stop) {
     /* If its rules have been disarmed meanwhile, chaoskit would not hear of the pause, and never end it. */
     if (!(request->fired & shared->rules.armed))

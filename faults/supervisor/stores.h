@@ -1,5 +1,6 @@
-/* Finds and records the stores that the program has made through shared mappings. This is what the supervisor
- * has beyond common/mappings.h. It looks before each operation, before each output, and at the exit. */
+/* Finds and records the stores that the program has made through shared mappings. The supervisor looks
+ * for them before each operation, before each output, and at the exit. stores.c also defines the functions of
+ * common/mappings.h. */
 #pragma once
 #include "../common/mappings.h"
 

@@ -1,14 +1,14 @@
-/* The table of the threads under ptrace, and the means to attach to, resume, hold and kill them. It knows
- * nothing of why. tracer.c, above it, takes them through their calls. */
+/* The table of the threads under ptrace, and the means to attach to, resume, hold and kill them. tracer.c
+ * decides when to do which, as it takes them through their calls. */
 #pragma once
 #include "../common/apply.h"
 #include "shorten.h"
 
 enum task_state {
     TASK_RUNNING,
-    TASK_QUEUED,  /* It stands before its call, and waits for the turn. */
-    TASK_PAUSED,  /* It stands there until chaoskit releases it. */
-    TASK_DELAYED, /* It stands there until `due_ms`. */
+    TASK_QUEUED,  /* It is stopped before its call, and waits for the turn. */
+    TASK_PAUSED,  /* It is stopped before its call until chaoskit releases it. */
+    TASK_DELAYED, /* It is stopped before its call until `due_ms`. */
     TASK_IN_CALL, /* Its call is running, and it will stop again when that ends. */
 };
 
@@ -31,7 +31,7 @@ struct task {
     struct shortening shortening;
 };
 
-/* The others follow by `next`. */
+/* Returns the head of the list, or NULL. */
 struct task *tasks_first(void);
 
 /* Returns the thread's entry, which is added if it is new. */
@@ -48,7 +48,8 @@ bool tasks_are_visited(void);
 /* Makes this the thread that the functions of common/peer.h look into. */
 void task_select(struct task *task);
 
-/* Lets a stopped thread go on, with `signal` unless that is 0. If it is held, this waits for the release. */
+/* Lets a stopped thread go on, with `signal` unless that is 0. A held thread stays stopped, and goes on at
+ * the release instead. */
 void task_resume(struct task *task, int signal);
 
 /* Holds every thread of the process that `tid` is in. */

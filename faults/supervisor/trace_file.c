@@ -1,5 +1,5 @@
 /* Merges the three sources of records in their true order. Before the supervisor writes a record of its own,
- * it takes over the ring, and then the output that is waiting. */
+ * it writes those that are waiting in the ring, and then the output that is waiting. */
 #include "trace_file.h"
 
 #include "../common/shared.h"
@@ -99,8 +99,8 @@ static void open_output(int fd) {
     output_fd = fd;
     if (fd < 0 || fcntl(fd, F_SETFL, O_NONBLOCK) != 0 || fstat(STDOUT_FILENO, &status) != 0)
         return;
-    /* The program inherits our stdout. If that is a regular file, the output that is recorded is not the
-     * program's own. It is a server's, and the output comes from its client. */
+    /* The program inherits our stdout. That is a regular file only when the program is a server. The output
+     * at `fd` then comes from the workload's client, which is not followed, so no request announces it. */
     settings.output_device = status.st_dev;
     settings.output_inode = status.st_ino;
     shared->misses_output = S_ISREG(status.st_mode);

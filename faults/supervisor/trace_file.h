@@ -1,6 +1,6 @@
 /* Writes the trace file, which chaoskit/interpose/records.py reads: a header, and then the records. They come
- * from the supervisor itself, from the clients' ring, and from the program's stdout. This is what the
- * supervisor has beyond common/trace.h. */
+ * from the supervisor itself, from the clients' ring, and from the program's stdout. trace_file.c
+ * also defines the functions of common/trace.h. */
 #pragma once
 #include "../common/trace.h"
 
@@ -17,7 +17,7 @@ void trace_note_damage(void);
 /* Records what the program has printed by now. The result is false once no writer is left. */
 bool trace_collect_output(void);
 
-/* Takes over what the clients have recorded. */
+/* Moves the clients' records from the ring to the trace. */
 void trace_drain_ring(void);
 
 void trace_flush(void);

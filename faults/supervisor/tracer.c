@@ -53,7 +53,8 @@ static void pause_task(struct task *task, bool whole_process) {
 
 static void delay_task(struct task *task) {
     task->state = TASK_DELAYED;
-    task->due_ms = now_ms() + task->progress.decision.delay_ms + 1; /* The clock has been rounded down. */
+    /* now_ms() rounds down, so without the extra millisecond the delay could end early. */
+    task->due_ms = now_ms() + task->progress.decision.delay_ms + 1;
 }
 
 /* A call may take long. By its end chaoskit may have disarmed the rule that fired, and armed another at that
@@ -77,7 +78,8 @@ static void run_call(struct task *task) {
     task_resume(task, 0);
 }
 
-/* A second stop costs as much as the first. Returns true if the call's result was found without one. */
+/* Stopping the thread again at the call's end would double the cost. This returns true if that is not needed,
+ * because the result does not matter, or because the supervisor has made the write itself. */
 static bool spare_second_stop(struct task *task) {
     if (!apply_needs_result(&task->invocation, &task->progress))
         return true;
@@ -157,7 +159,8 @@ static void record_preceding(const struct invocation *invocation, enum relevance
     }
 }
 
-/* This runs again when a call has waited, since the directory may have changed meanwhile. */
+/* Decodes the call, and queues it or sets it going. After any wait this runs again, since the directory may
+ * have changed meanwhile. */
 static void begin_call(struct task *task) {
     struct invocation *invocation = &task->invocation;
     task_select(task);

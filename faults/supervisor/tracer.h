@@ -1,7 +1,8 @@
 /* The `syscall` interposer. It takes each stop of a traced thread from the main loop, and leads the thread's
  * call through the common code: decode, decide, apply. preload/intercept.c does the same from within.
  *
- * One operation has the turn from its entry to its exit, so that the trace has the order of the effects. */
+ * Operations that change the directory run one at a time, so that the trace has the order of their effects.
+ * The thread whose operation is running is said to have the turn. */
 #pragma once
 #include <sys/types.h>
 
