@@ -57,6 +57,7 @@ CHANGES = CHANGES_NAMES | CHANGES_CONTENT | {Kind.CHMOD}
 SYNCS = frozenset({Kind.FSYNC, Kind.FDATASYNC, Kind.MSYNC, Kind.SYNC})
 LOOKS = frozenset({Kind.OPEN, Kind.READ, Kind.LOCK})  # These change nothing on disk.
 FILE_KINDS = CHANGES | SYNCS | LOOKS
+SEEN_BY_CLIENTS = frozenset({Kind.PRINT, Kind.EXIT, Kind.SEND})  # Any of these may be an acknowledgement.
 
 
 class Flag:

@@ -6,7 +6,7 @@ from collections.abc import Container, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from chaoskit.core.op import LOOKS, TWO_NAMES, Flag, Kind, Op
+from chaoskit.core.op import LOOKS, SEEN_BY_CLIENTS, TWO_NAMES, Flag, Kind, Op
 from chaoskit.core.pattern import escape
 from chaoskit.core.result import Step
 from chaoskit.core.trace import LONG_OPS
@@ -20,7 +20,6 @@ _MAX_BYTES_PER_CHARACTER = 4
 _MAX_EXCERPT_BYTES = 8000
 _MAX_EXCERPT_LINES = 8
 _MAX_EXCERPT_COLUMNS = 200
-_SEEN_BY_CLIENTS = (Kind.PRINT, Kind.EXIT, Kind.SEND)
 
 
 def printable(text: str) -> str:
@@ -81,7 +80,7 @@ def steps_of(ops: Sequence[Op], notes: Mapping[int, str], wanted: Container[int]
         is_print = op.kind is Kind.PRINT
         if is_print and unfinished_line:
             steps.pop(last_shown, None)
-        elif (op.is_point and op.kind not in LOOKS) or op.kind in _SEEN_BY_CLIENTS:
+        elif (op.is_point and op.kind not in LOOKS) or op.kind in SEEN_BY_CLIENTS:
             number += 1
         elif index not in notes and not op.flags & Flag.FAULTED:
             continue

@@ -16,6 +16,7 @@ from chaoskit.core.result import Finding, Trial
 from chaoskit.core.rule import locate
 from chaoskit.core.run import State
 from chaoskit.core.schedule import CLEAN, Schedule
+from chaoskit.sweep.allowed import worth_showing
 from chaoskit.sweep.calibrate import calibrate
 from chaoskit.sweep.execute import Executor
 from chaoskit.sweep.pipeline import Deliver, Reproduction
@@ -27,6 +28,7 @@ from chaoskit.sweep.search import CrashSearch
 from chaoskit.sweep.verdict import Attempt, conclude
 from chaoskit.sweep.verify import VerifiedRun
 from chaoskit.system.protocol import System
+from chaoskit.workload.protocol import LINGER_S
 
 _STATES_IN_A_RECOVERY = 40
 
@@ -68,7 +70,7 @@ class CheckRunner:
         self._runs = record_clean_runs(self._system)
         clean = self._runs[0]
         if clean.run.left_processes:
-            self.warnings = ["the program leaves processes running. They are killed 2 s after it exits."]
+            self.warnings = [f"the program leaves processes running. They are killed {LINGER_S:g} s after it exits."]
         judge, warnings = calibrate(self._system, self._runs)
         self.warnings += warnings
         models = [self.request.model or DEFAULT_MODEL]
@@ -189,7 +191,7 @@ class CheckRunner:
             (attempt,) = self._attempts([schedule], deadline, progress)
             if not attempt.findings:
                 return attempt
-            crashes = attempt.findings[0].crashes
+            crashes = worth_showing(attempt.findings, self.request)[0].crashes
         return self._executor.with_recorded_state(schedule, crashes, keep)
 
     def call_site(self, trial: Trial, finding: Finding) -> str:

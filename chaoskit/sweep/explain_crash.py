@@ -68,7 +68,7 @@ class CrashExplainer:
         self._judge = judge
         self._intended_result = intended_result
         self._explanations: list[_Explanation] = []
-        self._findings: dict[Moment, dict[tuple[str, str], Finding]] = {}
+        self._findings: dict[Moment, dict[tuple[str, ...], Finding]] = {}
 
     def findings(self) -> dict[Moment, list[Finding]]:
         return {moment: list(by_group.values()) for moment, by_group in self._findings.items()}
@@ -215,11 +215,12 @@ class CrashExplainer:
             # Numbered files, like the segments of a log, are written by the same code.
             group = why.cause.name or why.kind, re.sub("[0-9]+", "*", self._naming.pattern(why.cause.path))
         by_group = self._findings.setdefault(crash.moment, {})
-        finding = by_group.get(group)
+        key_with_kind = (*group, violation.kind)  # The kinds stay apart, since --allow may excuse only one of them.
+        finding = by_group.get(key_with_kind)
         states = (finding.states if finding else 0) + new_states
         if not finding or (shrunk and not finding.shrunk):
             finding = replace(self._finding(crash, violation, why), group_key=group[1], shrunk=shrunk)
-        by_group[group] = replace(finding, states=states)
+        by_group[key_with_kind] = replace(finding, states=states)
 
     def _finding(self, crash: CrashState, violation: Violation, why: _Explanation) -> Finding:
         ops = self._ops[: crash.moment.done]

@@ -10,14 +10,16 @@ from dataclasses import dataclass, field, replace
 
 from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.naming import Naming
-from chaoskit.core.op import LOOKS, Kind
+from chaoskit.core.op import Kind
 from chaoskit.core.request import Options
 from chaoskit.core.result import Coverage, Crash, Model
 from chaoskit.core.run import State
 from chaoskit.core.trace import Trace
 from chaoskit.crash import stored
 from chaoskit.crash.explore import CrashState
+from chaoskit.crash.moments import is_power_loss_point
 from chaoskit.oracle.protocol import ACCEPTED, Outcome
+from chaoskit.sweep.allowed import worth_showing
 from chaoskit.sweep.explain_crash import CrashExplainer, FailedInRecovery
 from chaoskit.sweep.judge import Judge, VerdictCache
 from chaoskit.sweep.search_run import JudgeAll, Limit, RunSearch, SearchResult, combined
@@ -27,7 +29,7 @@ from chaoskit.system.protocol import Recovery
 
 def points_from(trace: Trace, start: int = 0) -> list[int]:
     """Gives the indexes, from `start` on, of the operations after which the power can be cut."""
-    return [index for index, op in enumerate(trace.ops) if index >= start and op.is_point and op.kind not in LOOKS]
+    return [index for index, op in enumerate(trace.ops) if index >= start and is_power_loss_point(op)]
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ class CrashSearch:
         indexes, limit = points_from(recovery.trace), Limit(self.states_in_a_recovery)
         result = _as_one(search.under_each(self._models(), indexes, limit), indexes, limit)
         if result.findings:
-            return FailedInRecovery(result.findings[0])
+            return FailedInRecovery(worth_showing(result.findings, self.options)[0])
         return Inconclusive(result.inconclusive_reason) if result.inconclusive_reason else ACCEPTED
 
     def _record_recovery(self, state: State) -> VerifiedRun:

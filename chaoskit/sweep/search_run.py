@@ -2,14 +2,14 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import msgspec
 
 from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.naming import Naming
-from chaoskit.core.op import Kind
+from chaoskit.core.op import SEEN_BY_CLIENTS
 from chaoskit.core.result import Coverage, Finding, Model
 from chaoskit.core.run import State
 from chaoskit.core.trace import AbridgedTrace
@@ -24,7 +24,6 @@ from chaoskit.sweep.verify import VerifiedRun
 # Many states turn out to be duplicates, so a search also stops once it has built this many times `Limit.states`.
 _BUILT_PER_JUDGED = 20
 _MAX_HANGS = 3
-_SEEN_BY_CLIENTS = (Kind.PRINT, Kind.EXIT, Kind.SEND)
 
 
 @dataclass(frozen=True)
@@ -43,26 +42,30 @@ class Limit:
 class SearchResult:
     """What the states at one point, or at several, have shown."""
 
-    findings: Sequence[Finding] = ()
+    findings: Sequence[Finding] = ()  # A group has one for each kind. allowed.py chooses among them.
     inconclusive_reason: str = ""
     coverage: Coverage = field(default_factory=Coverage)
     # Unlike the coverage, this also counts the states whose outcome was known from an earlier point or trial.
     states_seen: int = 0
 
     def __add__(self, other: "SearchResult") -> "SearchResult":
-        """Of two findings in one group the shrunk one is kept, and it counts the states of both."""
-        findings = {finding.group: finding for finding in self.findings}
-        for finding in other.findings:
-            if kept := findings.get(finding.group):
-                better = finding if finding.shrunk and not kept.shrunk else kept
-                finding = msgspec.structs.replace(better, states=kept.states + finding.states)
-            findings[finding.group] = finding
         return SearchResult(
-            list(findings.values()),
+            merged([*self.findings, *other.findings], key=lambda finding: (finding.group, finding.kind)),
             self.inconclusive_reason or other.inconclusive_reason,
             self.coverage + other.coverage,
             self.states_seen + other.states_seen,
         )
+
+
+def merged(findings: Iterable[Finding], key: Callable[[Finding], Hashable]) -> list[Finding]:
+    """Keeps one finding for each key: the first that is shrunk, or else the first. It counts the states of all."""
+    by_key: dict[Hashable, Finding] = {}
+    for finding in findings:
+        if kept := by_key.get(key(finding)):
+            better = finding if finding.shrunk and not kept.shrunk else kept
+            finding = msgspec.structs.replace(better, states=kept.states + finding.states)
+        by_key[key(finding)] = finding
+    return list(by_key.values())
 
 
 def combined(results: Iterable[SearchResult]) -> SearchResult:
@@ -152,7 +155,7 @@ class RunSearch:
             done = own[-1].done
             if repeats.get(index) == 1 or done == len(ops):
                 novel += own
-            elif ops[done - 1].kind in _SEEN_BY_CLIENTS:
+            elif ops[done - 1].kind in SEEN_BY_CLIENTS:
                 acknowledging += own
             else:
                 others += own

@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from chaoskit.core.errors import Inconclusive, NotApplicable
-from chaoskit.core.request import CheckRequest, Request
+from chaoskit.core.request import Request
 from chaoskit.core.result import Evidence, Finding, Step, Trial, Usage, Verdict
 from chaoskit.core.schedule import Schedule
 from chaoskit.oracle.protocol import Accepted
+from chaoskit.sweep.allowed import is_allowed, worth_showing
 from chaoskit.sweep.search_run import SearchResult
 
 _POINT_UNREACHED = "the fault never fired: this run did not reach the point. Make the program do the same in every run."
@@ -99,13 +100,13 @@ def _decide(attempt: Attempt, request: Request) -> tuple[Verdict, str, list[Find
     """Gives the verdict, the reason for it, and the findings to report."""
     if request.max_memory_bytes and _is_over_memory(attempt, request):
         return "inconclusive", f"it used more than the {request.max_memory_bytes >> 20} MiB of --max-memory.", []
-    allowed = request.allow if isinstance(request, CheckRequest) else []
-    if standing := [finding for finding in attempt.findings if not _is_allowed(finding, allowed)]:
-        return "violation", "", standing
+    findings = worth_showing(attempt.findings, request)
+    if any(not is_allowed(finding, request) for finding in findings):
+        return "violation", "", findings
     if attempt.inconclusive_reason:
         return "inconclusive", attempt.inconclusive_reason, []
-    if attempt.findings:
-        return "pass", "allowed by --allow", attempt.findings
+    if findings:
+        return "pass", "allowed by --allow", findings
     return "pass", attempt.outcome.remark if isinstance(attempt.outcome, Accepted) else "", []
 
 
@@ -113,15 +114,6 @@ def _is_over_memory(attempt: Attempt, request: Request) -> bool:
     """A process tree that was killed for its memory says nothing about the fault."""
     limit_bytes = request.max_memory_bytes
     return bool(limit_bytes and attempt.usage and attempt.usage.peak_bytes > limit_bytes)
-
-
-def _is_allowed(finding: Finding, allowed: Sequence[str]) -> bool:
-    """Says whether --allow names the finding's kind or its cause.
-
-    `partial-file` is the name of both a kind and a cause, and only the kind counts. The oracle gives that kind only if
-    it finds nothing worse, whereas a finding with that cause may well be a lost write.
-    """
-    return finding.kind in allowed or (finding.cause in allowed and finding.cause != "partial-file")
 
 
 def _is_unreached(attempt: Attempt) -> bool:

@@ -11,6 +11,7 @@ from chaoskit.core.schedule import Schedule
 from chaoskit.crash import stored
 from chaoskit.crash.moments import moments_of
 from chaoskit.oracle.scripted import ScriptedOracle
+from chaoskit.sweep.allowed import worth_showing
 from chaoskit.sweep.judge import Judge
 from chaoskit.sweep.search import CrashSearch, points_from
 from chaoskit.sweep.search_run import Limit, SearchResult
@@ -57,7 +58,7 @@ class PowerCuts:
         else:
             results = {first: self._at_every_point()}
         if config.keep and first in results and results[first].findings:
-            self._judge_and_keep(results[first].findings[0].crashes)
+            self._judge_and_keep(worth_showing(results[first].findings, self._request)[0].crashes)
         return results
 
     def _judge_and_keep(self, crashes: Sequence[Crash]) -> SearchResult:

@@ -172,3 +172,20 @@ def test_a_bounded_search_says_that_it_was_not_all(user):
     script = "head -c 100000 /dev/urandom > t"
     done = check_shell(user, script, "--verify", "test -e f", "--states=20")
     assert done.status == 0 and "not all" in done.out
+
+
+@pytest.mark.parametrize(
+    ("allowed", "kinds"),
+    [
+        (["recovery-failed"], {"neither-old-nor-new"}),
+        (["neither-old-nor-new"], {"recovery-failed"}),
+        (["recovery-failed", "neither-old-nor-new"], set()),
+    ],
+)
+def test_an_allowed_kind_hides_no_other_kind_of_the_same_cause(user, allowed, kinds):
+    """The missing sync leaves the file empty, which the checker refuses, or torn, which it takes for data."""
+    options = ["--setup", "echo old > f", "--observe", "test -s f && cksum f", "--faults", "power-loss"]
+    options += [f"--allow={kind}" for kind in allowed]
+    done = user("check", *options, "--", "sh", "-c", "seq 3000 > t; mv t f; sync .")
+    assert done.status == (1 if kinds else 0)
+    assert {trial["finding"]["kind"] for trial in done.report["trials"] if trial["verdict"] == "violation"} == kinds

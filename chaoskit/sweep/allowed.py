@@ -1,0 +1,30 @@
+"""Applies --allow to findings, for the verdict stage and for whatever else must choose among them.
+
+One cause may give crash states of several kinds. The search keeps a finding for each kind, and they are merged only
+here, after --allow, so that an allowed kind can't stand for one that is not.
+"""
+
+from collections.abc import Sequence
+
+from chaoskit.core.request import CheckRequest, Options
+from chaoskit.core.result import Finding
+from chaoskit.sweep.search_run import merged
+
+
+def is_allowed(finding: Finding, options: Options) -> bool:
+    """Says whether --allow names the finding's kind or its cause.
+
+    `partial-file` is the name of both a kind and a cause, and only the kind counts. The oracle gives that kind only if
+    it finds nothing worse, whereas a finding with that cause may well be a lost write.
+    """
+    allowed = options.allow if isinstance(options, CheckRequest) else []
+    return finding.kind in allowed or (finding.cause in allowed and finding.cause != "partial-file")
+
+
+def worth_showing(findings: Sequence[Finding], options: Options) -> list[Finding]:
+    """Gives the findings that are not allowed or, if there are none, the allowed ones. Each group has one.
+
+    A finding in the directory that a run really left is never merged with one in a simulated crash state.
+    """
+    standing = [finding for finding in findings if not is_allowed(finding, options)]
+    return merged(standing or findings, key=lambda finding: (finding.group, bool(finding.crashes)))
