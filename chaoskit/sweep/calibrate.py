@@ -7,6 +7,7 @@ any other state, so the sweep is then inconclusive.
 from collections.abc import Iterator, Sequence
 
 from chaoskit.core.errors import Inconclusive, Violation
+from chaoskit.core.history import History
 from chaoskit.core.pattern import escape
 from chaoskit.core.run import Completed, Observation, State
 from chaoskit.core.timeline import quoted
@@ -80,6 +81,7 @@ def _observe_oracle(system: System, runs: Sequence[VerifiedRun], *, durable: boo
         return checker
 
     _require_same_acks(runs)
+    _require_exit_as_last_ack(runs[0].history)
     clean, acks = runs[0], runs[0].history.acks
     on_the_way = [observe(clean.initial_state(), "the initial state").output]
     for number, state in enumerate(_states_at_acks(clean), 1):
@@ -121,6 +123,14 @@ def _run_checker(system: System, state: State) -> Completed:
 def _require_same_acks(runs: Sequence[VerifiedRun]) -> None:
     if any(run.history.acks != runs[0].history.acks for run in runs):
         raise Inconclusive("two clean runs print different acknowledgements. Narrow --ack, or use --verify.")
+
+
+def _require_exit_as_last_ack(history: History) -> None:
+    """Exit status 0 promises the clean result. An earlier state must not be learned as the right one for it."""
+    if history.exited and history.exit_status == 0 and history.acknowledged_at[-1] > history.exited.position:
+        raise Inconclusive(
+            "the program exits 0 before its last acknowledgement. Make it wait for its children, or use --verify."
+        )
 
 
 def _require_repeatable_recovery(judge: Judge, clean: VerifiedRun) -> None:

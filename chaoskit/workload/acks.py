@@ -37,8 +37,8 @@ class AckReader:
             return
         unfinished = b""
         for position, data in printed:
-            lines, _, unfinished = (unfinished + data).rpartition(b"\n")
-            yield from self._in_lines(lines, position)
+            lines, newline, unfinished = (unfinished + data).rpartition(b"\n")
+            yield from self._in_lines(lines + newline, position)
         if exited and unfinished:
             yield from self._in_lines(unfinished, max(exited.position, printed[-1].position))
 

@@ -21,4 +21,5 @@ class Promises:
         self._made = list(self.history().in_the_past().acknowledged)
 
     def history(self) -> History:
-        return History(acknowledged=tuple(self._made))
+        # A script's threads may add their promises in another order than the program answered them.
+        return History(acknowledged=tuple(sorted(self._made, key=lambda event: event.position)))

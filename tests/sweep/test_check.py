@@ -149,3 +149,17 @@ def test_observations_that_lag_behind_the_acknowledgements_are_no_pass(user):
     options = ("--setup", "echo 0 > f", "--observe", "cat f", "--ack", "ok", "--faults=kill")
     done = user("check", *options, "--", "sh", "-c", "for n in 1 2; do echo ok; echo $n > t; mv t f; done")
     assert done.status == 3 and "acknowledge before it writes" in done.out
+
+
+def test_an_exit_before_the_last_acknowledgement_is_no_pass(user):
+    code = """if 1:
+        import os, time
+        parent = os.getpid()
+        if os.fork() == 0:
+            while os.getppid() == parent:
+                time.sleep(0.01)
+            os.system("sleep 0.2; echo new > t; sync t; mv t f; sync .; echo saved new")
+    """
+    options = ("--setup", "echo old > f", "--observe", "cat f", "--ack", r"saved (\w+)", "--faults", "power-loss")
+    done = user("check", *options, "--", "python", "-ISc", code)
+    assert done.status == 3 and "exits 0 before its last acknowledgement" in " ".join(done.out.split())

@@ -39,3 +39,15 @@ def test_a_promise_dates_from_the_last_answer_and_binds_a_restarted_program_at_o
     assert [promises.history().after(count).promises for count in (2, 3)] == [(), ("key",)]
     promises.begin_next_run()
     assert promises.history().after(0).promises == ("key",)
+
+
+def test_an_empty_line_can_be_an_acknowledgement():
+    trace = Trace(Tree(), [printed(b"\n"), WRITE, printed(b"text\n\n")])
+    assert AckReader("^$").history(trace).acknowledged_at == [0, 2]
+
+
+def test_promises_count_from_their_answers_in_whatever_order_they_are_added():
+    promises = Promises()
+    promises.add("later", [SEND, WRITE, SEND])
+    promises.add("earlier", [SEND])
+    assert promises.history().after(1).promises == ("earlier",)
