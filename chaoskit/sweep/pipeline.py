@@ -205,9 +205,11 @@ def _reasons_for_doubt(tally: _Tally, plan: Plan, *, is_partial: bool, has_budge
         }
         for fault, why in idle.items():
             reasons.append(f"{fault} applied at no phase: {why} Check the target's `wal` and `lock`.")
-    has_violation = any(trial.verdict == "violation" for trial in tally.trials)
-    if tally.without_result and not has_budget and not has_violation:
-        reasons.append(f"{tally.without_result[0]} was planned, and no trial of it was made.")
+    if tally.without_result and not has_budget:
+        # This is said even beside a violation, since a waiver may excuse that one.
+        has_hung = any(finding.kind == "hang" and finding.crashes for each in tally.trials for finding in each.findings)
+        why = " The search stops after a few recoveries that hang. Mend that, or raise --timeout." if has_hung else ""
+        reasons.append(f"{tally.without_result[0]} was planned, and no trial of it was made.{why}")
     elif not tally.trials and tally.without_result:
         reasons.append("nothing was checked: no trial ran before the budget was spent. Raise --budget.")
     elif not tally.trials and tally.untried:

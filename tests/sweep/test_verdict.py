@@ -104,3 +104,8 @@ def test_a_timeout_is_a_hang_only_if_it_recurs_and_only_the_final_verdict_is_jou
 def test_only_an_uncertain_point_that_was_not_reached_is_passed_over(facts, uncertain, verdict, untried):
     report = sweep(ScriptedRunner({KILL: [PASSES], OTHER_KILL: facts}, uncertain), Progress())
     assert (report.verdict, report.untried) == (verdict, untried)
+
+
+def test_a_trial_that_was_not_made_is_a_reason_even_beside_a_violation():
+    report = sweep(ScriptedRunner({KILL: [{"fired": True, "outcome": PARTIAL}], OTHER_KILL: []}), Progress())
+    assert (report.verdict, len(report.reasons)) == ("violation", 1)
