@@ -209,7 +209,10 @@ def _wait_for_supervisor(start_fd: int) -> None:
 
 
 def _exit_status(exit_request: SystemExit) -> int:
-    """Gives the status with which the interpreter would end: a message in place of a number means failure."""
+    """Gives the status with which the interpreter would end. A message in place of a number is printed, and fails."""
     if exit_request.code is None:
         return 0
-    return exit_request.code if isinstance(exit_request.code, int) else 1
+    if isinstance(exit_request.code, int):
+        return exit_request.code
+    print(exit_request.code, file=sys.stderr)
+    return 1

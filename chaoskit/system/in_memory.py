@@ -1,7 +1,6 @@
 """The system of the `fake_disk` fixture: Python functions that are called in this process, on pyfakefs."""
 
 import os
-import shutil
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
@@ -22,6 +21,7 @@ from chaoskit.interpose.fake.calls import Calls
 from chaoskit.interpose.fake.recorder import Killed, Recorder, snapshot
 from chaoskit.interpose.forks import Function
 from chaoskit.interpose.sites import own_site
+from chaoskit.system import disk
 from chaoskit.system.timeouts import Timeouts
 from chaoskit.workload.acks import AckReader
 from chaoskit.workload.attended import Attendant
@@ -46,7 +46,7 @@ class InMemorySystem:
         self._initial = self.current_files()
 
     def _fill(self, tree: Tree) -> None:
-        shutil.rmtree(self._directory, ignore_errors=True)
+        disk.remove(self._directory)
         _build(tree, self._directory)
 
     def _call(self, name: str, rules: Sequence[Rule] = ()) -> tuple[Recorder, bytes]:
@@ -58,6 +58,7 @@ class InMemorySystem:
                 status = self._functions[name](self._directory)
             except SystemExit as leaving:
                 status = 1 if leaving.code else 0
+                errors = leaving.code if isinstance(leaving.code, str) else ""
             except Exception:
                 status = 1
                 errors = traceback.format_exc()
@@ -102,6 +103,7 @@ class InMemorySystem:
         return snapshot(self._calls.filesystem, str(self._directory))[0]
 
     def keep_files(self, destination: Path) -> None:
+        disk.remove(destination)
         _build(self.current_files(), destination)
 
     def call_site(self, point: Point, schedule: Schedule) -> str:
@@ -135,7 +137,7 @@ class InMemorySystem:
 
 def _build(tree: Tree, directory: Path) -> None:
     """This does what disk.build does, with only the calls that pyfakefs has."""
-    directory.mkdir(parents=True, exist_ok=True)
+    directory.mkdir(parents=True)
     built: dict[int, Path] = {}
     for name, node in tree.walk():
         path, body = directory / name, tree.bodies[node]
@@ -145,8 +147,11 @@ def _build(tree: Tree, directory: Path) -> None:
             path.symlink_to(body)
         elif isinstance(body, dict):
             path.mkdir()
-            path.chmod(tree.modes[node])
         else:
             path.write_bytes(body.read())
             path.chmod(tree.modes[node])
         built[node] = path
+    # Directories get their modes last, and the inner ones first, since a mode may shut us out.
+    for node, path in reversed(built.items()):
+        if isinstance(tree.bodies[node], dict):
+            path.chmod(tree.modes[node])

@@ -1,5 +1,6 @@
 """`Check`, `inject` and the fake disk, as a user's own test calls them."""
 
+import contextlib
 import errno
 import json
 import os
@@ -7,9 +8,11 @@ import pickle
 import shutil
 import sqlite3
 import subprocess
+import sys
 import tempfile
 import threading
 
+import pyfakefs.helpers
 import pytest
 
 import chaoskit
@@ -194,3 +197,24 @@ def test_a_verifier_that_is_async_is_awaited_and_a_generator_is_no_pass():
 def test_tmp_path_is_on_the_fake_disk_too(fake_disk, tmp_path):
     with fake_disk.inject("eio@create:f", tmp_path), pytest.raises(OSError, match="Input/output"):
         (tmp_path / "f").write_text("x")
+
+
+def test_a_read_only_directory_does_not_outlast_its_trial_on_the_fake_disk(fake_disk, request):
+    def save(directory):
+        snapshot = directory / "snapshot"
+        snapshot.mkdir(exist_ok=True)
+        snapshot.chmod(0o755)
+        fd = os.open(snapshot / "f", os.O_WRONLY | os.O_CREAT)
+        with contextlib.suppress(OSError):
+            os.write(fd, b"new")
+        snapshot.chmod(0o555)
+
+    request.addfinalizer(pyfakefs.helpers.reset_ids)
+    pyfakefs.helpers.set_uid(1000)  # Modes don't bind root.
+    with pytest.raises(Violation, match="eio@write:snapshot/f#1"):
+        fake_disk.run(Check(save, faults=["eio"]))
+
+
+def test_the_message_of_sys_exit_is_shown(run):
+    with pytest.raises(Inconclusive, match="no index"):
+        run(Check(saver(), setup=start, verify=lambda directory: sys.exit("no index")))
