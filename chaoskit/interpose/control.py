@@ -15,6 +15,7 @@ from chaoskit.core.rule import Rule
 from chaoskit.interpose.failures import Failure
 
 MAX_RULES = 64
+MAX_STEPS = 16
 _MILLIONTHS_PER_PERCENT = 10_000
 _RECEIVE_BYTES = 1 << 16
 

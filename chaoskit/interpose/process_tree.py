@@ -4,6 +4,7 @@ The record and execute stages run every program, and every helper command, as a 
 supervisor, `control.py` speaks its protocol, and `failures.py` explains what it could not do.
 """
 
+import itertools
 import select
 import socket
 import time
@@ -13,7 +14,7 @@ from contextlib import suppress
 from chaoskit.core.errors import Inconclusive, ToolError, UsageError
 from chaoskit.core.result import Usage
 from chaoskit.core.rule import Rule
-from chaoskit.interpose.control import MAX_RULES, ControlSocket, Firing, Reply, arm_request
+from chaoskit.interpose.control import MAX_RULES, MAX_STEPS, ControlSocket, Firing, Reply, arm_request
 from chaoskit.interpose.failures import error_for
 from chaoskit.interpose.kernel import memory_file
 from chaoskit.interpose.launch import Launch, Method, start_supervisor
@@ -34,6 +35,7 @@ class ProcessTree:
     def __init__(self, launch: Launch, method: Method, options: Sequence[str] = ()) -> None:
         """Starts the supervisor, with `options` added to its command line. The program waits for `start`."""
         self.closed = False
+        self._rule_indexes = itertools.cycle(range(MAX_RULES))
         self._program = launch.command[0] if launch.command else ""
         our_end, supervisors_end = socket.socketpair()
         self._control = ControlSocket(our_end)
@@ -86,15 +88,17 @@ class ProcessTree:
     def arm(self, rule: Rule, seed: int = 0) -> Firing:
         """Puts a rule in force. The firing that is returned is updated whenever the supervisor is heard from."""
         firings = self._state.firings
-        rule_index = next((index for index in range(MAX_RULES) if index not in firings), None)
-        if rule_index is None:
+        if len(firings) == MAX_RULES:
             raise UsageError(f"at most {MAX_RULES} rules can be armed at once.")
+        # The indexes are used in turn. A call that a disarmed rule still holds is reported under that rule's index, and
+        # must not count as a firing of the next rule.
+        rule_index = next(index for index in self._rule_indexes if index not in firings)
         # The rule may fire before the reply arrives, so its firing must be in place first.
         firing = Firing(rule_index, rule.fault.pauses)
         firings[rule_index] = firing
         if self._request(arm_request(rule_index, rule, seed)) is Reply.REFUSED:
             del firings[rule_index]
-            raise UsageError(f"{rule} is too long: a rule may follow at most 15 other phases.")
+            raise UsageError(f"{rule} is too long: a rule may follow at most {MAX_STEPS - 1} other phases.")
         return firing
 
     def disarm(self, firing: Firing) -> None:

@@ -110,6 +110,15 @@ def test_rules_are_armed_and_disarmed_while_the_program_runs(running):
     assert program.wait_for_output(r"6000\s+-5\s+-5", 30)
 
 
+def test_a_rule_that_is_disarmed_in_its_pause_does_not_make_the_next_one_count_as_fired(running):
+    program, _, (pause,) = running(WRITER, "pause@write:f#1")
+    pause.disarm()
+    unreached = program.arm("eio@write:other")
+    program.release()
+    assert program.wait(30) == 0
+    assert not unreached.fired
+
+
 def test_other_threads_write_while_one_is_paused(running):
     code = """
         held = threading.Thread(target=lambda: open('held', 'wb', 0).write(b'x')); held.start()

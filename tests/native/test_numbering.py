@@ -9,7 +9,7 @@ import pytest
 
 from chaoskit.core.fault import Action
 from chaoskit.core.op import BLOCK_BYTES, Flag, Kind
-from chaoskit.interpose.control import MAX_RULES
+from chaoskit.interpose.control import MAX_RULES, MAX_STEPS
 from chaoskit.interpose.launch import Method
 
 
@@ -54,5 +54,5 @@ def test_each_action_has_the_same_name_and_word(faults, printed_by):
 
 
 def test_the_limits_are_the_same(values_in_c):
-    in_python = {"BLOCK_BYTES": BLOCK_BYTES, "MAX_RULES": MAX_RULES, "OP_KIND_COUNT": len(Kind)}
+    in_python = {"BLOCK_BYTES": BLOCK_BYTES, "MAX_RULES": MAX_RULES, "MAX_STEPS": MAX_STEPS, "OP_KIND_COUNT": len(Kind)}
     assert values_in_c("common/rules.h", list(in_python)) == in_python

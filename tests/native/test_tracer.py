@@ -17,7 +17,7 @@ SPLICER = """
 @pytest.mark.parametrize("interposer", ["syscall"], indirect=True)
 @pytest.mark.parametrize(("fault", "spliced_bytes"), [("short-write", 50), ("delay=1ms", 100)])
 def test_a_fault_is_reported_before_its_call_ends(system, tmp_path, fault, spliced_bytes):
-    """If the rule is disarmed during the call, a later report is lost, or is taken for that of the next rule."""
+    """If the rule is disarmed during the call, a later report is lost."""
     fifo = tmp_path / "fifo"
     os.mkfifo(fifo)
     under_test = system(SPLICER.format(fifo=str(fifo)))
@@ -27,8 +27,6 @@ def test_a_fault_is_reported_before_its_call_ends(system, tmp_path, fault, splic
         program.start()
         assert armed.wait(10)
         armed.disarm()
-        at_the_same_index = program.arm("eio@write:other")
         feed.write(b"x" * 100)
         assert program.wait(30) == 0
         assert program.stdout == f"spliced {spliced_bytes}\n"
-        assert not at_the_same_index.fired
