@@ -121,6 +121,7 @@ class _Journalling(Progress):
             return 0
         if not self._kept_trials:
             self._journal.discard()
+        self._journal.close()
         return self._kept_trials
 
     def close(self) -> None:

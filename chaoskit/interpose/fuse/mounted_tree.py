@@ -1,6 +1,7 @@
 """A process tree whose operations are recorded by a mount: the `fuse` interposer, and the core of `chaoskit mount`."""
 
 import itertools
+import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +19,8 @@ class MountedTree(ProcessTree):
         """The table of mounts shows `label` as the source of this one."""
 
         def redirected(text: str) -> str:
-            return text.replace(str(launch.directory), str(mountpoint))
+            # A longer name that begins with the directory's, as data-10 does with data-1, is another directory.
+            return re.sub(rf"{re.escape(str(launch.directory))}(?![\w.-])", lambda _: str(mountpoint), text)
 
         command = [redirected(word) for word in launch.command]
         env = {name: redirected(value) for name, value in launch.env.items()}
