@@ -42,10 +42,15 @@ def test_no_case_asks_for_a_type():
     assert not askers
 
 
-def test_only_the_catalogue_and_the_matching_import_the_reference_store():
-    importers = set()
+def test_only_the_catalogue_its_descriptions_and_the_matching_import_the_reference_store():
+    found = set()
     for path in [*CASES.glob("*.py"), *CASES.glob("targets/*.py")]:
-        imports = [node for node in nodes_of(path) if isinstance(node, ast.Import | ast.ImportFrom)]
-        if any("reference" in ast.unparse(node) or "refstore" in ast.unparse(node) for node in imports):
-            importers.add(path.name)
-    assert importers == {"catalogue.py", "matching.py"}
+        imports = [ast.unparse(node) for node in nodes_of(path) if isinstance(node, ast.Import | ast.ImportFrom)]
+        found |= {(path.name, line) for line in imports if "reference" in line or "refstore" in line}
+    assert found == {
+        ("catalogue.py", "from .reference import catalogue as reference"),
+        ("catalogue.py", "from .reference.target import Refstore"),
+        ("descriptions.py", "from .reference import catalogue as reference"),
+        ("matching.py", "from .reference.target import Refstore"),
+        ("matching.py", "from .reference.under_test import ReferenceUnderTest"),
+    }

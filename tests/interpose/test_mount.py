@@ -10,6 +10,7 @@ import stat
 import subprocess
 import sys
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 
 import lmdb
 import psutil
@@ -23,10 +24,12 @@ pytestmark = [pytest.mark.root, pytest.mark.needs("fusermount")]
 
 @pytest.fixture
 def mounted(user):
-    def start(*options):
+    def start(*options, on_hangup=signal.SIG_DFL):
         for name in ("real", "the mount"):
             (user.home / name).mkdir()
-        server = resources.enter_context(user.start("mount", *options, "real", "the mount"))
+        # Otherwise the server would inherit an ignored SIGHUP from tests that run under nohup.
+        set_hangup = partial(signal.signal, signal.SIGHUP, on_hangup)
+        server = resources.enter_context(user.start("mount", *options, "real", "the mount", preexec_fn=set_hangup))
         resources.callback(server.terminate)
         assert "mounted on" in server.stdout.readline(), server.stderr.read()
         return server, user.home / "real", user.home / "the mount"
@@ -86,6 +89,13 @@ def test_it_unmounts_on_every_way_out(mounted, number):
         server.send_signal(number)
     assert mountpoint not in mounts()
     os.close(busy)
+
+
+def test_it_outlives_a_hangup_under_nohup(user, mounted):
+    server, _, mountpoint = mounted(on_hangup=signal.SIG_IGN)
+    server.send_signal(signal.SIGHUP)
+    assert tell(user, "armed") == ("No rule is armed.\n", 0)
+    assert mountpoint in mounts()
 
 
 def test_doctor_clears_a_dead_mount(user, mounted):
