@@ -10,7 +10,11 @@ import sys
 import pytest
 
 from chaoskit.core import evidence
+from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Evidence
+from chaoskit.project import records
+from chaoskit.project.recorded_sweep import RecordedSweep
+from chaoskit.sweep.progress import Progress
 from chaoskit.system.ports import free_port
 
 CARELESS = ("--setup", "echo old > f", "--", "sh", "-c", "echo oops >&2; echo new > f")
@@ -64,6 +68,21 @@ def test_an_interrupted_run_is_completed_without_repeating_a_trial(user, number)
     done = user("check", "--resume")
     assert done.status == 0 and len(done.report["trials"]) == 3 and tries.read_text() == "a\nb\n"
     assert user("check", "--resume").status == 2 and not list(user.home.glob(".chaoskit/runs/*.journal"))
+
+
+def test_an_interrupted_run_can_be_resumed_before_its_process_ends(tmp_path, monkeypatch):
+    class InterruptsAfterOneTrial(Progress):
+        def advance(self):
+            if any(path.read_bytes().count(b"\n") > 2 for path in tmp_path.glob(".chaoskit/runs/*.journal")):
+                raise KeyboardInterrupt
+
+    monkeypatch.chdir(tmp_path)
+    command = ["sh", "-c", "echo 1 > a; echo 2 > b; echo 3 > c"]
+    sweep = RecordedSweep.new(CheckRequest(command=command, origin=str(tmp_path), faults=["eio"], jobs=1))
+    # The exception is kept, so that no garbage collection closes the journal in the sweep's stead.
+    with pytest.raises(KeyboardInterrupt) as _kept:
+        sweep.run(InterruptsAfterOneTrial(), keep_runs=1)
+    assert [len(run.trials) for run, _ in records.interrupted()] == [sweep.kept_trials]
 
 
 @pytest.mark.parametrize(
