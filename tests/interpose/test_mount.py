@@ -194,7 +194,7 @@ def test_redis_gets_enospc_when_it_is_armed_and_recovers_when_it_is_cleared(user
             redis.kill()
 
 
-def test_only_the_data_directory_is_led_into_the_mount_and_no_longer_name(user):
+def test_a_sibling_whose_name_begins_like_the_directory_is_not_redirected(user):
     script = 'echo "$1" | grep -q "mount-0/f$" && ! echo "$2" | grep -q "mount-0" && echo new > "$1"'
     done = user("trace", "--interposer", "fuse", "--", "sh", "-c", script, "sh", "{dir}/f", "{dir}0/f")
     assert done.status == 0 and "write:f#1" in done.out

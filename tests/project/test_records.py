@@ -70,8 +70,8 @@ def test_an_interrupted_run_is_completed_without_repeating_a_trial(user, number)
     assert user("check", "--resume").status == 2 and not list(user.home.glob(".chaoskit/runs/*.journal"))
 
 
-def test_an_interrupted_run_can_be_resumed_before_its_process_ends(tmp_path, monkeypatch):
-    class InterruptsAfterOneTrial(Progress):
+def test_an_abandoned_journal_is_readable_before_its_process_ends(tmp_path, monkeypatch):
+    class InterruptsOnceATrialIsKept(Progress):
         def advance(self):
             if any(path.read_bytes().count(b"\n") > 2 for path in tmp_path.glob(".chaoskit/runs/*.journal")):
                 raise KeyboardInterrupt
@@ -81,7 +81,7 @@ def test_an_interrupted_run_can_be_resumed_before_its_process_ends(tmp_path, mon
     sweep = RecordedSweep.new(CheckRequest(command=command, origin=str(tmp_path), faults=["eio"], jobs=1))
     # The exception is kept, so that no garbage collection closes the journal in the sweep's stead.
     with pytest.raises(KeyboardInterrupt) as _kept:
-        sweep.run(InterruptsAfterOneTrial(), keep_runs=1)
+        sweep.run(InterruptsOnceATrialIsKept(), keep_runs=1)
     assert [len(run.trials) for run, _ in records.interrupted()] == [sweep.kept_trials]
 
 
