@@ -61,7 +61,7 @@ def likely_catch(target: type[Target], mutant: str) -> str:
 
 def exercise(case: Case) -> None:
     """Does the work of a trial without any fault, so that the engine can find the fault points in its trace."""
-    with under_test(case) as store:
+    with under_test(case, will_lose_power=True) as store:
         try:
             store.start()
             store.work()

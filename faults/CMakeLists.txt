@@ -12,8 +12,8 @@ link_libraries(Threads::Threads)
 
 add_executable(chaoskit-supervisor
   supervisor/main.c supervisor/loop.c supervisor/commands.c supervisor/launch.c supervisor/filter.c
-  supervisor/tracer.c supervisor/proxy.c supervisor/shorten.c supervisor/registers.c supervisor/service.c
-  common/apply.c common/effect.c common/decode.c common/space.c common/locate.c common/calls.c
+  supervisor/tracer.c supervisor/watch.c supervisor/proxy.c supervisor/shorten.c supervisor/registers.c supervisor/service.c
+  common/apply.c common/effect.c common/connection.c common/decode.c common/space.c common/locate.c common/calls.c
   supervisor/stores.c supervisor/outside.c supervisor/integrity.c supervisor/injection.c common/rules.c common/pattern.c
   supervisor/tasks.c supervisor/paused.c supervisor/process_tree.c supervisor/usage.c supervisor/proc.c
   common/peer_other.c common/hidden.c common/root.c supervisor/control.c supervisor/trace_file.c common/shared.c)
@@ -21,7 +21,7 @@ add_executable(chaoskit-supervisor
 add_library(chaoskit-preload MODULE
   preload/streams.c preload/composites.c preload/inheritance.c preload/wrappers.c
   preload/intercept.c preload/shortcut.c preload/operate.c preload/marked.c common/rules.c common/pattern.c
-  common/apply.c common/effect.c common/decode.c common/space.c common/locate.c common/calls.c
+  common/apply.c common/effect.c common/connection.c common/decode.c common/space.c common/locate.c common/calls.c
   preload/peer_self.c preload/memory.c common/hidden.c common/root.c
   preload/trace_ring.c preload/mappings_client.c common/outside_client.c common/client.c common/shared.c)
 # A cancelled thread unwinds through the library, which needs -fexceptions.
@@ -29,7 +29,7 @@ target_compile_options(chaoskit-preload PRIVATE -fvisibility=hidden -ftls-model=
 target_link_libraries(chaoskit-preload ${CMAKE_DL_LIBS})
 
 add_executable(chaoskit-guard
-  guard/main.c common/decode.c common/space.c common/locate.c common/calls.c
+  guard/main.c common/connection.c common/decode.c common/space.c common/locate.c common/calls.c
   common/peer_other.c common/hidden.c common/root.c
   guard/trace_client.c common/outside_client.c common/client.c common/shared.c)
 

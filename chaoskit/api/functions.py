@@ -2,11 +2,11 @@
 
 import inspect
 import os
-import pprint
 import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from chaoskit.api.observations import as_text
 from chaoskit.interpose.forks import Function
 from chaoskit.workload.script import PRELUDE_VARIABLE
 
@@ -27,7 +27,7 @@ def as_program(role: str, step: Step) -> Function:
                 return status
         result = _result_of(step(directory), role)
         if role == "observe":
-            pprint.pprint(result, width=1 << 30)
+            print(as_text(result))
         is_rejected = role == "verify" and result is not None and not result
         return 1 if is_rejected else 0
 

@@ -1,10 +1,15 @@
-"""Shows the progress of the trial loop as a bar, which is drawn only on a terminal."""
+"""Shows the progress of the trial loop on stderr: each kind of finding as it is found, and on a terminal a bar."""
 
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn
 
+import click
+
+from chaoskit.core.timeline import printable
+from chaoskit.report.findings import title_of_kind
 from chaoskit.sweep.progress import Progress
 
 if TYPE_CHECKING:
@@ -12,19 +17,36 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Progress]:
+def progress_bar(*, announces: bool = True) -> Iterator[Progress]:
     if not (sys.stderr and sys.stderr.isatty()):
-        yield Progress()
+        yield _Lines(announces)
         return
     # Importing tqdm takes as long as several trials, so a run without a terminal does without it.
     from tqdm import tqdm
 
     with tqdm(total=0, unit="trial", leave=False) as bar:
-        yield _Bar(bar)
+        yield _Bar(bar, announces)
 
 
-class _Bar(Progress):
-    def __init__(self, bar: "tqdm[NoReturn]") -> None:
+class _Lines(Progress):
+    def __init__(self, announces: bool) -> None:
+        self._announces = announces
+        self._started = time.monotonic()
+        self._announced: set[str] = set()
+
+    def found(self, trial_id: str, kind: str, detail: str) -> None:
+        if self._announces and kind not in self._announced:
+            self._announced.add(kind)
+            heading = f"found after {time.monotonic() - self._started:.1f} s: {title_of_kind(kind)}, at {trial_id}"
+            self._write(printable("\n  ".join([f"chaoskit: {heading}", *detail.splitlines()[:2]])))
+
+    def _write(self, text: str) -> None:
+        click.echo(text, err=True)
+
+
+class _Bar(_Lines):
+    def __init__(self, bar: "tqdm[NoReturn]", announces: bool) -> None:
+        super().__init__(announces)
         self._bar = bar
 
     def expect(self, count: int) -> None:
@@ -33,3 +55,6 @@ class _Bar(Progress):
 
     def advance(self) -> None:
         self._bar.update()
+
+    def _write(self, text: str) -> None:
+        self._bar.write(text, file=sys.stderr)

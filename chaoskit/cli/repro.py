@@ -10,13 +10,15 @@ import click
 from chaoskit.cli import exit_status
 from chaoskit.cli.attendants import Gdb, Prompt
 from chaoskit.cli.keeping import place_to_keep, say_kept
+from chaoskit.cli.options import RequestCommand
 from chaoskit.core.errors import UsageError
 
 if TYPE_CHECKING:
     from chaoskit.core.request import Request
+    from chaoskit.project.options import Settings
 
 
-@click.command("repro")
+@click.command("repro", cls=RequestCommand, only=("budget",))
 @click.argument("trial_id", metavar="ID")
 @click.option("--from", "source", type=click.Path(path_type=Path), metavar="REPORT", help="A report from --json.")
 @click.option("--of", "name", metavar="NAME", help="The last run of this check or target in chaoskit.toml.")
@@ -34,6 +36,7 @@ def command(
     hold: bool,
     gdb: bool,
     yes: bool,
+    settings: "Settings",
 ) -> int:
     """Try one fault point again, and keep the damaged directory.
 
@@ -45,6 +48,8 @@ def command(
 
     attendant: Gdb | Prompt | None = None
     if gdb or hold:
+        if settings:
+            raise click.UsageError("--budget can't wait for a person. Leave it out with --hold or --gdb.")
         attendant = Gdb() if gdb else Prompt()
     earlier = earlier_run(trial_id, source, name, mutant)
     request = request_of(earlier, mutant)
@@ -52,8 +57,8 @@ def command(
         _confirm(request, yes)
     repro = Repro.of(request, earlier, trial_id, finding)
     keep = place_to_keep(trial_id)
-    with progress_bar() as bar:
-        report = repro.run(keep, attendant, bar)
+    with progress_bar(announces=False) as bar:
+        report = repro.run(keep, attendant, bar, settings.get("budget_s"))
     click.echo(terminal.render(report, table=False))
     if keep.exists():
         say_kept(keep)

@@ -20,11 +20,15 @@ def names_no_run(settings: "Settings") -> bool:
 
 def run_with_progress(sweep: "RecordedSweep", project: "Project") -> "Report":
     from chaoskit.cli.progress import progress_bar
+    from chaoskit.report import terminal
+    from chaoskit.sweep.pipeline import Interrupted
 
     try:
         with progress_bar() as bar:
             return sweep.run(bar, project.keep_runs)
-    except KeyboardInterrupt:
-        if sweep.kept_trials:
+    except KeyboardInterrupt as interruption:
+        if isinstance(interruption, Interrupted):
+            click.echo(f"\n{terminal.render(interruption.report)}")
+        if sweep.kept_trials is not None:
             click.echo(f"\nchaoskit: {sweep.kept_trials} trials are kept. --resume completes the run.", err=True)
         raise

@@ -64,4 +64,4 @@ def _survey_program(program: tuple[str, ...], settings: "Settings") -> "Survey":
     with Scratch() as scratch:
         runs = record_clean_runs(CommandSystem(check_request(program, settings), scratch))
     ops = runs[0].trace.ops
-    return Survey(ops, range(len(ops)), naming_of(runs))
+    return Survey(range(len(ops)), naming_of(runs), runs[0])

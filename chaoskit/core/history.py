@@ -7,12 +7,14 @@ is a prefix of the whole.
 from bisect import bisect_left
 from collections.abc import Hashable
 from dataclasses import dataclass
-from operator import attrgetter
+from operator import itemgetter
 from typing import NamedTuple
 
 # This is the position of an event from before the trace began.
 BEFORE_THE_RUN = -1
-_position = attrgetter("position")
+# A run may have many thousands of events, and these take their fields several times faster than a comprehension does.
+_position = itemgetter(0)
+_content = itemgetter(1)
 
 
 class Ack(NamedTuple):
@@ -45,7 +47,7 @@ class History:
 
     @property
     def output(self) -> bytes:
-        return b"".join([event.data for event in self.printed])
+        return b"".join(map(_content, self.printed))
 
     @property
     def exit_status(self) -> int | None:
@@ -54,7 +56,7 @@ class History:
 
     @property
     def promises(self) -> tuple[Hashable, ...]:
-        return tuple([event.promise for event in self.acknowledged])
+        return tuple(map(_content, self.acknowledged))
 
     @property
     def acks(self) -> list[Ack]:
@@ -71,6 +73,9 @@ class History:
             self.acknowledged[: bisect_left(self.acknowledged, op_count, key=_position)],
             self.exited if self.exited and self.exited.position < op_count else None,
         )
+
+    def with_first_acks(self, count: int) -> "History":
+        return History(self.printed, self.acknowledged[:count], self.exited)
 
     def in_the_past(self) -> "History":
         """Dates all events before the start of a later run, such as a recovery, which must keep the same promises."""

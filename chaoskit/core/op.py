@@ -42,8 +42,12 @@ class Kind(enum.IntEnum):
     EXIT = enum.auto()  # The program exited, with the status `length`.
     OUTSIDE = enum.auto()  # The program changed `path`, which is outside the directory.
     UNKNOWN = enum.auto()  # The program made a call that is not understood, and `path` describes it.
-    SEND = enum.auto()  # The program wrote something to a socket.
+    SEND = enum.auto()  # The program wrote something to a socket or a FIFO.
     SPECIAL = enum.auto()  # The program made a socket or a FIFO in the directory.
+    READ_RANGE = enum.auto()  # A watched helper read `length` bytes at `offset`. Without a path, it may have read any.
+    RECEIVE = enum.auto()  # A watched helper received something from a socket or a FIFO.
+    RECEIVE_END = enum.auto()  # It found that the other end had hung up.
+    HANGUP = enum.auto()  # A server may have closed a connection.
 
     def __str__(self) -> str:
         return self.name.lower()
@@ -91,8 +95,8 @@ class Op:
     source: str = ""  # This is the old name in a rename or a link, and the target of a symlink.
     source_parent: int = NO_NODE  # This is the directory from which a rename takes `source`.
     replaced: int = NO_NODE  # This is what `path` named before a rename.
-    offset: int = 0
-    length: int = 0  # This is a count of bytes, or a truncate's new size, or an exit's status.
+    offset: int = 0  # For output and for what happens on a connection, this is the time in nanoseconds.
+    length: int = 0  # This is a count of bytes, a truncate's new size, an exit's status, or the number of a connection.
     mode: int = 0o644
     flags: int = 0
     error: int = 0  # This is the errno of a call that failed.

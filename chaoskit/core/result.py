@@ -152,6 +152,7 @@ class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True):
     reason: str = ""  # This says why it is inconclusive, or remarks on a pass.
     unreached: bool = False  # It is inconclusive only because the run did not reach the point.
     not_applicable: bool = False  # A report lists such a trial apart, by its reason.
+    derived: bool = False  # No SIGKILL was sent: the state was derived from the clean run.
     recovery_s: Annotated[float, Meta(ge=0, le=1e9)] | None = None
     finding: Finding | None = None
     more_findings: list[Finding] = []  # The crash states of one point may fail for several reasons.
@@ -176,6 +177,16 @@ class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return fault is not None and fault.cuts_power
 
 
+class Extent(Struct, frozen=True):
+    """How much of its plan a sweep has covered. A class of points counts once for each fault that can strike it."""
+
+    classes: int = 0
+    classes_tried: int = 0
+    acks: int = 0
+    acks_checked: int = 0  # A state from just after each of these was judged.
+    untried: dict[str, int] = {}  # This counts the points that were left, by fault.
+
+
 class Provenance(Struct, frozen=True):
     """What a sweep was made from, and on what machine. --resume, `merge` and the sign-off compare these."""
 
@@ -197,6 +208,7 @@ class Report(Struct, kw_only=True):
     warnings: list[str] = []
     untried: int = 0
     not_applicable: dict[str, str] = {}  # This gives the reason for each fault or id that does not apply.
+    extent: Extent | None = None  # A report of one trial has none, nor has one from before this was recorded.
     wall_s: float = 0.0
     versions: dict[str, str] = {}
     started: Annotated[datetime.datetime, Meta(tz=True)] = datetime.datetime.fromtimestamp(0, datetime.UTC)

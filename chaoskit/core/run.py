@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from chaoskit.core.errors import Inconclusive, Violation
+from chaoskit.core.footprint import Footprint
 from chaoskit.core.history import History
 from chaoskit.core.rule import Rule
 from chaoskit.core.timeline import excerpt
@@ -32,6 +34,8 @@ class Run:
     left_processes: bool = False  # Some of its processes outlived the program, and had to be killed.
     errors: bytes = b""  # This is the program's stderr.
     wall_s: float = 0.0
+    # A client has printed before any answer of the server's was seen, so its lines could not be dated by one.
+    has_undated_output: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,10 +63,22 @@ class Completed:
         return f"{name} {ending}:\n{said}" if said else f"{name} {ending}"
 
 
+class Expected(Protocol):
+    """What --observe prints for the clean run's state at some number of acknowledgements. It is run when asked for."""
+
+    def output(self, ack_count: int) -> bytes: ...
+
+    def digest(self, ack_count: int) -> bytes:
+        """Gives the SHA-256 of the output. The outputs at thousands of acknowledgements need not stay in memory."""
+
+
 @dataclass(frozen=True)
 class Observation:
     """What the recovery of a state has shown. A system fills in the part that its kind of recovery has."""
 
     files: Tree | None = None  # With no checker nothing is run, and the files themselves are observed.
     checker: Completed | None = None
-    objection: Violation | Inconclusive | None = None  # A case script raises this as it recovers the store.
+    # A case script raises this as it recovers the store. Beside a checker's result, it says why that proves nothing.
+    objection: Violation | Inconclusive | None = None
+    footprint: Footprint | None = None  # This is what the checker has read, if it was watched.
+    expected: Expected | None = None  # The judge adds this for the oracle of --observe.

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from chaoskit.core.errors import DISK_FULL, Inconclusive, ToolError
-from chaoskit.core.op import FILE_KINDS, Flag, Kind, Op
+from chaoskit.core.op import FILE_KINDS, NO_NODE, Flag, Kind, Op
 from chaoskit.core.tree import Tree
 
-# A trace with more operations than this is long: its points are sampled, and its later runs are abridged.
+# A trace with more operations than this is long. Only some points of each class are planned, and later runs abridged.
 LONG_OPS = 50_000
 _KEPT_REPEATS = 1000
 
@@ -31,6 +31,19 @@ class Trace:
     def output(self) -> bytes:
         """All that the program has printed."""
         return b"".join(self.ops[index].data for index in self.indexes_of(Kind.PRINT))
+
+    @cached_property
+    def changed_nodes(self) -> set[int]:
+        """These files, directories and symlinks were made, written, renamed, replaced or removed."""
+        changes = [op for op in self.ops if op.changes]
+        return ({op.node for op in changes} | {op.replaced for op in changes}) - {NO_NODE}
+
+    @cached_property
+    def changed_paths(self) -> set[str]:
+        """At each of these paths, what is there at the end is not just what was there at the start."""
+        before, after = dict(self.initial.walk()), dict(self.final.walk())
+        paths = before.keys() | after.keys()
+        return {path for path in paths if before.get(path) != after.get(path) or after[path] in self.changed_nodes}
 
     @property
     def exit_status(self) -> int | None:
@@ -65,24 +78,31 @@ class AbridgedTrace(Trace):
     """
 
     true_final: Tree
+    true_changed_nodes: set[int]
 
     @cached_property
     def final(self) -> Tree:
         return self.true_final
 
+    @cached_property
+    def changed_nodes(self) -> set[int]:
+        return self.true_changed_nodes
+
 
 def abridged(initial: Tree, ops: Iterable[Op]) -> AbridgedTrace:
     final = initial.copy()
     kept = []
+    changed_nodes: set[int] = set()
     repeats = Counter[tuple[Kind, str]]()
     for op in ops:
         if op.changes:
             final.apply(op)
+            changed_nodes.update((op.node, op.replaced))
         repeats[op.kind, op.path] += 1
         is_notable = op.kind not in FILE_KINDS or op.flags & Flag.FAULTED or op.error
         if is_notable or repeats[op.kind, op.path] <= _KEPT_REPEATS:
             kept.append(op)
-    return AbridgedTrace(initial, kept, final)
+    return AbridgedTrace(initial, kept, final, changed_nodes - {NO_NODE})
 
 
 def require_room(trace: Trace) -> None:

@@ -105,6 +105,15 @@ class Tree:
         bodies = ((path, self.bodies[node]) for path, node in self.walk())
         return {path: body for path, body in bodies if not isinstance(body, dict)}
 
+    def file_at(self, path: str) -> Content:
+        """Returns the content of a file that `walk` has given. The caller must not change it."""
+        body = self.bodies[ROOT_NODE]
+        for name in path.split("/"):
+            assert isinstance(body, dict)
+            body = self.bodies[body[name]]
+        assert isinstance(body, Content)
+        return body
+
     def without(self, paths: Iterable[str]) -> "Tree":
         """Returns a copy from which these names have been removed."""
         tree = self.copy()

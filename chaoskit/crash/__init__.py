@@ -6,6 +6,7 @@ Read it in this order:
 - unsynced.py: the changes that may be lost at one moment, and the directory that a loss leaves.
 - page_cache.py and file_changes.py: how the operations of a trace make changes, and how syncs secure them.
 - persistence.py and models/: the part of that which differs between file systems.
+- dirt.py and aim.py: which points are alike, and which are suspicious.
 - choices.py and explore.py: which crash states are tried, and in what order.
 - shrink.py and diagnosis.py: the smallest form of a failing state, and its cause.
 - stored.py: a crash state as a report stores it.

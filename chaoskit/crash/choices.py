@@ -8,17 +8,46 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 
+from chaoskit.crash.aim import Suspicion
 from chaoskit.crash.unsynced import Change, Part, Unsynced
 
 # A moment with more combinations than this is sampled without end, and never counts as completely checked.
 MAX_ENUMERATED = 4096
+# The first this many choices lose whole kinds of change. Every point that is tried at all gets those.
+LIKELIEST_COUNT = 5
 Choice = Sequence[Change]
+
+
+def suspicious_choices(unsynced: Unsynced, suspicion: Suspicion, point_index: int) -> Iterator[Choice]:
+    """Yields the few losses that show the bug which is suspected at the moment's point, if it is there."""
+    changes = unsynced.changes
+    data = [change for change in changes if not change.is_metadata]
+    if suspicion in (Suspicion.ACKNOWLEDGED_UNSYNCED, Suspicion.ACKNOWLEDGED):
+        yield changes
+        yield data
+    elif suspicion is not Suspicion.NONE:
+        # The operation reaches the disk, and what came before it does not.
+        yield [change for change in data if change.index < point_index]
+        yield [change for change in changes if change.index < point_index]
+    if suspicion in (Suspicion.OVERWRITTEN, Suspicion.ACKNOWLEDGED_UNSYNCED):
+        yield from _torn(unsynced, data)
+
+
+def _torn(unsynced: Unsynced, data: Sequence[Change]) -> Iterator[Choice]:
+    """Loses every other block of the durable data that has been overwritten. That tears each larger page at once."""
+    overwrites = [
+        change
+        for change in data
+        if change.part is Part.BLOCK and change.number < unsynced.durable_sizes[change.op.node]
+    ]
+    for parity in (0, 1) if len(overwrites) > 1 else ():
+        yield [change for change in overwrites if change.number // unsynced.model.block_bytes % 2 == parity]
 
 
 def choices(unsynced: Unsynced, seed: str) -> Iterator[Choice]:
     """Yields sets of changes to lose. It ends only when every state has been given, some of them more than once."""
     yield from _systematic(unsynced)
-    yield from _at_random(independent_sequences(unsynced), random.Random(seed))
+    yield from _at_random(unsynced, random.Random(seed))
 
 
 def independent_sequences(unsynced: Unsynced) -> list[Sequence[Change]]:
@@ -89,19 +118,43 @@ def _sizes_from(unsynced: Unsynced, size: Change) -> Choice:
     return sizes[sizes.index(size) :]
 
 
-def _at_random(sequences: list[Sequence[Change]], chance: random.Random) -> Iterator[Choice]:
+def _at_random(unsynced: Unsynced, chance: random.Random) -> Iterator[Choice]:
     """Lets a prefix of each sequence survive: in every combination if there are few, and else in endless samples."""
+    sequences = independent_sequences(unsynced)
     possible_lengths = [range(len(sequence) + 1) for sequence in sequences]
-    combinations: Iterator[Sequence[int]]
     # The first test saves multiplying thousands of numbers: each sequence that has a change doubles the product.
     if len(sequences) <= MAX_ENUMERATED.bit_length() and math.prod(map(len, possible_lengths)) <= MAX_ENUMERATED:
-        every_combination = list(itertools.product(*possible_lengths))
-        chance.shuffle(every_combination)
-        combinations = iter(every_combination)
-    else:
-        combinations = (_sample(possible_lengths, chance) for _ in itertools.count())
-    for lengths in combinations:
+        of_files = (_losses_of_file(unsynced, node) for node in unsynced.by_file)
+        combinations = list(itertools.product(*map(_suffixes, unsynced.ordered_sequences), *of_files))
+        chance.shuffle(combinations)
+        yield from (list(itertools.chain.from_iterable(parts)) for parts in combinations)
+        return
+    while True:
+        lengths = _sample(possible_lengths, chance)
         yield [change for sequence, kept in zip(sequences, lengths, strict=True) for change in sequence[kept:]]
+
+
+def _suffixes(sequence: Sequence[Change]) -> list[Choice]:
+    return [sequence[kept:] for kept in range(len(sequence) + 1)]
+
+
+def _losses_of_file(unsynced: Unsynced, node: int) -> Iterator[Choice]:
+    """Yields every loss of one file's data, but does not vary the blocks past the size that survives.
+
+    If the file has a cut, its size depends on that too, and every block is varied.
+    """
+    changes = unsynced.by_file[node]
+    has_cut = any(change.part is Part.CUT for change in changes)
+    sizes = [change for change in changes if change.part is Part.SIZE]
+    versions: dict[int, list[Change]] = {}
+    for change in changes:
+        if change.part is Part.BLOCK:
+            versions.setdefault(change.number, []).append(change)
+    for kept in range(len(sizes) + 1):
+        size = sizes[kept - 1].number if kept else unsynced.durable_sizes[node]
+        shown = (_suffixes(own) for offset, own in versions.items() if has_cut or offset < size)
+        for lost_versions in itertools.product(*shown):
+            yield [*sizes[kept:], *itertools.chain.from_iterable(lost_versions)]
 
 
 def _sample(possible_lengths: list[range], chance: random.Random) -> list[int]:

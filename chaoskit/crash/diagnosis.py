@@ -107,5 +107,5 @@ def rules_out(trace: Trace, state: CrashState, syncs: Sequence[MissingSync]) -> 
     before = syncs[0].before
     mended = replace(trace, ops=[*trace.ops[:before], *(sync.op for sync in syncs), *trace.ops[before:]])
     same_moment = Moment(state.moment.done + len(syncs), state.moment.returned)
-    still_unsynced = set(unsynced_at(mended, state.unsynced.model, same_moment).changes)
-    return still_unsynced.isdisjoint(change for change in state.unsynced.roots(state.lost) if change.index < before)
+    unsynced = unsynced_at(mended, state.unsynced.model, same_moment)
+    return not unsynced.same_as(change for change in state.unsynced.roots(state.lost) if change.index < before)

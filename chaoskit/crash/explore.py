@@ -1,21 +1,21 @@
-"""The crash states of a trace, in the order in which the search stage judges them.
+"""The crash states of a trace, for the search stage to take in the order that it wants.
 
-They come in rounds, each of which takes some more states from every moment. So a small budget reaches all the
-moments before it goes deep in one.
+A moment's suspicious states are a few that aim at one sort of bug. Its other states come in rounds, each of which takes
+some more, so that a small budget reaches all the moments before it goes deep in one.
 """
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from chaoskit.core.result import Model
 from chaoskit.core.trace import Trace
-from chaoskit.crash.choices import choices
-from chaoskit.crash.moments import Moment, follow
+from chaoskit.crash.aim import Suspicion
+from chaoskit.crash.choices import LIKELIEST_COUNT, Choice, choices, suspicious_choices
+from chaoskit.crash.moments import Moment, follow, point_before
 from chaoskit.crash.unsynced import Lost, Unsynced
 
-# The first round takes this many choices at each moment. Each later one triples the total, within a limit.
-_FIRST_ROUND_CHOICES = 5
+# Each round after the first triples the number of choices that a moment has had, within a limit.
 _GROWTH = 3
 _MAX_ROUND_CHOICES = 1000
 
@@ -30,37 +30,38 @@ class CrashState:
 
 
 class Exploration:
-    """Yields crash states until there are no more, which may be never. The caller stops when it has had enough."""
+    """Each method follows the trace anew, so that no snapshot is kept in memory for each moment."""
 
-    def __init__(self, trace: Trace, model: Model, groups: Sequence[Sequence[Moment]], seed: int) -> None:
-        """The first round takes the `groups` of moments one after the other, so put the most urgent first."""
+    def __init__(self, trace: Trace, model: Model, seed: int) -> None:
+        self.model = model
+        self.suspected: set[Moment] = set()  # These moments have given all their suspicious states.
+        self.taken: dict[Moment, int] = {}  # This counts the choices that each moment has given in whole rounds.
+        self.exhausted: set[Moment] = set()  # These have no more states. Some moments never get here.
         self._trace = trace
-        self._model = model
-        self._groups = groups
         self._seed = seed
-        self.open = {moment for group in groups for moment in group}  # These moments may have states still to come.
-        self.rounds = 0  # This many rounds are complete.
 
-    def __iter__(self) -> Iterator[CrashState]:
-        groups = self._groups
-        start, stop = 0, _FIRST_ROUND_CHOICES
-        while self.open:
-            for group in groups:
-                yield from self._states(self.open.intersection(group), start, stop)
-            self.rounds += 1
-            groups = [list(self.open)]
-            start, stop = stop, min(stop * _GROWTH, stop + _MAX_ROUND_CHOICES)
+    def suspicious(self, suspicions: Mapping[Moment, Suspicion]) -> Iterator[CrashState]:
+        for moment, unsynced in follow(self._trace, self.model, suspicions.keys() - self.suspected):
+            yield from _states(moment, unsynced, self._suspicious_choices(moment, unsynced, suspicions[moment]))
+            self.suspected.add(moment)
 
-    def _states(self, moments: Iterable[Moment], start: int, stop: int) -> Iterator[CrashState]:
-        """Yields the states of each moment's choices from number `start` up to `stop`.
-
-        Each round follows the trace and makes the choices anew, so that nothing is kept in memory for each moment.
-        """
-        for moment, unsynced in follow(self._trace, self._model, moments):
+    def next_round(self, suspicions: Mapping[Moment, Suspicion]) -> Iterator[CrashState]:
+        """Yields some more states of each moment. A first round has the suspicious ones too, if they are still due."""
+        for moment, unsynced in follow(self._trace, self.model, suspicions.keys() - self.exhausted):
+            if moment not in self.suspected:
+                yield from _states(moment, unsynced, self._suspicious_choices(moment, unsynced, suspicions[moment]))
+                self.suspected.add(moment)
+            start = self.taken.get(moment, 0)
+            stop = min(start * _GROWTH, start + _MAX_ROUND_CHOICES) or LIKELIEST_COUNT
             remaining = itertools.islice(choices(unsynced, f"{self._seed} {moment.done}"), start, None)
-            of_this_round = itertools.islice(remaining, stop - start)
-            distinct_losses = dict.fromkeys(map(unsynced.with_consequences, of_this_round))
-            for lost in distinct_losses:
-                yield CrashState(moment, unsynced, lost)
-            if not unsynced.changes or next(remaining, None) is None:
-                self.open.remove(moment)
+            yield from _states(moment, unsynced, itertools.islice(remaining, stop - start))
+            self.taken[moment] = stop
+            if not unsynced.changes or (start and next(remaining, None) is None):
+                self.exhausted.add(moment)
+
+    def _suspicious_choices(self, moment: Moment, unsynced: Unsynced, suspicion: Suspicion) -> Iterator[Choice]:
+        return suspicious_choices(unsynced, suspicion, point_before(self._trace.ops, moment.done - 1))
+
+
+def _states(moment: Moment, unsynced: Unsynced, chosen: Iterable[Choice]) -> Iterator[CrashState]:
+    return (CrashState(moment, unsynced, unsynced.with_consequences(choice)) for choice in chosen)

@@ -6,7 +6,8 @@ a truncate that shrinks the file.
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from chaoskit.core.content import Content, blocks_touched
 from chaoskit.core.op import BLOCK_BYTES, Flag, Kind, Op
@@ -29,8 +30,7 @@ def changes_made_by(index: int, op: Op, content: Content, old_size: int, block_b
         start, end = op.offset, op.offset + op.data_bytes
     for block_number in blocks_touched(start, end, block_bytes):
         offset = block_number * block_bytes
-        page = content.block(offset // BLOCK_BYTES)
-        changes.append(Change(index, Part.BLOCK, offset, op, page[offset % BLOCK_BYTES :][:block_bytes]))
+        changes.append(Change(index, Part.BLOCK, offset, op, content.block(offset // BLOCK_BYTES)))
     if content.size > old_size:
         sizes = _sizes_on_the_way(old_size, content.size, op.data_bytes, block_bytes)
         changes += [Change(index, Part.SIZE, size, op) for size in sizes]

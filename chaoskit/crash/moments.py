@@ -13,6 +13,8 @@ from chaoskit.core.trace import Trace
 from chaoskit.crash.page_cache import PageCache
 from chaoskit.crash.unsynced import Unsynced
 
+BEFORE_FIRST_POINT = -1
+
 
 class Moment(NamedTuple):
     """The time at which the first `done` operations have taken effect. Moments compare in the order of time."""
@@ -24,6 +26,11 @@ class Moment(NamedTuple):
 def is_power_loss_point(op: Op) -> bool:
     """Opens, reads and locks change nothing on disk, so the power is not cut at them."""
     return op.is_point and op.kind not in LOOKS
+
+
+def point_before(ops: Sequence[Op], index: int) -> int:
+    """Returns the index of the last fault point up to and including `index`, or -1 if there is none."""
+    return next((at for at in range(index, -1, -1) if is_power_loss_point(ops[at])), BEFORE_FIRST_POINT)
 
 
 def moments_of(ops: Sequence[Op], index: int) -> list[Moment]:

@@ -40,6 +40,7 @@ class PageCache:
         self._metadata: list[Change] = []
         self._by_file: dict[int, list[Change]] = {}
         self._count_after_thinning: dict[int, int] = {}
+        self._generation = 0
 
     def unsynced(self) -> Unsynced:
         """Takes a snapshot. It leaves out the files that have no name in any crash state."""
@@ -49,6 +50,7 @@ class PageCache:
         metadata = tuple(self._metadata)
         return Unsynced(
             model=self._model,
+            generation=self._generation,
             durable=self._durable.copy(),
             durable_sizes=dict(self._durable_sizes),
             metadata=metadata,
@@ -69,11 +71,14 @@ class PageCache:
             self._durable.make_node(op)  # The node shows in no state until a name for it survives.
         if op.kind in MAKES_NODE and op.flags & Flag.IMPLIED:
             self._durable.apply(op)  # It was made outside the directory, and a later operation will bring it in.
+            self._generation += 1
         else:
             self._metadata.append(Change(index, Part.NAME, 0, op))
 
     def finish(self, op: Op) -> None:
         """Notes that the operation has returned. If it is a sync, what it covers is durable from now on."""
+        if op.kind in SYNCS or op.flags & Flag.SYNCED:
+            self._generation += 1
         if op.error:
             if op.kind in SYNCS and op.flags & Flag.FAULTED and self._model.failed_syncs_lose_data:
                 self._forget_dirty_blocks(op)
@@ -179,7 +184,7 @@ class PageCache:
         content = self._durable.content(node)
         for change in self._by_file.pop(node, []):
             if change.part is Part.BLOCK:
-                content.write(change.number, change.data)
+                change.write_to(content, self._model.block_bytes)
         self._durable_sizes[node] = self._live.content(node).size
         content.resize(self._durable_sizes[node])
 
@@ -194,7 +199,7 @@ class PageCache:
             if change.part is Part.CUT:
                 follows_a_cut = True
             if file_changes.is_written_back_by(sync, change, self._model.block_bytes):
-                self._durable.content(node).write(change.number, change.data)
+                change.write_to(self._durable.content(node), self._model.block_bytes)
             # A size up to the durable one is done with, unless a pending cut may make the file shorter again.
             elif change.part is not Part.SIZE or change.number > size or follows_a_cut:
                 still_pending.append(change)

@@ -94,7 +94,7 @@ def earliest(trace: Trace, state: CrashState, moments: Sequence[Moment], fails: 
         stride = math.ceil(len(candidates) / _MAX_SCANNED_MOMENTS)
         last_passed = Moment(0)
         for moment, unsynced in follow(trace, state.unsynced.model, candidates[::stride]):
-            earlier = CrashState(moment, unsynced, unsynced.with_consequences(roots))
+            earlier = CrashState(moment, unsynced, unsynced.same_as(roots))
             if fails(earlier) and earlier.lost:
                 best = earlier
                 break

@@ -14,15 +14,8 @@ from chaoskit.core.result import Crash, Loss
 from chaoskit.core.rule import Point, locate
 from chaoskit.core.trace import Trace
 from chaoskit.crash.explore import CrashState
-from chaoskit.crash.moments import is_power_loss_point, moments_of, unsynced_at
+from chaoskit.crash.moments import BEFORE_FIRST_POINT, moments_of, point_before, unsynced_at
 from chaoskit.crash.unsynced import Change, Part
-
-_BEFORE_FIRST_POINT = -1
-
-
-def point_before(ops: Sequence[Op], index: int) -> int:
-    """Returns the index of the last fault point up to and including `index`, or -1 if there is none."""
-    return next((at for at in range(index, -1, -1) if is_power_loss_point(ops[at])), _BEFORE_FIRST_POINT)
 
 
 def describe(trace: Trace, points: Mapping[int, Point], state: CrashState) -> Crash:
@@ -67,7 +60,7 @@ def _includes(loss: Loss, change: Change) -> bool:
 
 def _index_of_loss(ops: Sequence[Op], loss: Loss) -> int | None:
     """Returns the index of the operation that the loss is about, or None if this trace ends before it."""
-    point_index = _index_of_point(ops, loss.op) if loss.op else _BEFORE_FIRST_POINT
+    point_index = _index_of_point(ops, loss.op) if loss.op else BEFORE_FIRST_POINT
     if loss.later <= 0:
         return point_index
     changing = (at for at in range(point_index + 1, len(ops)) if ops[at].changes)

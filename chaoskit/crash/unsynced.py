@@ -6,44 +6,58 @@ The page cache makes an `Unsynced`, and the search stage builds the states that 
 """
 
 import enum
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 
+from msgspec import Struct
+
+from chaoskit.core.block import Block
 from chaoskit.core.content import Content
 from chaoskit.core.op import BLOCK_BYTES, Op
 from chaoskit.core.result import Model
 from chaoskit.core.tree import Tree
 
 
-class Part(enum.Enum):
+class Part(enum.IntEnum):
     """Which part of its operation a change is. A write that appends has both blocks and sizes, for example."""
 
     NAME = enum.auto()  # This is a whole name operation, or a change of mode.
     CUT = enum.auto()  # A truncate shrinks the file to `number` bytes. This package calls that a cut.
     SIZE = enum.auto()  # The file grows to `number` bytes.
-    BLOCK = enum.auto()  # The block at the byte offset `number` gets a new version, which is `data`.
+    BLOCK = enum.auto()  # The block at the byte offset `number` gets a new version, which is in `page`.
 
 
-_METADATA_PARTS = (Part.NAME, Part.CUT)
+class Change(Struct, frozen=True, eq=False, gc=False):
+    """The smallest thing that a power loss can undo.
 
-
-@dataclass(frozen=True, slots=True)
-class Change:
-    """The smallest thing that a power loss can undo."""
+    Sets of changes are the search's inner loop, so a change is equal only to itself. `change_id` gives what is equal
+    for the same change in two passes over a trace.
+    """
 
     index: int  # This is the index of its operation in the trace.
     part: Part
     number: int  # This is a size or an offset in bytes, as `part` says.
-    op: Op = field(compare=False)
-    data: bytes = field(default=b"", compare=False)
+    op: Op
+    page: Block | None = None  # This is the kernel's whole page as the operation has left it.
 
     @property
     def is_metadata(self) -> bool:
         """The persistence model decides what becomes of names, modes and cuts. Sizes and blocks are called data."""
-        return self.part in _METADATA_PARTS
+        return self.part <= Part.CUT
+
+    def write_to(self, content: Content, block_bytes: int) -> None:
+        """Puts the version of a block into a file, which grows to hold it."""
+        assert self.page
+        if block_bytes == BLOCK_BYTES:
+            content.put(self.number // BLOCK_BYTES, self.page)
+        else:
+            content.write_from(self.number, self.page, self.number % BLOCK_BYTES, block_bytes)
 
 
+ChangeId = tuple[int, Part, int]
+change_id: Callable[[Change], ChangeId] = attrgetter("index", "part", "number")
 Lost = frozenset[Change]
 
 
@@ -52,6 +66,7 @@ class Unsynced:
     """A snapshot of the page cache. Every sequence of changes in it has the oldest first."""
 
     model: Model
+    generation: int  # Two snapshots of one trace with the same number have the same `durable` and `durable_sizes`.
     durable: Tree  # This is what survives for certain.
     durable_sizes: Mapping[int, int]  # These are kept apart, by node, as a durable block may lie past the durable size.
     metadata: Sequence[Change]  # These are the names, modes and cuts.
@@ -64,22 +79,31 @@ class Unsynced:
     def changes(self) -> list[Change]:
         """Every change that may be lost, once, in the order of the trace."""
         data = (change for changes in self.by_file.values() for change in changes if not change.is_metadata)
-        return sorted([*self.metadata, *data], key=lambda change: change.index)
+        return sorted([*self.metadata, *data], key=attrgetter("index"))
 
     @cached_property
     def _constraining_sequences(self) -> list[Sequence[Change]]:
         """The ordered sequences in which the loss of one change can entail that of another."""
         return [sequence for sequence in self.ordered_sequences if len(sequence) > 1]
 
+    @cached_property
+    def _files_with_cuts(self) -> set[int]:
+        return {change.op.node for change in self.metadata if change.part is Part.CUT}
+
+    def same_as(self, others: Iterable[Change]) -> Lost:
+        """Takes changes from another snapshot, and gives those that are still unsynced here with their consequences."""
+        ids = set(map(change_id, others))
+        return self.with_consequences(change for change in self.changes if change_id(change) in ids)
+
     def with_consequences(self, lost: Iterable[Change]) -> Lost:
-        """Adds to these changes all that cannot survive without them, and leaves out those that are durable."""
-        all_lost = set(lost).intersection(self.changes)
+        """Adds to some of `changes` all that cannot survive without them."""
+        all_lost = set(lost)
         for sequence in self._constraining_sequences:
             first_lost = next((at for at, change in enumerate(sequence) if change in all_lost), len(sequence))
             all_lost.update(sequence[first_lost:])
         if self.lost_cut_hides_later_writes:
-            for changes in self.by_file.values():
-                all_lost.update(_hidden_by_lost_cuts(changes, all_lost))
+            for node in self._files_with_cuts:
+                all_lost.update(_hidden_by_lost_cuts(self.by_file.get(node, ()), all_lost))
         return frozenset(all_lost)
 
     def roots(self, lost: Lost) -> list[Change]:
@@ -93,16 +117,37 @@ class Unsynced:
         consequences = self.with_consequences(first_of_each).difference(first_of_each)
         return [change for change in self.changes if change in lost and change not in consequences]
 
-    def tree(self, lost: Iterable[Change]) -> Tree:
-        """Builds the directory that is left if these changes and their consequences are lost, and all else survives."""
-        all_lost = self.with_consequences(lost)
+    def shown(self, lost: Lost) -> list[Change]:
+        """Returns the surviving changes that make a difference. Losses that agree in these leave the same directory.
+
+        A change makes none if a later one replaces it, or if it is a block past the file's end.
+        """
+        shown = [change for change in self.metadata if change not in lost]
+        for node, changes in self.by_file.items():
+            shown += self._shown_in_file(node, [change for change in changes if change not in lost])
+        return shown
+
+    def _shown_in_file(self, node: int, surviving: list[Change]) -> list[Change]:
+        if node in self._files_with_cuts:
+            return surviving
+        block = Part.BLOCK
+        last_size = [change for change in surviving if change.part is not block][-1:]
+        size = last_size[0].number if last_size else self.durable_sizes[node]
+        versions = {change.number: change for change in surviving if change.part is block and change.number < size}
+        return [*versions.values(), *last_size]
+
+    def tree(self, lost: Lost) -> Tree:
+        """Builds the directory that is left if these changes are lost, and all else survives.
+
+        `lost` must include its own consequences.
+        """
         tree = self.durable.copy()
         for change in self.metadata:
-            if change.part is Part.NAME and change not in all_lost:
+            if change.part is Part.NAME and change not in lost:
                 tree.apply(change.op)
         for node, changes in self.by_file.items():
-            surviving = (change for change in changes if change not in all_lost)
-            _replay(tree.content(node), self.durable_sizes[node], surviving)
+            shown = self._shown_in_file(node, [change for change in changes if change not in lost])
+            _replay(tree.content(node), self.durable_sizes[node], shown, self.model.block_bytes)
         return tree
 
 
@@ -135,12 +180,12 @@ def _hidden_by_lost_cuts(changes: Sequence[Change], lost: set[Change]) -> list[C
     return hidden
 
 
-def _replay(content: Content, durable_size: int, changes: Iterable[Change]) -> None:
+def _replay(content: Content, durable_size: int, changes: Iterable[Change], block_bytes: int) -> None:
     """Applies one file's surviving changes. The size is set last, since a block may arrive before it does."""
     size = durable_size
     for change in changes:
         if change.part is Part.BLOCK:
-            content.write(change.number, change.data)
+            change.write_to(content, block_bytes)
         else:
             size = change.number
             if change.part is Part.CUT:

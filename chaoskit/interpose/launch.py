@@ -11,6 +11,8 @@ from chaoskit.interpose.forks import WarmParent
 from chaoskit.interpose.kernel import Process
 from chaoskit.interpose.native_files import native_file
 
+WATCHING_INTERPOSER = "syscall"  # Only this one sees every call, and so only it can carry out a `Watch`.
+
 
 class Method(enum.IntEnum):
     """How the supervisor sees the program's calls. The numbers are those of `enum method` in faults/supervisor/."""
@@ -20,6 +22,13 @@ class Method(enum.IntEnum):
     VISITED = enum.auto()  # It attaches to a running process, and detaches at the end.
     PRELOADED = enum.auto()  # The preload library reports from inside the program.
     MOUNTED = enum.auto()  # The preload library reports from inside a FUSE daemon.
+
+
+class Watch(enum.IntEnum):
+    """What the tracer notes besides the operations. The numbers are those of `enum watch` in faults/supervisor/."""
+
+    READS = 1  # These are the bytes that a helper reads, and what it receives.
+    HANGUPS = 2  # These are the connections that a server closes.
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,7 @@ class Launch:
     trace_fd: int = -1  # Without a trace file, rules still apply but nothing is recorded.
     output_fd: int = -1  # This is the reading end of stdout, which is recorded in order with the operations.
     reads: bool = False  # Opens, reads and locks count as operations only if this is set.
+    watch: Watch | None = None
     interposer: str | None = None  # Without one, the process tree is only kept together, and runs at full speed.
     parent: WarmParent | None = None  # With a parent, the last word of the command names one of its functions.
     max_memory_bytes: int | None = None
@@ -73,6 +83,8 @@ def _options(launch: Launch, method: Method) -> list[str]:
     options = [f"-m{method:d}"]
     if launch.reads:
         options.append("-r")
+    if launch.watch and method is Method.TRACED:
+        options.append(f"-W{launch.watch:d}")
     # A program that shares the user's stdin must stay in the terminal's process group. Any other gets its own.
     if launch.stdin is not None:
         options.append("-g")

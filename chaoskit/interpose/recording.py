@@ -16,11 +16,12 @@ from pathlib import Path
 from typing import Literal, Protocol, Self
 
 from chaoskit.core.fault import Tampering
-from chaoskit.core.op import Op
+from chaoskit.core.op import Kind, Op
 from chaoskit.core.rule import Rule
 from chaoskit.core.run import Volume
 from chaoskit.core.trace import Trace, abridged
 from chaoskit.interpose import sites, tampering
+from chaoskit.interpose.launch import WATCHING_INTERPOSER, Watch
 from chaoskit.interpose.process_tree import Firing, Launch, ProcessTree
 from chaoskit.interpose.records import RecordReader
 
@@ -42,6 +43,7 @@ class RecordingOptions:
     streams: Literal["pipe", "terminal", "shared"] = "pipe"
     has_client: bool = False  # The command is a server, and the stdout that is recorded is its client's.
     reads: bool = False  # Opens, reads and locks are seen too.
+    watch: Watch | None = None  # Only the syscall interposer heeds this.
     stacks: bool = False  # A paused thread can be asked where in its code it is.
     records: bool = True  # Without this, rules apply and the trace stays empty.
     abridges: bool = False  # The trace is an AbridgedTrace, and may be asked for only once.
@@ -63,7 +65,7 @@ class Recording:
         self.firings: list[tuple[Rule, Firing]] = []
         self.client: ProcessTree | None = None
         self._launcher = launcher
-        self._env = env
+        self.env = env
         self._id = uuid.uuid4()
         self._resources = ExitStack()
         self._kept_locks = self._resources.enter_context(ExitStack())
@@ -72,12 +74,14 @@ class Recording:
         self._errors_fd = self._nameless_file()
         self._reader = RecordReader(self._trace_fd, volume.nodes, max(volume.initial.bodies) + 1)
         self._ops: list[Op] = []
+        self._client_trace_fd = -1
         launch = Launch(
             command,
             volume.root,
             sites.with_stacks(env, self._stack_file) if options.stacks else env,
             trace_fd=self._trace_fd if options.records else -1,
             reads=options.reads,
+            watch=options.watch,
             interposer=options.interposer,
         )
         self.processes = self._resources.enter_context(closing(self._launch(launch)))
@@ -106,12 +110,24 @@ class Recording:
         return self._launcher.root / f"{purpose}-{self._id}"
 
     def launch_client(self, command: Sequence[str], extra_env: Mapping[str, str]) -> ProcessTree:
-        """Sets up a server's client. It is not traced, but its stdout is recorded among the server's operations."""
-        env = {**self._env, **extra_env}
+        """Sets up a server's client. It takes no rule, and its stdout is recorded among the server's operations."""
+        env = {**self.env, **extra_env}
         with self._stdout_writer as stdout:
             launch = Launch(command, self.volume.root, env, stdout=stdout.fileno(), stderr=self._errors_fd)
+            if self.options.interposer == WATCHING_INTERPOSER:
+                self._client_trace_fd = self._nameless_file()
+                launch = replace(
+                    launch, interposer=WATCHING_INTERPOSER, watch=Watch.READS, trace_fd=self._client_trace_fd
+                )
             self.client = self._resources.enter_context(closing(self._launcher.launch(launch)))
         return self.client
+
+    def client_receipts(self) -> list[Op]:
+        """Gives the notes of what the client has received, if it was watched. Call this once it has ended."""
+        if self._client_trace_fd < 0:
+            return []
+        ops = RecordReader(self._client_trace_fd, {}).catch_up()
+        return [op for op in ops if op.kind in (Kind.RECEIVE, Kind.RECEIVE_END)]
 
     def unrecorded_output(self) -> bytes:
         """Gives what a client has printed since its server ended. Call this once both have ended."""

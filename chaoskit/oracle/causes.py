@@ -4,6 +4,7 @@ This belongs to the explain stage: it names and groups findings, and never decid
 power losses are found in chaoskit/crash/diagnosis.py.
 """
 
+import errno
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 
@@ -76,7 +77,8 @@ def _leftover_file(trace: Trace, strays: list[str]) -> Cause:
 def _ignored_fault(trace: Trace, acks_at: list[int]) -> Cause | None:
     """Recognises a program that acknowledges after a call has failed or a write was cut short."""
     fault_at = trace.first_faulted()
-    if fault_at is None:
+    # Another thread or process may still acknowledge while a kill is under way.
+    if fault_at is None or trace.ops[fault_at].error == errno.ECANCELED:
         return None
     ack_at = next((index for index in acks_at if index > fault_at), None)
     if ack_at is None:

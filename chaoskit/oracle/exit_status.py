@@ -1,5 +1,6 @@
 """The oracle for --verify: the user's checker is shown the history, and its exit status decides."""
 
+import hashlib
 from collections.abc import Hashable, Iterator
 
 from chaoskit.core.errors import Violation
@@ -21,7 +22,7 @@ class ExitStatusOracle(Oracle):
 
     def relevant_part(self, history: History) -> Hashable:
         """The checker may read any of the output."""
-        return history.output, history.exit_status
+        return hashlib.sha256(history.output).digest(), history.exit_status
 
     def lenient_histories(self, violation: Violation, history: History) -> Iterator[History]:
         """Without a promise of durability, the state need only be right for some earlier part of the output."""

@@ -4,7 +4,7 @@ Before is the initial state, and after is what the clean run left. Only names an
 neither of the two is taken to be temporary, and is ignored.
 """
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from chaoskit.core.content import Content
 from chaoskit.core.errors import Violation
@@ -45,6 +45,9 @@ class FileOracle(Oracle):
             partial += [path for path in not_new if path in found and path not in self._before]
         # This kind comes last, so that a user who allows it hides nothing worse.
         return Violation("partial-file", self._describe_files(partial, found)) if partial else ACCEPTED
+
+    def relevant_part(self, history: History) -> Hashable:
+        return bool(history.acknowledged)
 
     def _damaged_bystander(self, found: Files) -> str | None:
         """A file that the clean run left alone may grow, like an error log, but may lose nothing."""

@@ -3,33 +3,41 @@
 The next is allowed because a write may be complete before it is acknowledged.
 """
 
+import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.history import Ack, History
-from chaoskit.core.run import Observation
+from chaoskit.core.run import Expected, Observation
 from chaoskit.core.timeline import quoted
 from chaoskit.oracle.protocol import ACCEPTED, Oracle, Outcome
 
 _CONTEXT_BYTES = 20
+# To tell a lost write from other damage, an output is compared with those at this many earlier acknowledgements.
+_LOOK_BACK = 32
 
 
 class ObserveOracle(Oracle):
-    def __init__(self, clean_acks: Sequence[Ack], expected: Sequence[bytes], *, durable: bool) -> None:
-        """`expected` has what --observe printed in the clean run: at its start, and then at each of `clean_acks`."""
-        assert len(expected) == len(clean_acks) + 1
-        self._clean_acks = clean_acks
-        self._expected = expected
+    def __init__(self, clean_acks: Sequence[Ack], *, durable: bool, needs_exact_kinds: bool = False) -> None:
+        """With `needs_exact_kinds`, a wrong output is compared with all earlier ones, however long that takes."""
+        self._clean_acks = tuple(clean_acks)
         self._durable = durable
+        self._look_back = len(clean_acks) if needs_exact_kinds or not durable else _LOOK_BACK
 
     def judge(self, observation: Observation, history: History) -> Outcome:
-        checker = observation.checker
-        assert checker
+        checker, expected = observation.checker, observation.expected
+        assert checker and expected
         if checker.status != 0:
             return Violation("hang" if checker.status is None else "recovery-failed", checker.describe("--observe"))
-        acks = history.acks
-        return self._departure_from_clean_run(acks) or self._judge_output(checker.output, acks)
+        departure = None if self._follows_clean_run(history) else self._departure_from_clean_run(history.acks)
+        return departure or self._judge_output(checker.output, len(history.acknowledged), expected)
+
+    def relevant_part(self, history: History) -> Hashable:
+        return len(history.acknowledged) if self._follows_clean_run(history) else history.promises
+
+    def _follows_clean_run(self, history: History) -> bool:
+        return history.promises == self._clean_acks[: len(history.acknowledged)]
 
     def _departure_from_clean_run(self, acks: Sequence[Ack]) -> Inconclusive | None:
         for index, ack in enumerate(acks):
@@ -42,26 +50,23 @@ class ObserveOracle(Oracle):
                 )
         return None
 
-    def _judge_output(self, output: bytes, acks: Sequence[Ack]) -> Outcome:
-        count = len(acks)
-        oldest_allowed = count if self._durable else 0
-        allowed = self._expected[oldest_allowed : count + 2]
-        if output not in allowed:
-            kind = "lost-write" if output in self._expected[:count] else "neither-old-nor-new"
-            newest_two = list(dict.fromkeys(allowed))[-2:]
-            return Violation(kind, _contrast(output, newest_two))
-        captured = [ack.captured for ack in acks if ack.captured]
-        if self._durable and captured and not self._shows(output, captured[-1], count):
-            return Violation("lost-write", f"{captured[-1]!r} was acknowledged, and is not in {quoted(output)}")
+    def _judge_output(self, output: bytes, count: int, expected: Expected) -> Outcome:
+        digest = hashlib.sha256(output).digest()
+        allowed = range(count, min(count + 1, len(self._clean_acks)) + 1)
+        if digest not in map(expected.digest, allowed):
+            earlier = [0, *range(count - 1, max(0, count - 1 - self._look_back), -1)]
+            is_earlier = digest in map(expected.digest, earlier)
+            if is_earlier and not self._durable:
+                return ACCEPTED
+            outputs = list(dict.fromkeys(map(expected.output, allowed)))
+            return Violation("lost-write" if is_earlier else "neither-old-nor-new", _contrast(output, outputs))
+        captured = next((ack.captured for ack in reversed(self._clean_acks[:count]) if ack.captured), "")
+        if self._durable and captured.encode() not in output:
+            # The write in flight may have replaced the acknowledged text.
+            in_flight = self._clean_acks[count].captured if count < len(self._clean_acks) else ""
+            if not (in_flight and in_flight.encode() in output) or digest == expected.digest(count):
+                return Violation("lost-write", f"{captured!r} was acknowledged, and is not in {quoted(output)}")
         return ACCEPTED
-
-    def _shows(self, output: bytes, text: str, ack_count: int) -> bool:
-        """Says whether the output holds the acknowledged text, or that of the write in flight, which may replace it."""
-        if text.encode() in output:
-            return True
-        has_moved_on = output != self._expected[ack_count]
-        in_flight = self._clean_acks[ack_count].captured if ack_count < len(self._clean_acks) else ""
-        return has_moved_on and bool(in_flight) and in_flight.encode() in output
 
 
 def _contrast(output: bytes, allowed: list[bytes]) -> str:

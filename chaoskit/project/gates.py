@@ -188,8 +188,8 @@ def _shortcuts(run: Report) -> list[str]:
     """Lists the ways in which the run did less than a whole nightly one."""
     request = run.request
     shortcuts = []
-    # The search for crash states gets half of the budget. A run that took that long may have skipped states, even if it
-    # has tried every point.
+    # The search for crash states may get only half of the budget. A run that took that long may have skipped states,
+    # even if it has tried every point.
     if request.budget_s and (run.untried or run.wall_s >= request.budget_s / 2):
         shortcuts.append("--budget has cut it")
     # A missing shard makes a run inconclusive too, but that has a gate of its own.

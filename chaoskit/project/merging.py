@@ -1,11 +1,12 @@
 """Joins the reports of a run's shards into one. This comes after the pipeline, which runs once for each shard."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from chaoskit.core.request import CheckRequest
-from chaoskit.core.result import Report, Trial, overall
+from chaoskit.core.result import Extent, Report, Trial, overall
 
 
 def merge(reports: Iterable[Report]) -> list[Report]:
@@ -70,11 +71,25 @@ def _joined(shards: Sequence[Report]) -> Report:
         reasons=_each_once(reasons),
         warnings=_each_once(warning for shard in shards for warning in shard.warnings),
         untried=sum(shard.untried for shard in shards),
+        extent=_joined_extent([shard.extent for shard in shards if shard.extent]),
         not_applicable={name: reason for shard in shards for name, reason in shard.not_applicable.items()},
         wall_s=max(shard.wall_s for shard in shards),
         provenance=replace(first.provenance, dirty=any(shard.provenance.dirty for shard in shards)),
         # Here the seal says only that no shard was edited. The report gets its own seal when it is written.
         seal=first.seal if is_intact else "",
+    )
+
+
+def _joined_extent(extents: Sequence[Extent]) -> Extent | None:
+    """Two shards may check the same acknowledgement, so only those of the shard with the most are counted."""
+    if not extents:
+        return None
+    return Extent(
+        classes=sum(extent.classes for extent in extents),
+        classes_tried=sum(extent.classes_tried for extent in extents),
+        acks=extents[0].acks,
+        acks_checked=max(extent.acks_checked for extent in extents),
+        untried=dict(sum((Counter(extent.untried) for extent in extents), Counter())),
     )
 
 
@@ -94,7 +109,7 @@ def _reasons_of(shards: Sequence[Report]) -> list[str]:
     has_any_trial = any(shard.trials for shard in shards)
     reasons = []
     for shard in shards:
-        was_idle = bool(shard.planned) and not shard.trials
+        was_idle = bool(shard.planned) and not shard.trials and not shard.untried
         if not (was_idle and has_any_trial):
             reasons += shard.reasons
     return reasons

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from chaoskit.core.budget import Budget
 from chaoskit.core.errors import UsageError
 from chaoskit.core.request import CheckRequest, Request, RunRequest
 from chaoskit.core.result import Provenance, Report, Trial
@@ -44,7 +45,7 @@ class RecordedSweep:
         """Call `new` or `resumed` instead. `begun` is the unfinished report, with the request and the trials so far."""
         self._begun = begun
         self._journal_path = journal_path
-        self.kept_trials = 0
+        self.kept_trials: int | None = None  # Once the sweep is interrupted, this is None only if it has no journal.
 
     @staticmethod
     def new(request: Request) -> "RecordedSweep":
@@ -69,11 +70,12 @@ class RecordedSweep:
 
     def run(self, display: Progress, keep_runs: int) -> Report:
         progress = _Journalling(self._begun, self._journal_path, display)
+        budget = Budget(self._begun.request.budget_s)
         try:
             with runner_for(self._begun.request) as runner:
-                report = sweep(runner, progress)
-        except BaseException:
-            self.kept_trials = progress.abandon()
+                report = sweep(runner, progress, budget=budget)
+        except BaseException as error:
+            self.kept_trials = progress.abandon(keep_if_empty=isinstance(error, KeyboardInterrupt))
             raise
         report = replace(report, started=self._begun.started, provenance=self._begun.provenance)
         if earlier := progress.earlier_trials():
@@ -109,17 +111,20 @@ class _Journalling(Progress):
     def advance(self) -> None:
         self._display.advance()
 
+    def found(self, trial_id: str, kind: str, detail: str) -> None:
+        self._display.found(trial_id, kind, detail)
+
     def record(self, trial: Trial) -> None:
         if self._journal:
             with suppress(OSError):
                 self._journal.add(trial)
                 self._kept_trials += 1
 
-    def abandon(self) -> int:
-        """Gives the number of trials that a resumed run will find. A journal without any is removed."""
+    def abandon(self, *, keep_if_empty: bool) -> int | None:
+        """Gives the number of trials that a resumed run will find."""
         if not self._journal:
-            return 0
-        if not self._kept_trials:
+            return None
+        if not self._kept_trials and not keep_if_empty:
             self._journal.discard()
         self._journal.close()
         return self._kept_trials

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from chaoskit.core.budget import Budget
 from chaoskit.core.errors import UsageError
 from chaoskit.core.request import CheckRequest, Request, RunRequest
 from chaoskit.core.result import Finding, Report, overall
@@ -27,16 +28,30 @@ def earlier_run(trial_id: str, source: Path | None, name: str | None, mutant: st
     `source` is the file given with --from, and `name` is the check or target given with --of.
     """
     if name and not source:
-        return _last_run_of(name)
-    if not source and not records.finished():
+        return _interrupted_with(trial_id, name) or _last_run_of(name)
+    report = None if source else _interrupted_with(trial_id)
+    if not report and not source and not records.finished():
         return None
-    report = stored.load(source or records.last())
+    report = report or stored.load(source or records.last())
     if isinstance(report.request, RunRequest):
         return report if mutant in (None, report.request.mutant) else None
     if source and mutant:
         raise UsageError("--mutant is for the bundled cases, and this report is from `check`.")
     is_for_the_cases = mutant or Scenario.kind_of(trial_id) or names_a_phase(trial_id)
     return None if is_for_the_cases and not source else report
+
+
+def _interrupted_with(trial_id: str, name: str | None = None) -> Report | None:
+    """An interrupted run prints its findings too. It is taken if it is newer than all others, and has this trial."""
+    newest_finished = max((path.name for path in records.finished()), default="")
+    for run, path in records.interrupted():
+        if (
+            path.name > newest_finished
+            and name in (None, run.request.name)
+            and any(trial.id == trial_id for trial in run.trials)
+        ):
+            return run
+    return None
 
 
 def _last_run_of(name: str) -> Report:
@@ -71,10 +86,13 @@ class Repro:
             raise UsageError(f"that run has no finding {finding_number} at {schedule}.")
         return Repro(request, schedule, findings[finding_number - 1] if findings else None)
 
-    def run(self, keep: Path, attendant: Attendant | None, progress: Progress) -> Report:
-        reproduction = Reproduction(keep, self.finding.crashes if self.finding else (), attendant)
+    def run(self, keep: Path, attendant: Attendant | None, progress: Progress, budget_s: float | None = None) -> Report:
+        budget = Budget(budget_s)
+        reproduction = Reproduction(keep, attendant=attendant)
+        if self.finding:
+            reproduction = Reproduction(keep, self.finding.crashes, attendant, self.finding.shrunk)
         with runner_for(self._request_for_here(attendant), reproduction) as runner:
-            report = sweep(runner, progress, only=self.schedule)
+            report = sweep(runner, progress, self.schedule, budget)
         if report.verdict == "pass" and self.finding:
             reasons = ["the failure does not recur. It has been fixed, or it depends on timing."]
             return replace(report, verdict=overall(report.trials, reasons), reasons=reasons)

@@ -26,8 +26,12 @@ def plural(count: int, noun: str) -> str:
 
 
 def title_of(finding: Finding) -> str:
+    return title_of_kind(finding.kind)
+
+
+def title_of_kind(kind: str) -> str:
     """Names the kind of a finding for people. A kind that a user has made up is its own title."""
-    return TITLES.get(finding.kind) or descriptions().KINDS.get(finding.kind, finding.kind)
+    return TITLES.get(kind) or descriptions().KINDS.get(kind, kind)
 
 
 def timeline_lines(steps: Sequence[Step]) -> list[str]:

@@ -6,7 +6,10 @@ This is part of the report stage. The terminal, Markdown and HTML each draw this
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from chaoskit.core.fault import row_of
+from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Report, Trial, Verdict
+from chaoskit.core.schedule import fault_name_in, names_a_phase
 
 # A table shows each verdict as this word.
 WORDS = {"pass": "pass", "violation": "FAIL", "inconclusive": "?"}
@@ -18,6 +21,7 @@ class Cell:
     """The trials of one fault in one row. A phase has at most one, and the row without a phase may have many."""
 
     trials: Sequence[Trial]
+    is_due: bool = False  # Some trial was planned here, and was not made.
 
     @property
     def verdict(self) -> Verdict | None:
@@ -28,7 +32,7 @@ class Cell:
     def __str__(self) -> str:
         verdict = self.verdict
         if verdict is None:
-            return "n/a"
+            return "untried" if self.is_due else "n/a"
         if self.trials[0].phase:
             return WORDS[verdict]
         return f"{WORDS[verdict]} {count_of(verdict, self.trials)}/{len(self.trials)}"
@@ -43,8 +47,11 @@ def recovery_times_ms(trials: Iterable[Trial]) -> list[float]:
 
 
 def by_fault(report: Report) -> dict[str, list[Trial]]:
-    """Gives the trials of each column, by the column's fault."""
-    columns: dict[str, list[Trial]] = {}
+    """Gives the trials of each column, by the column's fault. A fault that was asked for has one in any case."""
+    planned = filter(None, map(fault_name_in, report.planned))
+    untried = report.extent.untried if report.extent else ()
+    idle = (name for name in (*untried, *report.not_applicable) if row_of(name))
+    columns: dict[str, list[Trial]] = {fault: [] for fault in (*planned, *idle)}
     for trial in report.trials:
         if trial.fault:
             columns.setdefault(trial.fault, []).append(trial)
@@ -58,11 +65,23 @@ def without_fault(report: Report) -> list[Trial]:
 
 def rows(report: Report) -> dict[str, list[Cell]]:
     """Gives the cells of each row, by the row's heading. They are in the order of `by_fault`."""
-    columns = by_fault(report).values()
-    phases = dict.fromkeys(trial.phase for trial in report.trials if trial.fault)
+    columns = by_fault(report)
+    made = {trial.id for trial in report.trials} | report.not_applicable.keys()
+    missing = [trial_id for trial_id in report.planned if "@" in trial_id and trial_id not in made]
+    due = {(fault_name_in(trial_id), _phase_in(trial_id)) for trial_id in missing}
+    if isinstance(report.request, CheckRequest) and report.extent:
+        due |= {(fault, None) for fault in report.extent.untried}
+    planned_phases = (_phase_in(trial_id) for trial_id in report.planned if "@" in trial_id)
+    phases = dict.fromkeys([*planned_phases, *(trial.phase for trial in report.trials if trial.fault)])
     heading_without_phase = "other operations" if len(phases) > 1 else "all operations"
     cells = {}
     for phase in phases:
-        row = [Cell([trial for trial in column if trial.phase == phase]) for column in columns]
-        cells[phase or heading_without_phase] = row
+        cells[phase or heading_without_phase] = [
+            Cell([trial for trial in trials if trial.phase == phase], (fault, phase) in due)
+            for fault, trials in columns.items()
+        ]
     return cells
+
+
+def _phase_in(trial_id: str) -> str | None:
+    return trial_id.partition("@")[2] if names_a_phase(trial_id) else None

@@ -9,6 +9,7 @@ from xml.etree import ElementTree as Xml
 from chaoskit.core.result import Report, Trial
 from chaoskit.core.timeline import printable
 from chaoskit.report.findings import finding_lines, repro_line, title_of
+from chaoskit.report.summary import remarks
 
 # Each of these attributes of the suite counts the elements with one tag.
 _COUNTED_TAGS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -31,6 +32,8 @@ def render(report: Report) -> str:
     if report.untried:
         case = _add_case(suite, f"{report.untried} points")
         _add_problem(case, "skipped", "untried")
+    if lines := remarks(report):
+        Xml.SubElement(suite, "system-out").text = printable("\n".join(lines))
     for attribute, tag in _COUNTED_TAGS.items():
         suite.set(attribute, str(len(list(suite.iter(tag)))))
     Xml.indent(root)

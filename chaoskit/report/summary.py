@@ -32,8 +32,7 @@ def _trial_counts(report: Report) -> list[str]:
 def _extent(report: Report) -> list[str]:
     """Says how much was checked, and what was left out."""
     parts = []
-    if coverages := [trial.states for trial in report.trials if trial.states]:
-        states = sum(coverages, Coverage(complete=not report.untried))
+    if states := _crash_states(report):
         share = "which is all" if states.complete else "not all"
         parts.append(f"{plural(states.checked, 'crash state')} checked, {share}")
     shard, shard_count = report.request.shard
@@ -46,10 +45,38 @@ def _extent(report: Report) -> list[str]:
     return parts
 
 
+def _crash_states(report: Report) -> Coverage | None:
+    coverages = [trial.states for trial in report.trials if trial.states]
+    return sum(coverages, Coverage(complete=not report.untried)) if coverages else None
+
+
 def remarks(report: Report) -> list[str]:
-    """Lists what did not apply, what was inconclusive, and the warnings."""
+    """Lists what did not apply, what was inconclusive, the warnings, and what was covered."""
     warnings = [f"warning: {warning}" for warning in report.warnings]
-    return [*_not_applicable(report), *_inconclusive(report), *warnings]
+    return [*_not_applicable(report), *_inconclusive(report), *warnings, *coverage_lines(report)]
+
+
+def coverage_lines(report: Report) -> list[str]:
+    """Says which kills were derived, and then in one line how much was tried and what was left."""
+    lines = []
+    if derived := sum(trial.derived for trial in report.trials):
+        lines.append(
+            f"derived: {plural(derived, 'kill')} from the clean run, with no SIGKILL. --real-kills sends each."
+        )
+    if extent := report.extent:
+        states = _crash_states(report)
+        covered = [f"{extent.classes_tried} of {extent.classes} {'class' if extent.classes == 1 else 'classes'} tried"]
+        if extent.acks:
+            covered.append(f"{extent.acks_checked} of {plural(extent.acks, 'acknowledgement')} checked")
+        left = [f"{count} {fault}" for fault, count in extent.untried.items()]
+        if left:
+            left = [f"{', '.join(left)} untried"]
+        if states:
+            covered.append(plural(states.checked, "crash state"))
+            if any(trial.states and not trial.states.complete for trial in report.trials):
+                left.append("further crash states")
+        lines.append(f"coverage: {', '.join(covered)}; left: {', and '.join(left) or 'nothing'}.")
+    return lines
 
 
 def _not_applicable(report: Report) -> list[str]:

@@ -8,7 +8,7 @@ from functools import partial
 from tabulate import tabulate
 
 from chaoskit.core.result import Report, Trial, Verdict, grouped_findings
-from chaoskit.core.schedule import Scenario, ScenarioKind
+from chaoskit.core.schedule import Scenario, ScenarioKind, names_a_phase
 from chaoskit.core.timeline import printable
 from chaoskit.report import grid
 from chaoskit.report.findings import Again, finding_lines, repro_line, timeline_lines
@@ -23,7 +23,7 @@ def render(report: Report, *, table: bool = True, again: Again | None = None) ->
     again = again or partial(repro_line, report)
     blocks = ["\n".join(timeline_lines(trial.timeline)) for trial in report.trials if trial.timeline]
     if table:
-        has_phases = any(trial.phase for trial in report.trials)
+        has_phases = any(trial.phase for trial in report.trials) or any(map(names_a_phase, report.planned))
         blocks.append(_table_by_phase(report) if has_phases else _table_by_fault(report))
     blocks.append(_scenarios_and_mutants(report))
     blocks += ["\n".join(finding_lines(group, again)) for group in grouped_findings(report.trials)]
@@ -33,23 +33,22 @@ def render(report: Report, *, table: bool = True, again: Again | None = None) ->
 
 
 def _table_by_fault(report: Report) -> str:
-    rows = []
+    untried = report.extent.untried if report.extent else {}
+    rows: list[list[object]] = []
     for fault, trials in grid.by_fault(report).items():
         counts = [grid.count_of(verdict, trials) for verdict in _VERDICT_COLUMNS]
-        rows.append([fault, len(trials), *counts])
-    return tabulate(rows, ["fault", "trials", *_VERDICT_COLUMNS]) if rows else ""
+        last_column = [untried.get(fault, 0)] if untried else []
+        rows.append([fault, "n/a"] if fault in report.not_applicable else [fault, len(trials), *counts, *last_column])
+    headers = ["fault", "trials", *_VERDICT_COLUMNS, *(["untried"] if untried else [])]
+    padded = [row + [""] * (len(headers) - len(row)) for row in rows]
+    return tabulate(padded, headers, colalign=["left", *["right"] * (len(headers) - 1)]) if rows else ""
 
 
 def _table_by_phase(report: Report) -> str:
     columns = grid.by_fault(report)
     rows = [[phase, *map(str, cells)] for phase, cells in grid.rows(report).items()]
     rows.append(["recovery ms, median/max", *map(_median_and_max_recovery, columns.values())])
-    text = tabulate(rows, ["phase", *columns], disable_numparse=True)
-    _, shard_count = report.request.shard
-    is_cut_by_budget = report.untried and report.request.budget_s
-    if is_cut_by_budget or shard_count > 1 or report.missing_shards:
-        text += "\n(n/a may also be a cell that the budget has cut off, or another shard's)"
-    return text
+    return tabulate(rows, ["phase", *columns], disable_numparse=True)
 
 
 def _median_and_max_recovery(trials: Sequence[Trial]) -> str:

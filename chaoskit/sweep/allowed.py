@@ -7,8 +7,8 @@ here, after --allow, so that an allowed kind can't stand for one that is not.
 from collections.abc import Sequence
 
 from chaoskit.core.request import CheckRequest, Options
-from chaoskit.core.result import Finding
-from chaoskit.sweep.search_run import merged
+from chaoskit.core.result import CAUSES, Finding
+from chaoskit.sweep.search_result import merged
 
 
 def is_allowed(finding: Finding, options: Options) -> bool:
@@ -19,6 +19,15 @@ def is_allowed(finding: Finding, options: Options) -> bool:
     """
     allowed = options.allow if isinstance(options, CheckRequest) else []
     return finding.kind in allowed or (finding.cause in allowed and finding.cause != "partial-file")
+
+
+def allows_a_cause(options: Options) -> bool:
+    return isinstance(options, CheckRequest) and not CAUSES.keys().isdisjoint(set(options.allow) - {"partial-file"})
+
+
+def has_standing(findings: Sequence[Finding], options: Options) -> bool:
+    """Says whether any of the findings is not allowed."""
+    return not all(is_allowed(finding, options) for finding in findings)
 
 
 def worth_showing(findings: Sequence[Finding], options: Options) -> list[Finding]:

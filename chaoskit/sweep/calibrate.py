@@ -4,9 +4,13 @@ The checker is the user's --verify or --observe command. One that is wrong about
 any other state, so the sweep is then inconclusive.
 """
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
+from chaoskit.core.content import Content
 from chaoskit.core.errors import Inconclusive, Violation
+from chaoskit.core.footprint import Footprint
 from chaoskit.core.history import History
 from chaoskit.core.pattern import escape
 from chaoskit.core.run import Completed, Observation, State
@@ -15,37 +19,48 @@ from chaoskit.core.tree import Tree
 from chaoskit.oracle.exit_status import ExitStatusOracle
 from chaoskit.oracle.files import FileOracle
 from chaoskit.oracle.observed import ObserveOracle
-from chaoskit.oracle.protocol import Oracle
+from chaoskit.sweep.expectations import Expectations, ExpectedOn
 from chaoskit.sweep.judge import Judge
+from chaoskit.sweep.originals import Originals
+from chaoskit.sweep.recoveries import Recoveries
 from chaoskit.sweep.verify import VerifiedRun, verify
 from chaoskit.system.protocol import System
 
+_SHORTER_HISTORIES = 8
 
-def calibrate(system: System, runs: Sequence[VerifiedRun]) -> tuple[Judge, list[str]]:
-    """Gives the judge of every later state, and warnings about it."""
+
+@dataclass(frozen=True)
+class Calibration:
+    judge: Judge
+    unread: set[int] = field(default_factory=set)  # The recovery of the clean result reads none of these files.
+    # The checker is sound, and still rejects what the kill at the end of a clean server run leaves.
+    loses_data_at_the_end: bool = False
+
+
+def calibrate(system: System, runs: Sequence[VerifiedRun]) -> Calibration:
+    """Does only what no state can be judged without. trust.py tests the checker further, once the search has begun."""
     request, clean = system.request, runs[0]
     # Exit status 0 is an acknowledgement too, so there are at least two if any line has matched.
     if request.ack is not None and len(clean.history.acks) < 2:
         raise Inconclusive(f"no line of the program's stdout matches --ack. It printed {quoted(clean.history.output)}.")
     system.adapt_to(clean.trace)
-    with system.timeouts.learning():
-        judge = Judge(system, _oracle(system, runs))
-    warnings = []
-    if request.verify is not None and judge.accepts(State(Tree(), clean.history)):
-        warnings.append("--verify accepts an emptied directory, so it may not notice lost data.")
-    if request.depth > 1:
-        _require_repeatable_recovery(judge, clean)
-    return judge, warnings
-
-
-def _oracle(system: System, runs: Sequence[VerifiedRun]) -> Oracle:
-    request = system.request
     durable = request.promise == "durable"
-    if request.verify is not None:
-        return _exit_status_oracle(system, runs[0], durable=durable)
-    if request.observe is not None:
-        return _observe_oracle(system, runs, durable=durable)
-    return _file_oracle(runs, per_file=request.per_file, durable=durable)
+    if request.checker is None:
+        return Calibration(Judge(system, _file_oracle(runs, per_file=request.per_file, durable=durable)))
+    recoveries = Recoveries(Originals(request, clean.trace), output_counts=request.verify is None)
+    with system.timeouts.learning():
+        learn = _learn_observe if request.verify is None else _learn_verify
+        judge, result, loses_data = learn(system, runs, recoveries, durable=durable)
+        footprint = recoveries.try_watching(system, clean.final_state(), result)
+    if request.depth > 1 and not loses_data:
+        _require_repeatable_recovery(judge, clean)
+    return Calibration(judge, _unread_files(clean.trace.final, footprint), loses_data)
+
+
+def _unread_files(tree: Tree, footprint: Footprint | None) -> set[int]:
+    read = footprint.paths if footprint else set()
+    files = {path: node for path, node in tree.walk() if isinstance(tree.bodies[node], Content)}
+    return set(files.values()) - {files.get(path) for path in read} if read else set()
 
 
 def _file_oracle(runs: Sequence[VerifiedRun], *, per_file: bool, durable: bool) -> FileOracle:
@@ -65,15 +80,33 @@ def _file_oracle(runs: Sequence[VerifiedRun], *, per_file: bool, durable: bool) 
     return oracle
 
 
-def _exit_status_oracle(system: System, clean: VerifiedRun, *, durable: bool) -> ExitStatusOracle:
-    for name, state in (("initial state", clean.initial_state()), ("clean result", clean.final_state())):
-        checker = _run_checker(system, state)
-        if checker.status != 0:
-            raise Inconclusive(f"the checker must accept the {name}, but {checker.describe('--verify')}")
-    return ExitStatusOracle(durable=durable)
+def _learn_verify(
+    system: System, runs: Sequence[VerifiedRun], recoveries: Recoveries, *, durable: bool
+) -> tuple[Judge, Completed, bool]:
+    """Gives the judge, the checker's result for the clean result, and whether that has lost data."""
+    clean = runs[0]
+    initial = _run_checker(system, clean.initial_state())
+    if initial.status != 0:
+        raise Inconclusive(f"the checker must accept the initial state, but {initial.describe('--verify')}")
+    result = _run_checker(system, clean.final_state())
+    loses_data = bool(result.status and system.request.client) and _accepts_with_less_promised(system, clean)
+    if result.status != 0 and not loses_data:
+        raise Inconclusive(f"the checker must accept the clean result, but {result.describe('--verify')}")
+    return Judge(system, ExitStatusOracle(durable=durable), recoveries), result, loses_data and durable
 
 
-def _observe_oracle(system: System, runs: Sequence[VerifiedRun], *, durable: bool) -> ObserveOracle:
+def _accepts_with_less_promised(system: System, clean: VerifiedRun) -> bool:
+    """If so, the checker can open the clean result, and objects only that the last promises are not kept in it."""
+    positions = [event.position for event in clean.history.printed[-_SHORTER_HISTORIES:]]
+    histories = (clean.history.after(position) for position in dict.fromkeys([*reversed(positions), 0]))
+    return any(_run_checker(system, State(clean.trace.final, history)).status == 0 for history in histories)
+
+
+def _learn_observe(
+    system: System, runs: Sequence[VerifiedRun], recoveries: Recoveries, *, durable: bool
+) -> tuple[Judge, Completed, bool]:
+    """Gives the same as `_learn_verify`."""
+
     def observe(state: State, moment: str) -> Completed:
         checker = _run_checker(system, state)
         if checker.status != 0:
@@ -82,36 +115,35 @@ def _observe_oracle(system: System, runs: Sequence[VerifiedRun], *, durable: boo
 
     _require_same_acks(runs)
     _require_exit_as_last_ack(runs[0].history)
-    clean, acks = runs[0], runs[0].history.acks
-    on_the_way = [observe(clean.initial_state(), "the initial state").output]
-    for number, state in enumerate(_states_at_acks(clean), 1):
-        on_the_way.append(observe(state, f"acknowledgement {number}").output)
+    clean = runs[0]
+    initial = observe(clean.initial_state(), "the initial state")
     result, second_result = (observe(run.final_state(), "the clean result") for run in runs[:2])
-
     if result.output != second_result.output:
         raise Inconclusive("--observe prints something else after each clean run. Leave out timestamps and paths.")
-    if set(on_the_way) == {result.output}:
-        raise Inconclusive(f"--observe always prints {quoted(result.output)}. Make it print what the program stores.")
-    lags_behind = len(on_the_way) > 1 and on_the_way[0] == on_the_way[1] and on_the_way[-1] != result.output
-    if lags_behind and durable and not any(ack.captured for ack in acks):
-        raise Inconclusive(
-            "--observe shows nothing new at the first acknowledgement, and something new after the last: the "
-            "program may acknowledge before it writes. Capture the written text in --ack, or narrow it."
-        )
-    oracle = ObserveOracle(acks, [*on_the_way, result.output], durable=durable)
-    outcome = oracle.judge(Observation(checker=result), clean.history)
+
+    expectations = Expectations(clean, recoveries, Observation(checker=initial), Observation(checker=result))
+    oracle = ObserveOracle(clean.history.acks, durable=durable, needs_exact_kinds=bool(system.request.allow))
+    judge = Judge(system, oracle, recoveries, expectations)
+    live = system.observe_before_the_end() if durable else None
+    if live and live.status == 0 and not set(live.output.splitlines()) <= set(result.output.splitlines()):
+        expectations.expect_at_the_end(live.output)
+        return judge, result, True
+    outcome = judge.decide(Observation(checker=result), clean.history)
     if isinstance(outcome, Violation):
+        if system.request.offline and _shows_an_earlier_capture(clean, ExpectedOn(expectations, system)):
+            return judge, result, True
         raise Inconclusive(f"even after the clean run, {outcome.detail}. Capture text that --observe prints.")
-    return oracle
+    return judge, result, False
 
 
-def _states_at_acks(clean: VerifiedRun) -> Iterator[State]:
-    """Gives the state at each acknowledgement but the last. The caller uses the run's final state for that one."""
-    tree, done = clean.trace.initial, 0
-    for position in clean.history.acknowledged_at[:-1]:
-        tree = tree.after(clean.trace.ops[done:position])
-        done = position
-        yield State(tree, clean.history.after(position + 1))
+def _shows_an_earlier_capture(clean: VerifiedRun, expected: ExpectedOn) -> bool:
+    """Says whether the clean result is still what an earlier acknowledgement has left, whose text it shows."""
+    acks = clean.history.acks
+    result = expected.output(len(acks))
+    shown = (
+        number for number in range(len(acks), 0, -1) if (text := acks[number - 1].captured) and text.encode() in result
+    )
+    return any(expected.output(number) == result for number in itertools.islice(shown, 1))
 
 
 def _run_checker(system: System, state: State) -> Completed:

@@ -3,25 +3,34 @@
 Read `prepare`, `plan` and `execute` in that order.
 """
 
-import itertools
+import math
 import time
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
+from chaoskit.core.budget import Budget, BudgetSpent
 from chaoskit.core.default_model import DEFAULT_MODEL
 from chaoskit.core.errors import Inconclusive, UsageError
-from chaoskit.core.fault import Fault, Need, OnDisk
+from chaoskit.core.fault import KILL_AFTER, Fault, Need, OnDisk
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Finding, Trial
 from chaoskit.core.rule import locate
-from chaoskit.core.run import State
 from chaoskit.core.schedule import CLEAN, Schedule
+from chaoskit.crash.aim import Aim
+from chaoskit.crash.moments import point_before
+from chaoskit.sweep import trust
 from chaoskit.sweep.allowed import worth_showing
 from chaoskit.sweep.calibrate import calibrate
 from chaoskit.sweep.execute import Executor
+from chaoskit.sweep.explain_crash import Explaining
+from chaoskit.sweep.floor import Ranking, acks_checked_by
 from chaoskit.sweep.pipeline import Deliver, Reproduction
-from chaoskit.sweep.plan import Plan, PointPlan
+from chaoskit.sweep.plan import NO_POINT, Plan, PointPlan
 from chaoskit.sweep.pool import Pool
+from chaoskit.sweep.power_cuts import PowerCuts
 from chaoskit.sweep.progress import Progress
 from chaoskit.sweep.record import naming_of, record, record_clean_runs
 from chaoskit.sweep.search import CrashSearch
@@ -30,6 +39,11 @@ from chaoskit.sweep.verify import VerifiedRun
 from chaoskit.system.protocol import System
 from chaoskit.workload.protocol import LINGER_S
 
+# Under a budget the power cuts and the other faults take turns, each of which lasts for this share of it.
+_TURN = 0.05
+_ACKS_EXAMINED_ALL = 64
+# A lane works until the time that it is given (time.monotonic), and says whether it has more to do.
+Lane = Callable[[float], bool]
 _STATES_IN_A_RECOVERY = 40
 
 
@@ -59,23 +73,27 @@ class CheckRunner:
         # clean run, so the further runs of `replan` can't change them.
         self._power_cuts: PointPlan | None = None
         self._others: PointPlan | None = None
+        self._trust: trust.Trust | None = None
+        self._has_rejected = False
 
     @property
     def request(self) -> CheckRequest:
         return self._system.request
 
-    def prepare(self) -> None:
+    def prepare(self, budget: Budget) -> None:
+        self._system.timeouts.budget = budget
         if self._is_prepared:
             return
         self._runs = record_clean_runs(self._system)
         clean = self._runs[0]
         if clean.run.left_processes:
             self.warnings = [f"the program leaves processes running. They are killed {LINGER_S:g} s after it exits."]
-        judge, warnings = calibrate(self._system, self._runs)
-        self.warnings += warnings
-        models = [self.request.model or DEFAULT_MODEL]
-        search = CrashSearch(judge, self.request, models, naming_of(self._runs), _STATES_IN_A_RECOVERY, clean)
+        self._calibration = calibrate(self._system, self._runs)
+        model, naming = self.request.model or DEFAULT_MODEL, naming_of(self._runs)
+        search = CrashSearch(self._calibration.judge, self.request, [model], naming, _STATES_IN_A_RECOVERY, clean)
         self._executor = Executor(self._system, clean, search)
+        self._aim = Aim(clean.trace, clean.history.acknowledged_at, model, naming.pattern, self._calibration.unread)
+        self._ranking = Ranking(clean.trace.ops, self._aim, {})
         self._is_prepared = True
 
     def plan(self) -> Plan:
@@ -86,96 +104,160 @@ class CheckRunner:
         self._power_cuts = self._point_plan(self._runs[:1], [fault for fault in self._faults if fault.cuts_power])
         return self._plan_the_others()
 
-    def replan(self) -> Plan:
+    def replan(self) -> Plan | None:
         """Records two more clean runs, since the first ones may have agreed by chance on a name or on a timing."""
-        self._runs += [record(self._system), record(self._system)]
+        try:
+            self._runs += [record(self._system), record(self._system)]
+        except BudgetSpent:
+            return None
         self._executor = replace(self._executor, search=replace(self._executor.search, naming=naming_of(self._runs)))
         return self._plan_the_others()
 
     def _point_plan(self, runs: Sequence[VerifiedRun], faults: Sequence[Fault]) -> PointPlan:
-        return PointPlan([run.trace.ops for run in runs], faults, self._executor.search.naming)
+        return PointPlan([run.trace.ops for run in runs], faults, self._executor.search.naming, self._aim)
 
     def _plan_the_others(self) -> Plan:
         """Plans the faults other than power cuts, and gives the whole plan, which includes the power cuts."""
-        power_cuts = self._power_cuts
+        power_cuts, clean = self._power_cuts, self._runs[0]
         assert power_cuts
         others = self._others = self._point_plan(self._runs, [fault for fault in self._faults if not fault.cuts_power])
-        names = [fault.name for fault in self._faults]
+        if self._calibration.loses_data_at_the_end:
+            others.add_kill_at_the_end(clean.trace.ops)
+        names = [*(fault.name for fault in self._faults), KILL_AFTER.name]
         schedules = sorted(
             [*power_cuts.schedules, *others.schedules], key=lambda schedule: names.index(schedule.rule.fault.name)
         )
         uncertain = set(others.schedules) - others.certain
+        indexes = power_cuts.indexes | others.indexes
+        self._ranking = Ranking(clean.trace.ops, self._aim, indexes, uncertain)
+        planned_names = {schedule.rule.fault.name for schedule in schedules}
         any_fault = " or ".join(map(str, self._faults))
         return Plan(
             schedules,
             uncertain,
             required=[schedule for schedule in schedules if schedule not in uncertain],
+            floor=self._ranking.floor,
+            ack_count=len(clean.history.acknowledged),
+            acks=acks_checked_by(clean.trace.ops, clean.history.acknowledged_at, indexes),
             left_out=power_cuts.left_out + others.left_out,
+            workers=len(self._pool.systems),
+            not_applicable={fault.name: NO_POINT for fault in self._faults if fault.name not in planned_names},
             why_empty=f"the program does nothing that {any_fault} can strike. Try other --faults.",
         )
 
     def repeatable_schedules(self) -> tuple[list[Schedule], int]:
         """Gives the schedules whose point every clean run has reached, and the number of those left out."""
-        self.prepare()
+        self.prepare(Budget())
         plan = self._point_plan(self._runs, self._faults)
         certain = [schedule for schedule in plan.schedules if schedule in plan.certain]
         return certain, len(plan.schedules) - len(certain)
 
-    def execute(self, schedules: Sequence[Schedule], deadline: float, progress: Progress, deliver: Deliver) -> None:
+    def execute(self, schedules: Sequence[Schedule], budget: Budget, progress: Progress, deliver: Deliver) -> None:
+        def conclude_and_deliver(attempt: Attempt) -> None:
+            self._has_rejected |= bool(attempt.findings)
+            deliver(conclude(attempt, self.request))
+
+        self._system.timeouts.budget = budget
         if self._reproduction:
             (schedule,) = schedules
-            deliver(conclude(self._reproduce(schedule, deadline, progress), self.request))
+            conclude_and_deliver(self._reproduce(schedule, budget, progress))
         else:
-            for attempt in self._attempts(schedules, deadline, progress):
-                deliver(conclude(attempt, self.request))
+            self._try(schedules, budget, progress, conclude_and_deliver)
 
-    def _attempts(self, schedules: Sequence[Schedule], deadline: float, progress: Progress) -> Iterator[Attempt]:
-        """Searches all the power cuts together, and then tries each other schedule on a free replica."""
-        power_cuts = [schedule for schedule in schedules if schedule.cuts_power]
-        others = [schedule for schedule in schedules if not schedule.cuts_power]
-        if power_cuts:
-            # Crash states could fill any budget, so they get half of it if there is other work.
-            halfway = (time.monotonic() + deadline) / 2
-            yield from self._cut_power(power_cuts, halfway if others else deadline, progress)
+    def _try(
+        self, schedules: Sequence[Schedule], budget: Budget, progress: Progress, take: Callable[[Attempt], None]
+    ) -> None:
+        """Goes through the suspicious states, the rest of the floor, the tests of the checker, and then all else."""
+        indexes = self._locate([schedule for schedule in schedules if schedule.cuts_power], take)
+        floor = self._ranking.floor.keys() if self._others else set(schedules)
+        power_cuts = PowerCuts(self._executor, self._pool, self._aim, indexes, floor, budget, progress)
+        others = sorted((schedule for schedule in schedules if not schedule.cuts_power), key=self._ranking.rank_of)
 
-        def attempt_on(system: System, work: tuple[Schedule, State | None]) -> Attempt:
-            return _attempt(self._executor.on(system), *work, deadline)
+        def rest_of_power_cuts(pause_at: float) -> bool:
+            has_more = power_cuts.search.try_the_rest(pause_at)
+            if not has_more:
+                power_cuts.deliver(take)
+            return has_more
 
-        in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, self._novel_first(others))
-        for _, attempt in self._pool.map(attempt_on, in_time):
-            yield attempt
+        try:
+            power_cuts.search.try_suspicious()
+            in_floor = self._lanes([schedule for schedule in others if schedule in floor], budget, take)
+            _take_turns([power_cuts.search.try_floor, *in_floor], budget)
+            is_pointless = not self._reproduction and self._is_blind(budget) and not power_cuts.search.has_findings
+            if not is_pointless:
+                beyond = self._lanes([schedule for schedule in others if schedule not in floor], budget, take)
+                _take_turns([rest_of_power_cuts, *beyond], budget)
+        except KeyboardInterrupt:
+            # A resumed run searches the other points again, so that it checks as much as an unbroken one.
+            power_cuts.deliver(take, only_findings=True)
+            raise
+        power_cuts.deliver(take)
 
-    def _cut_power(self, schedules: Sequence[Schedule], deadline: float, progress: Progress) -> Iterator[Attempt]:
-        """Finds each point in the first clean run, and searches there. `repro` makes no plan to look it up in."""
+    def _locate(self, power_cuts: Sequence[Schedule], take: Callable[[Attempt], None]) -> dict[Schedule, int]:
+        """Finds each point in the first clean run. `repro` makes no plan to look it up in."""
         planned = self._power_cuts.indexes if self._power_cuts else {}
         indexes = {}
-        for schedule in schedules:
+        for schedule in power_cuts:
             index = planned[schedule] if schedule in planned else locate(schedule.rule.steps, self._runs[0].trace.ops)
             if index is None:
-                yield Attempt(schedule=schedule, fired=False)
+                take(Attempt(schedule=schedule, fired=False))
             else:
                 indexes[schedule] = index
-        yield from self._executor.with_power_cuts(indexes, deadline, self._pool, progress)
+        return indexes
 
-    def _novel_first(self, schedules: Sequence[Schedule]) -> Iterator[tuple[Schedule, State | None]]:
-        """Puts the first occurrences of each operation before its repeats, in case the budget runs out.
+    def _lanes(self, schedules: Sequence[Schedule], budget: Budget, take: Callable[[Attempt], None]) -> list[Lane]:
+        """A derived kill costs no run of the program, so those have a lane of their own."""
+        known = self._others.indexes if self._others and self._executor.can_derive_kills() else {}
+        derived = {each: known[each] for each in schedules if each.rule.fault.kills and each in known}
 
-        A kill whose state can be derived from the clean run comes with that state. Any other schedule comes with None.
-        """
-        plan = self._others
-        if not plan:
-            yield from ((schedule, None) for schedule in schedules)
-            return
-        due = set(schedules)
-        by_novelty = sorted((schedule for schedule in plan.schedules if schedule in due), key=plan.repeats.__getitem__)
-        derivable = plan.indexes if self._executor.can_derive_kills() else {}
-        for _, group in itertools.groupby(by_novelty, plan.novelty_tier):
-            tier = list(group)
-            kills = {each: derivable[each] for each in tier if each.rule.fault.kills and each in derivable}
-            yield from self._executor.states_after_kills(kills)
-            yield from ((schedule, None) for schedule in tier if schedule not in kills)
+        def attempt_on(system: System, schedule: Schedule) -> Attempt | None:
+            return _attempt(self._executor.on(system), schedule, derived.get(schedule), budget)
 
-    def _reproduce(self, schedule: Schedule, deadline: float, progress: Progress) -> Attempt:
+        def work_off(waiting: deque[Schedule], pause_at: float) -> bool:
+            def in_time() -> Iterator[Schedule]:
+                while waiting and not budget.is_spent and time.monotonic() < pause_at:
+                    yield waiting.popleft()
+
+            for _, attempt in self._pool.map(attempt_on, in_time()):
+                if attempt:
+                    take(attempt)
+            return bool(waiting)
+
+        return [
+            partial(work_off, deque(each)) for each in (derived, (each for each in schedules if each not in derived))
+        ]
+
+    def _examine_checker(self, budget: Budget) -> trust.Trust:
+        if self._trust is None:
+            budget.require_time()
+            self._system.timeouts.budget = budget
+            self._trust = trust.examine(self.request, self._calibration.judge, self._runs[0], self._telling_acks())
+            self.warnings += self._trust.warnings
+        return self._trust
+
+    def _telling_acks(self) -> Sequence[int]:
+        """Gives the numbers, from 1, of all acknowledgements. Of many, it gives the first and last of each class."""
+        clean = self._runs[0]
+        positions = clean.history.acknowledged_at
+        if len(positions) <= _ACKS_EXAMINED_ALL:
+            return range(1, len(positions) + 1)
+        numbers = {max(0, point_before(clean.trace.ops, at)): number for number, at in enumerate(positions, 1)}
+        return [1, *(numbers[index] for index in self._aim.representatives(numbers))]
+
+    def _is_blind(self, budget: Budget) -> bool:
+        """`doubts` reports whatever keeps this from being known."""
+        with suppress(BudgetSpent, Inconclusive):
+            return self._examine_checker(budget).is_blind and not self._has_rejected
+        return False
+
+    def doubts(self, trials: Sequence[Trial], budget: Budget) -> list[str]:
+        has_findings = any(trial.findings for trial in trials)
+        if self._reproduction and has_findings:
+            return []
+        found = self._examine_checker(budget)
+        return [trust.BLIND] if found.is_blind and not has_findings else found.doubts
+
+    def _reproduce(self, schedule: Schedule, budget: Budget, progress: Progress) -> Attempt:
         """Tries the one schedule of `repro`, and keeps the directory that it leaves."""
         assert self._reproduction
         keep, crashes, attendant = self._reproduction.keep, self._reproduction.crashes, self._reproduction.attendant
@@ -187,26 +269,44 @@ class CheckRunner:
         # A crash state is simulated, so the person is shown the point in a separate run without any fault.
         if attendant:
             self._system.run(CLEAN, hold=(schedule.rule.point, attendant))
+        is_shrunk = self._reproduction.is_shrunk
         if not crashes:
-            (attempt,) = self._attempts([schedule], deadline, progress)
-            if not attempt.findings:
-                return attempt
-            crashes = worth_showing(attempt.findings, self.request)[0].crashes
-        return self._executor.with_recorded_state(schedule, crashes, keep)
+            attempts: list[Attempt] = []
+            self._try([schedule], budget, progress, attempts.append)
+            if not attempts:
+                raise BudgetSpent
+            if not attempts[0].findings:
+                return attempts[0]
+            finding = worth_showing(attempts[0].findings, self.request)[0]
+            crashes, is_shrunk = finding.crashes, finding.shrunk
+        how = Explaining(budget, shrinks=not is_shrunk)
+        return self._executor.with_recorded_state(schedule, crashes, keep, how)
 
-    def call_site(self, trial: Trial, finding: Finding) -> str:
+    def call_site(self, trial: Trial, finding: Finding, budget: Budget) -> str:
+        self._system.timeouts.budget = budget
         return self._executor.call_site(Schedule.parse(trial.id), finding)
 
 
-def _attempt(executor: Executor, schedule: Schedule, derived_state: State | None, deadline: float) -> Attempt:
+def _take_turns(lanes: list[Lane], budget: Budget) -> None:
+    """Without a budget each lane simply runs to its end. With one, no lane can use it all up."""
+    while lanes and not budget.is_spent:
+        lanes = [
+            lane for lane in lanes if lane(time.monotonic() + _TURN * budget.total_s if len(lanes) > 1 else math.inf)
+        ]
+
+
+def _attempt(executor: Executor, schedule: Schedule, derived_at: int | None, budget: Budget) -> Attempt | None:
+    """Gives None if the budget has cut the trial off."""
     usage = executor.system.meter()
     try:
-        if derived_state:
-            attempt = executor.with_derived_kill(schedule, derived_state)
+        if derived_at is not None:
+            attempt = executor.with_derived_kill(schedule, derived_at)
         elif schedule.rule.fault.on_disk is OnDisk.SYNC_LOST:
-            attempt = executor.with_lost_sync(schedule, deadline)
+            attempt = executor.with_lost_sync(schedule, budget)
         else:
             attempt = executor.with_real_fault(schedule)
+    except BudgetSpent:
+        return None
     except Inconclusive as reason:
         # The run has hit one of chaoskit's limits, which says nothing about the other trials.
         attempt = Attempt(schedule=schedule, fired=True, outcome=reason)

@@ -4,21 +4,21 @@ The fault's row says how a schedule is tried:
 
 - Most faults are really injected, and the directory that the run leaves is judged in place: `with_real_fault`.
 - A kill leaves what the clean run had done up to the point, so its state is derived from that: `with_derived_kill`.
-- The crash states of a power cut are built from the clean run too: `with_power_cuts`.
+- The crash states of a power cut are built from the clean run too: see power_cuts.py.
 - A lost sync is really injected, and the crash states of that run are searched: `with_lost_sync`.
 """
 
 import time
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from chaoskit.core import evidence
+from chaoskit.core.budget import Budget, BudgetSpent
 from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.fault import Action
 from chaoskit.core.op import Flag, Kind, Op
-from chaoskit.core.result import Crash, Finding, Usage
+from chaoskit.core.result import Crash, Finding
 from chaoskit.core.rule import Point, locate
 from chaoskit.core.run import Run, State
 from chaoskit.core.schedule import CLEAN, Schedule
@@ -26,20 +26,18 @@ from chaoskit.core.timeline import timeline
 from chaoskit.crash import stored
 from chaoskit.oracle.protocol import Accepted, Outcome
 from chaoskit.sweep.explain import explain, timeline_of
+from chaoskit.sweep.explain_crash import Explaining
 from chaoskit.sweep.judge import Judge
-from chaoskit.sweep.pool import Pool
-from chaoskit.sweep.progress import Progress
 from chaoskit.sweep.search import CrashSearch, points_from
-from chaoskit.sweep.search_run import Candidate, Limit
+from chaoskit.sweep.search_run import Scope
 from chaoskit.sweep.verdict import Attempt
 from chaoskit.sweep.verify import VerifiedRun, verify
 from chaoskit.system import disk
 from chaoskit.system.protocol import System
 from chaoskit.workload.attended import Attendant
 
-_MIN_STATES = 1000
-_STATES_FOR_EACH_POWER_CUT = 10
 _STATES_AFTER_A_LOST_SYNC = 50
+_UNCONFIRMED = "a state was rejected as the budget ended. Raise --budget."
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,8 @@ class Executor:
     def with_real_fault(
         self, schedule: Schedule, keep: Path | None = None, attendant: Attendant | None = None
     ) -> Attempt:
-        run = self.system.run(schedule, hold=(schedule.rule.point, attendant) if attendant else None)
+        armed = CLEAN if self._is_end_of_service(schedule) else schedule
+        run = self.system.run(armed, hold=(schedule.rule.point, attendant) if attendant else None)
         if keep:
             self.system.keep_files(keep)
         started = time.monotonic()
@@ -74,7 +73,15 @@ class Executor:
             recovery_s=recovery_s if isinstance(outcome, Accepted) else None,
             timeline=timeline_of(run, whole=True) if keep else None,
         )
-        return _with_evidence(attempt, run)
+        return with_evidence(attempt, run)
+
+    def _is_end_of_service(self, schedule: Schedule) -> bool:
+        """A server's kill after its last call waits for the client, which may be promised more after that call."""
+        if not self.system.request.client or schedule.rule.fault.action is not Action.KILL_AFTER:
+            return False
+        ops = self.clean.trace.ops
+        index = locate(schedule.rule.steps, ops)
+        return index is not None and not any(op.is_point for op in ops[index + 1 :])
 
     def _judge_what_is_left(self, run: Run) -> Outcome | None:
         """Gives None if the run ended without reaching the point, since there is then nothing to judge."""
@@ -82,7 +89,7 @@ class Executor:
             return Inconclusive("it timed out before the fault. Raise --timeout.") if run.timed_out else None
         if run.timed_out:
             return Violation("hang", f"after the fault, the program does not end in {run.wall_s:.0f} s")
-        outcome = self._judge.judge_uncached(State(run.trace.final, run.history, in_place=True))
+        outcome = self._judge.judge_afresh(State(run.trace.final, run.history, in_place=True))
         if isinstance(outcome, Violation) and self._accepts_a_copy(run, outcome):
             return Inconclusive(
                 "the state was rejected, and a copy of it accepted. The checker is flaky, or depends on "
@@ -97,7 +104,10 @@ class Executor:
         is tried after a hang, which the trial loop repeats, or if the run made a socket or a FIFO, which a copy lacks.
         """
         can_be_copied = violation.kind != "hang" and not run.trace.notes(Kind.SPECIAL)
-        return can_be_copied and self._judge.accepts(State(run.trace.final, run.history))
+        try:
+            return can_be_copied and self._judge.accepts(State(run.trace.final, run.history))
+        except BudgetSpent:
+            raise Inconclusive(f"{_UNCONFIRMED} {violation.detail}") from None
 
     def _explain(self, run: Run, violation: Violation) -> Finding:
         request = self.system.request
@@ -107,69 +117,31 @@ class Executor:
         return explain(run, violation, self._judge, self.search.naming, self.clean.trace.final, advice)
 
     def can_derive_kills(self) -> bool:
-        """A server is always really killed. So is a program that makes a socket or a FIFO, which no Tree holds."""
-        request = self.system.request
-        return not (request.real_kills or request.client or self.clean.trace.notes(Kind.SPECIAL))
+        """A program that makes a socket or a FIFO is always really killed, since no Tree holds one."""
+        return not (self.system.request.real_kills or self.clean.trace.notes(Kind.SPECIAL))
 
-    def states_after_kills(self, indexes: Mapping[Schedule, int]) -> Iterator[tuple[Schedule, State]]:
-        """Derives the state that each kill would leave, in the order of the trace.
-
-        SIGKILL keeps the page cache, so that state is just the clean run's operations up to the kill.
-        """
-        ops = self.clean.trace.ops
-        ends = {schedule: _ops_done_at_kill(ops, index, schedule) for schedule, index in indexes.items()}
-        tree, done = self.clean.trace.initial, 0
-        for schedule in sorted(ends, key=ends.__getitem__):
-            tree = tree.after(ops[index] for index in range(done, ends[schedule]))
-            done = ends[schedule]
-            # Here the digest is cheap, since it builds on that of the state before. The copies inherit it.
-            tree.digest()
-            yield schedule, State(tree.copy(), self.clean.history.after(done))
-
-    def with_derived_kill(self, schedule: Schedule, state: State) -> Attempt:
+    def with_derived_kill(self, schedule: Schedule, index: int) -> Attempt:
         """A state that is not accepted is tried with a real SIGKILL, so that no finding rests on the shortcut."""
         started = time.monotonic()
+        if self._is_end_of_service(schedule):
+            state = self.clean.final_state()
+        else:
+            state = self.clean.state_after(_ops_done_at_kill(self.clean.trace.ops, index, schedule))
         outcome = self._judge.judge(state)
         if isinstance(outcome, Accepted):
-            return Attempt(
-                schedule=schedule, fired=True, outcome=outcome, recovery_s=round(time.monotonic() - started, 4)
-            )
-        real = self.with_real_fault(schedule)
-        if real.has_failed:
+            recovery_s = round(time.monotonic() - started, 4)
+            return Attempt(schedule=schedule, fired=True, outcome=outcome, derived=True, recovery_s=recovery_s)
+        try:
+            real = self.with_real_fault(schedule)
+        except BudgetSpent:
+            raise Inconclusive(_UNCONFIRMED) from None
+        if real.outcome is not None and not isinstance(real.outcome, Accepted):
             return real
-        reason = "the recorded state at this point is rejected, and a real kill leaves one that is accepted."
-        return replace(real, outcome=Inconclusive(f"{reason} It depends on timing."))
+        instead = "leaves one that is accepted" if real.fired else "does not come to the point"
+        reason = f"the recorded state at this point is rejected, and a real kill {instead}. It depends on timing."
+        return replace(real, outcome=Inconclusive(reason))
 
-    def with_power_cuts(
-        self, indexes: Mapping[Schedule, int], deadline: float, pool: Pool, progress: Progress
-    ) -> Iterator[Attempt]:
-        """Searches the crash states of all the points at once, and judges them in parallel on the pool's replicas."""
-        usage_by_point: defaultdict[int, Usage] = defaultdict(Usage)
-
-        def judge_one(system: System, candidate: Candidate) -> tuple[Outcome, Usage]:
-            usage = system.meter()
-            return self.search.on(system).judge.judge_uncached(candidate.state), usage()
-
-        def judge_all(candidates: Iterable[Candidate]) -> Iterator[tuple[Candidate, Outcome]]:
-            for candidate, (outcome, usage) in pool.map(judge_one, candidates):
-                usage_by_point[stored.point_before(self.clean.trace.ops, candidate.moment.done - 1)] += usage
-                progress.expect(1)
-                progress.advance()
-                yield candidate, outcome
-
-        states = self.system.request.states or max(_MIN_STATES, _STATES_FOR_EACH_POWER_CUT * len(indexes))
-        results = self.search.at_points(
-            self.clean, list(indexes.values()), Limit(states, deadline), judge_all=judge_all
-        )
-        # The trials share one recording, so only the first that fails keeps it.
-        has_kept_evidence = False
-        for schedule, index in indexes.items():
-            if index in results:
-                attempt = Attempt(schedule=schedule, fired=True, search=results[index], usage=usage_by_point[index])
-                yield attempt if has_kept_evidence else _with_evidence(attempt, self.clean.run)
-                has_kept_evidence |= attempt.has_failed
-
-    def with_lost_sync(self, schedule: Schedule, deadline: float) -> Attempt:
+    def with_lost_sync(self, schedule: Schedule, budget: Budget) -> Attempt:
         """Makes the sync fail in a real run, and then searches that run's crash states from the failure on."""
         run = self.system.run(schedule, whole=True)
         start = locate(schedule.rule.steps, run.trace.ops)
@@ -177,14 +149,12 @@ class Executor:
         try:
             if attempt.fired or run.timed_out:
                 verified = self._verify(run)
-                limit = Limit(self.system.request.states or _STATES_AFTER_A_LOST_SYNC, deadline)
-                indexes = points_from(run.trace, start or 0)
-                attempt = replace(
-                    attempt, search=self.search.after_point(verified, indexes, limit, failed_syncs_lose_data=True)
-                )
+                states = self.system.request.states or _STATES_AFTER_A_LOST_SYNC
+                scope = Scope(set(points_from(run.trace, start or 0)), states, budget)
+                attempt = replace(attempt, search=self.search.after_point(verified, scope, failed_syncs_lose_data=True))
         except Inconclusive as reason:
             attempt = replace(attempt, outcome=reason)
-        return _with_evidence(attempt, run)
+        return with_evidence(attempt, run)
 
     def _verify(self, run: Run) -> VerifiedRun:
         if run.timed_out:
@@ -200,9 +170,9 @@ class Executor:
             raise Inconclusive(f"the fault never fired: this run did not reach {schedule.rule.point}.")
         return self._verify(run)
 
-    def with_recorded_state(self, schedule: Schedule, crashes: Sequence[Crash], keep: Path) -> Attempt:
+    def with_recorded_state(self, schedule: Schedule, crashes: Sequence[Crash], keep: Path, how: Explaining) -> Attempt:
         """Judges exactly the state that a finding describes, and keeps it."""
-        run, crash, result = self.search.recorded(self._run_to_crash(schedule), crashes)
+        run, crash, result = self.search.recorded(self._run_to_crash(schedule), crashes, how)
         disk.build(run.crash_state(crash).tree, keep)
         done = crash.moment.done
         steps = timeline(run.trace.ops[:done], {}, [(done, "power lost")], whole=True)
@@ -220,7 +190,7 @@ class Executor:
         return self.system.call_site(blamed, schedule if may_lead_there else CLEAN)
 
 
-def _with_evidence(attempt: Attempt, run: Run) -> Attempt:
+def with_evidence(attempt: Attempt, run: Run) -> Attempt:
     return replace(attempt, evidence=evidence.of_run(run.trace, run.errors)) if attempt.has_failed else attempt
 
 

@@ -4,7 +4,9 @@ explain_crash.py does the same for crash states. Neither decides a verdict.
 """
 
 from collections.abc import Container
+from contextlib import suppress
 
+from chaoskit.core.budget import BudgetSpent
 from chaoskit.core.errors import Violation
 from chaoskit.core.naming import Naming
 from chaoskit.core.result import Finding, Step
@@ -23,7 +25,8 @@ def explain(run: Run, violation: Violation, judge: Judge, naming: Naming, clean_
 
     cause = causes.Cause()
     if violation.kind != "hang":
-        cause = causes.explain(run.trace, clean_result, run.history.acknowledged_at, is_acceptable)
+        with suppress(BudgetSpent):
+            cause = causes.explain(run.trace, clean_result, run.history.acknowledged_at, is_acceptable)
     points = naming.points(run.trace.ops)
     blamed = _first_among([*sorted(cause.notes), run.trace.first_faulted()], points)
     return Finding(

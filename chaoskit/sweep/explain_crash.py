@@ -6,11 +6,12 @@ happens at that moment is what relied on the lost changes, so the missing sync b
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from msgspec.structs import replace
 
+from chaoskit.core.budget import Budget, BudgetSpent
 from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.naming import Naming
 from chaoskit.core.op import CHANGES_NAMES, LOOKS, SYNCS, Flag, Kind
@@ -24,8 +25,8 @@ from chaoskit.crash import shrink, stored
 from chaoskit.crash.diagnosis import Diagnosis, MissingSync, diagnose
 from chaoskit.crash.explore import CrashState
 from chaoskit.crash.models import model_named
-from chaoskit.crash.moments import Moment, moments_of, unsynced_at
-from chaoskit.crash.unsynced import Change
+from chaoskit.crash.moments import Moment, moments_of, point_before, unsynced_at
+from chaoskit.crash.unsynced import ChangeId, change_id
 from chaoskit.oracle import causes
 from chaoskit.oracle.causes import ADVICE, Cause
 from chaoskit.oracle.protocol import Accepted, Outcome
@@ -34,6 +35,7 @@ from chaoskit.sweep.verify import VerifiedRun
 
 _MAX_SHRUNK = 100  # Shrinking takes many recoveries, so only this many states of one search get it.
 _MAX_NOTED_LOSSES = 4
+_UNSHRUNK = "the sweep ended before this state was shrunk. `repro` goes on with that, and finds its cause."
 
 
 class FailedInRecovery(Violation):
@@ -49,17 +51,29 @@ class _Explanation:
     """Why one state fails. It is kept, so that other states with the same losses need no shrinking."""
 
     kind: str
-    roots: frozenset[Change]  # A state of this kind that has lost all of these is taken to fail for the same reason.
+    roots: frozenset[ChangeId]  # A state of this kind that has lost all of these is taken to fail for the same reason.
     cause: Cause
     blamed: int | None  # This is the index of the operation that is most to blame.
     fix_is_tested: bool = False  # The fix is a sync that has been tried on the trace. Any other is shown as a hint.
     shown_as_lost: frozenset[int] = frozenset()
 
 
+@dataclass(frozen=True)
+class Explaining:
+    """How far failing states are to be explained."""
+
+    budget: Budget = field(default_factory=Budget)  # Once it is spent, a state is reported as it was found.
+    needs_causes: bool = False  # --allow may excuse a cause, so a state without one is no finding yet.
+    shrinks: bool = True  # A state from a report may be the smallest and earliest already.
+    on_found: Callable[[Moment, Violation], None] = lambda moment, violation: None
+
+
 class CrashExplainer:
     """Collects the failing states of one run through `add`, and gives their `findings` by moment."""
 
-    def __init__(self, run: VerifiedRun, naming: Naming, judge: Judge, intended_result: Tree | None) -> None:
+    def __init__(
+        self, run: VerifiedRun, naming: Naming, judge: Judge, intended_result: Tree | None, how: Explaining
+    ) -> None:
         """`intended_result` is what the run was to leave. Without it, a state that has lost nothing gets no cause."""
         self._run = run
         self._ops = run.trace.ops
@@ -67,6 +81,8 @@ class CrashExplainer:
         self._points = naming.points(self._ops)
         self._judge = judge
         self._intended_result = intended_result
+        self._how = how
+        self._confirmed_kinds: set[str] = set()
         self._explanations: list[_Explanation] = []
         self._findings: dict[Moment, dict[tuple[str, ...], Finding]] = {}
 
@@ -74,21 +90,55 @@ class CrashExplainer:
         return {moment: list(by_group.values()) for moment, by_group in self._findings.items()}
 
     def add(self, crash: CrashState, violation: Violation, *, is_new: bool = True) -> None:
-        """Explains a failing state, and counts it if it `is_new`. Raises Inconclusive if the failure does not recur."""
+        """Explains a failing state, and counts it if it `is_new`.
+
+        Raises Inconclusive if the failure does not recur, or if the budget leaves no time to see whether it does.
+        """
         new_states = 1 if is_new else 0
+        lost = set(map(change_id, crash.lost))
         for known in self._explanations:
-            if known.kind == violation.kind and known.roots and known.roots <= crash.lost:
+            if known.kind == violation.kind and known.roots and known.roots <= lost:
                 self._add_to_group(crash, violation, known, new_states=new_states)
                 return
-        fails = self._fails_like(violation)
-        if len(self._explanations) < _MAX_SHRUNK:
-            self._confirm(crash, violation)
-            crash = shrink.fewest_losses(crash, fails)
-        earliest = shrink.earliest(self._run.trace, crash, self._all_moments, fails)
+        is_shrunk_too = len(self._explanations) < _MAX_SHRUNK and not self._how.budget.is_spent
+        try:
+            if is_shrunk_too or violation.kind not in self._confirmed_kinds:
+                self._confirm(crash, violation)
+        except BudgetSpent:
+            raise Inconclusive(
+                f"a state was rejected as the budget ended. Raise --budget. {violation.detail}"
+            ) from None
+        try:
+            self._shrink_and_explain(crash, violation, is_shrunk_too, new_states)
+        except (BudgetSpent, KeyboardInterrupt) as ending:
+            if not self._how.needs_causes:
+                self._add_to_group(crash, violation, self._without_cause(crash, violation), new_states=new_states)
+            if isinstance(ending, KeyboardInterrupt):
+                raise
+            if self._how.needs_causes:
+                raise Inconclusive(
+                    "the budget ended before the cause of a failure was found. Raise --budget."
+                ) from None
+
+    def _shrink_and_explain(
+        self, crash: CrashState, violation: Violation, is_shrunk_too: bool, new_states: int
+    ) -> None:
+        earliest = crash
+        if self._how.shrinks:
+            self._how.budget.require_time()
+            fails = self._fails_like(violation)
+            crash = shrink.fewest_losses(crash, fails) if is_shrunk_too else crash
+            earliest = shrink.earliest(self._run.trace, crash, self._all_moments, fails)
         explanation = self._explain(earliest, violation)
         self._explanations.append(explanation)
         self._add_to_group(earliest, self._violation_of(earliest), explanation, shrunk=True)
         self._add_to_group(crash, self._violation_of(crash), explanation, new_states=new_states)
+
+    def _without_cause(self, crash: CrashState, violation: Violation) -> _Explanation:
+        notes = self._notes_on_losses(crash)
+        return _Explanation(
+            violation.kind, frozenset(), Cause(fix=_UNSHRUNK, notes=notes), None, False, frozenset(notes)
+        )
 
     @cached_property
     def _all_moments(self) -> list[Moment]:
@@ -99,10 +149,12 @@ class CrashExplainer:
         return [moment for index in indexes for moment in moments_of(self._ops, index)]
 
     def _confirm(self, crash: CrashState, violation: Violation) -> None:
-        if not isinstance(self._judge.judge_uncached(self._run.crash_state(crash)), Violation):
+        if not isinstance(self._judge.judge_afresh(self._run.crash_state(crash)), Violation):
             raise Inconclusive(
                 f"a state was rejected once, and then accepted: the checker is flaky. {violation.detail}"
             )
+        self._confirmed_kinds.add(violation.kind)
+        self._how.on_found(crash.moment, violation)
 
     def _violation_of(self, crash: CrashState) -> Violation:
         outcome = self._judge.judge(self._run.crash_state(crash))
@@ -110,10 +162,14 @@ class CrashExplainer:
         return outcome
 
     def _fails_like(self, violation: Violation) -> Callable[[CrashState], bool]:
-        return lambda crash: _is_like(self._judge.judge(self._run.crash_state(crash)), violation)
+        def fails(crash: CrashState) -> bool:
+            self._how.budget.require_time()
+            return _is_like(self._judge.judge(self._run.crash_state(crash)), violation)
+
+        return fails
 
     def _explain(self, crash: CrashState, violation: Violation) -> _Explanation:
-        roots = frozenset(crash.unsynced.roots(crash.lost))
+        roots = frozenset(map(change_id, crash.unsynced.roots(crash.lost)))
         failed_sync = self._failed_sync_relied_on(crash, violation)
         if failed_sync is not None and self._passes_if_failed_syncs_keep_data(crash):
             return self._blame_failed_sync(violation, roots, failed_sync)
@@ -142,7 +198,7 @@ class CrashExplainer:
         acceptable just after that change, it is a later acknowledgement that makes them wrong.
         """
         done = crash.moment.done
-        point = stored.point_before(self._ops, done - 1)
+        point = point_before(self._ops, done - 1)
         last_change = max(index for index in range(point, done) if index == point or self._ops[index].changes)
         tree = self._run.crash_state(crash).tree
         for index in range(last_change, done - 1):
@@ -173,10 +229,11 @@ class CrashExplainer:
 
     def _passes_if_failed_syncs_keep_data(self, crash: CrashState) -> bool:
         kinder_model = replace(crash.unsynced.model, failed_syncs_lose_data=False)
-        kinder = CrashState(crash.moment, unsynced_at(self._run.trace, kinder_model, crash.moment), crash.lost)
+        unsynced = unsynced_at(self._run.trace, kinder_model, crash.moment)
+        kinder = CrashState(crash.moment, unsynced, unsynced.same_as(crash.lost))
         return isinstance(self._judge.judge(self._run.crash_state(kinder)), Accepted)
 
-    def _blame_failed_sync(self, violation: Violation, roots: frozenset[Change], index: int) -> _Explanation:
+    def _blame_failed_sync(self, violation: Violation, roots: frozenset[ChangeId], index: int) -> _Explanation:
         notes = {index: "fails, and what it was to save never reaches the disk"}
         cause = Cause("failed-sync-trusted", self._ops[index].path, ADVICE["failed-sync-trusted"], notes)
         return _Explanation(violation.kind, roots, cause, index)
@@ -234,7 +291,7 @@ class CrashExplainer:
             return replace(second, timeline=steps, crashes=[described, *second.crashes])
         blamed = ""
         if why.blamed is not None and self._ops[why.blamed].kind not in (Kind.PRINT, Kind.EXIT):
-            blamed = str(self._points.get(stored.point_before(self._ops, why.blamed), ""))
+            blamed = str(self._points.get(point_before(self._ops, why.blamed), ""))
         return Finding(
             kind=violation.kind,
             cause=why.cause.name,

@@ -4,8 +4,11 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 
 from chaoskit.core.errors import Inconclusive, Violation
-from chaoskit.core.run import State
+from chaoskit.core.history import History
+from chaoskit.core.run import Observation, State
 from chaoskit.oracle.protocol import ACCEPTED, Accepted, Oracle, Outcome
+from chaoskit.sweep.expectations import Expectations, ExpectedOn
+from chaoskit.sweep.recoveries import Recoveries
 from chaoskit.system.protocol import Recovery
 
 # A state is known by the digest of its files, and by the part of its history that the oracle looks at.
@@ -20,6 +23,8 @@ class Judge:
 
     system: Recovery
     oracle: Oracle
+    recoveries: Recoveries | None = None  # Only a system that runs a checker has these.
+    expectations: Expectations | None = None  # Only --observe has these.
     cache: VerdictCache = field(default_factory=dict)
     # With --depth 2, this is called with each accepted state. It crashes the state's recovery, and has the last word.
     further_test: Callable[[State], Outcome] | None = None
@@ -31,16 +36,32 @@ class Judge:
     def key(self, state: State) -> StateKey:
         return state.tree.digest(), self.oracle.relevant_part(state.history)
 
-    def judge(self, state: State) -> Outcome:
-        key = self.key(state)
+    def judge(self, state: State, key: StateKey | None = None) -> Outcome:
+        """Takes every shortcut. A caller that has the state's key already may pass it."""
+        key = key or self.key(state)
         if key not in self.cache:
-            self.cache[key] = self.judge_uncached(state)
+            self.cache[key] = self._outcome(state, key)
         return self.cache[key]
 
-    def judge_uncached(self, state: State) -> Outcome:
+    def judge_afresh(self, state: State) -> Outcome:
+        """Really recovers this very state."""
+        return self._outcome(state, None)
+
+    def accepts(self, state: State) -> bool:
+        return isinstance(self.judge_afresh(state), Accepted)
+
+    def decide(self, observation: Observation, history: History) -> Outcome:
+        if self.expectations:
+            observation = replace(observation, expected=ExpectedOn(self.expectations, self.system))
+        outcome = self.oracle.judge(observation, history)
+        if isinstance(outcome, Accepted) and observation.objection:
+            return observation.objection
+        return outcome
+
+    def _outcome(self, state: State, key: StateKey | None) -> Outcome:
         try:
-            outcome = self._recover_and_judge(state)
-            if isinstance(outcome, Violation) and self._is_excused(state, outcome):
+            outcome = self._recover_and_decide(state, key)
+            if isinstance(outcome, Violation) and self._is_excused(state, outcome, afresh=key is None):
                 outcome = ACCEPTED
             if isinstance(outcome, Accepted) and self.further_test:
                 outcome = self.further_test(state)
@@ -49,13 +70,19 @@ class Judge:
             return reason.with_traceback(None)
         return outcome
 
-    def accepts(self, state: State) -> bool:
-        return isinstance(self.judge_uncached(state), Accepted)
+    def _recover_and_decide(self, state: State, key: StateKey | None) -> Outcome:
+        if not self.recoveries:
+            observation = self.system.recover(state)
+        elif key:
+            observation = self.recoveries.observe(self.system, state, key)
+        else:
+            observation = self.recoveries.afresh(self.system, state)
+        return self.decide(observation, state.history)
 
-    def _recover_and_judge(self, state: State) -> Outcome:
-        return self.oracle.judge(self.system.recover(state), state.history)
-
-    def _is_excused(self, state: State, violation: Violation) -> bool:
+    def _is_excused(self, state: State, violation: Violation, *, afresh: bool) -> bool:
         """Says whether the state is acceptable with fewer acknowledgements, which --promise atomic allows."""
-        histories = self.oracle.lenient_histories(violation, state.history)
-        return any(isinstance(self._recover_and_judge(State(state.tree, each)), Accepted) for each in histories)
+        for history in self.oracle.lenient_histories(violation, state.history):
+            lenient = State(state.tree, history)
+            if isinstance(self._recover_and_decide(lenient, None if afresh else self.key(lenient)), Accepted):
+                return True
+        return False

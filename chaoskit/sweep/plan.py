@@ -1,17 +1,21 @@
 """The plan stage: turns the operations of the clean runs into schedules, one for each fault at each of its points."""
 
-import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from functools import cache
 
 from chaoskit.core.fault import KILL_AFTER, Action, Fault
-from chaoskit.core.naming import Naming, Points
+from chaoskit.core.naming import Naming
 from chaoskit.core.op import FILE_KINDS, LOOKS, Kind, Op
 from chaoskit.core.rule import Rule
 from chaoskit.core.schedule import Schedule
 from chaoskit.core.trace import LONG_OPS
+from chaoskit.crash.aim import Aim
+
+# In a long trace only this many points of a class are planned, or the second number if they are exposed to a loss.
+_SAMPLE_OF_A_CLASS = 16
+_SAMPLE_OF_EXPOSED_ACKS = 256
+NO_POINT = "the program does nothing that it can strike."
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,13 @@ class Plan:
     uncertain: Set[Schedule] = frozenset()
     # The report lists these as planned, and a sign-off looks for their trials.
     required: Sequence[Schedule] = ()
-    left_out: int = 0  # The points of a long trace are sampled. This counts the trials that the sample leaves out.
+    # A pass needs a trial of each of these. Each comes with its class: see floor.py.
+    floor: Mapping[Schedule, Hashable] = field(default_factory=dict)
+    ack_count: int = 0
+    acks: Mapping[Schedule, range] = field(default_factory=dict)  # A trial checks the state just after these.
+    # The points of a long trace are sampled. This counts, by fault, the trials that the sample leaves out.
+    left_out: Mapping[str, int] = field(default_factory=dict)
+    workers: int = 1
     not_applicable: Mapping[str, str] = field(default_factory=dict)  # This gives the reason, by fault or by id.
     has_every_phase: bool = True  # This is false if --phases has chosen only some.
     why_empty: str = "the one trial that was asked for does not apply."  # The report says this if it has no trial.
@@ -32,37 +42,52 @@ class Plan:
 class PointPlan:
     """The schedules for some faults at the points of the clean runs, in the order of their traces."""
 
-    def __init__(self, runs: Sequence[Sequence[Op]], faults: Sequence[Fault], naming: Naming) -> None:
+    def __init__(self, runs: Sequence[Sequence[Op]], faults: Sequence[Fault], naming: Naming, aim: Aim) -> None:
+        """`aim` has the classes of the first run."""
         self._faults = faults
         self._naming = naming
-        self.repeats: dict[Schedule, int] = {}  # This has the count that `pattern_repeats` gives the schedule's point.
-        self.left_out = 0
-        # Once a trace has turned out long, the later ones are abridged, so their points can't be counted.
-        whole_runs = runs[:1] if len(runs[0]) > LONG_OPS else runs
-        in_each_run = [self._add_run(ops) for ops in whole_runs] if faults else [{}]
+        self.left_out = Counter[str]()
+        if not faults:
+            in_each_run: list[dict[Schedule, int]] = [{}]
+        elif len(runs[0]) > LONG_OPS:
+            # Once a trace has turned out long, the later ones are abridged, so their points can't be counted.
+            ops, sample = runs[0], _sample_of_classes(runs[0], aim)
+            in_each_run = [self._schedules_at(ops, sorted(sample))]
+            self.left_out = _count_trials((ops[index] for index in naming.points(ops) if index not in sample), faults)
+        else:
+            in_each_run = [self._schedules_at(ops, list(naming.points(ops))) for ops in runs]
         self.indexes = in_each_run[0]  # This gives the index of each schedule's operation in the first run.
-        self.schedules = list(self.repeats)
+        self.schedules = list(dict.fromkeys(schedule for indexes in in_each_run for schedule in indexes))
         self.certain = set(self.schedules).intersection(*in_each_run)  # Every run has reached the points of these.
 
-    def _add_run(self, ops: Sequence[Op]) -> dict[Schedule, int]:
+    def add_kill_at_the_end(self, ops: Sequence[Op]) -> None:
+        """Plans the kill after the first run's last point, whatever faults were asked for."""
         points = self._naming.points(ops)
-        chosen = pattern_repeats(ops, points)
+        index = max(points)
+        schedule = Schedule.of(Rule(KILL_AFTER, (points[index],)))
+        if schedule not in self.indexes:
+            self.indexes[schedule] = index
+            self.schedules = list(dict.fromkeys([*self.schedules, schedule]))
+        self.certain.add(schedule)
+
+    def _schedules_at(self, ops: Sequence[Op], chosen: Sequence[int]) -> dict[Schedule, int]:
+        points = self._naming.points(ops)
         indexes: dict[Schedule, int] = {}
-        for index, repeat in chosen.items():
+        for index in chosen:
             for fault in faults_at(ops, index, self._faults):
-                schedule = Schedule.of(Rule(fault, (points[index],)))
-                indexes.setdefault(schedule, index)
-                self.repeats.setdefault(schedule, repeat)
-        if len(chosen) < len(points):
-            self.left_out = _count_trials((ops[index] for index in points if index not in chosen), self._faults)
+                indexes.setdefault(Schedule.of(Rule(fault, (points[index],))), index)
         return indexes
 
-    def novelty_tier(self, schedule: Schedule) -> int:
-        """Ranks a schedule by how often its pattern has occurred: 1 to 7 times is tier 0, up to 127 tier 1, and so on.
 
-        The lower tiers are tried first, so that a loop in the program does not use up the budget.
-        """
-        return self.repeats.get(schedule, 1).bit_length() // 4
+def _sample_of_classes(ops: Sequence[Op], aim: Aim) -> set[int]:
+    """Spreads a sample evenly over each class. It takes each next point too: a kill there leaves this one done."""
+    sample: set[int] = set()
+    for point_class in aim.classes:
+        members = point_class.members
+        size = _SAMPLE_OF_EXPOSED_ACKS if members[0] in aim.exposed_acks else _SAMPLE_OF_A_CLASS
+        sample.update(members[step * (len(members) - 1) // (size - 1)] for step in range(size))
+    following = (next((at for at in range(index + 1, len(ops)) if ops[at].is_point), index) for index in sample)
+    return sample | set(following)
 
 
 def faults_at(ops: Sequence[Op], index: int, faults: Sequence[Fault]) -> Iterator[Fault]:
@@ -93,38 +118,12 @@ def _is_followed_by_output(ops: Sequence[Op], index: int) -> bool:
     return True
 
 
-def _count_trials(ops: Iterator[Op], faults: Sequence[Fault]) -> int:
+def _count_trials(ops: Iterator[Op], faults: Sequence[Fault]) -> Counter[str]:
     """There may be millions of operations, so the faults are asked once about each sort of them."""
+    counts = Counter[str]()
     sorts = Counter((op.kind, op.flags, op.error, min(2, op.length)) for op in ops)
-    return sum(
-        count
-        for (kind, flags, error, length), count in sorts.items()
-        for fault in faults
-        if _is_worth_trying(fault, Op(kind, flags=flags, error=error, length=length))
-    )
-
-
-def pattern_repeats(ops: Sequence[Op], points: Points) -> dict[int, int]:
-    """Gives the indexes of the points to plan, each with the number of times that its pattern has occurred so far.
-
-    Here a pattern is more than a path pattern. It is the kind and the path of an operation and of the one before it,
-    with any numbers in the paths ignored. That tells call sites apart without a stack. The last occurrence may be as
-    special as the first, so it gets the count 1 too. In a long trace only the 1st, 2nd, 4th, 8th... occurrence and
-    the last are planned.
-    """
-    without_numbers = cache(lambda path_pattern: re.sub("[0-9]+", "0", path_pattern))
-    is_long = len(ops) > LONG_OPS
-    counts = Counter[object]()
-    last_index: dict[object, int] = {}
-    repeats: dict[int, int] = {}
-    previous = None
-    for index in points:
-        current = ops[index].kind, without_numbers(points.pattern_at(index))
-        pattern = previous, current
-        counts[pattern] += 1
-        last_index[pattern] = index
-        is_power_of_two = counts[pattern].bit_count() == 1
-        if is_power_of_two or not is_long:
-            repeats[index] = counts[pattern]
-        previous = current
-    return dict(sorted((repeats | dict.fromkeys(last_index.values(), 1)).items()))
+    for (kind, flags, error, length), count in sorts.items():
+        for fault in faults:
+            if _is_worth_trying(fault, Op(kind, flags=flags, error=error, length=length)):
+                counts[fault.name] += count
+    return counts

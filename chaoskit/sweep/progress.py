@@ -18,5 +18,8 @@ class Progress:
     def advance(self) -> None:
         """One of them is done."""
 
+    def found(self, trial_id: str, kind: str, detail: str) -> None:
+        """A violation is confirmed. It may not be explained yet, and its trial may not be over."""
+
     def record(self, trial: Trial) -> None:
         """The trial's verdict is final."""

@@ -12,15 +12,29 @@ from chaoskit.sweep.verify import VerifiedRun, verify
 from chaoskit.system.protocol import System
 
 
+class _Failed(Inconclusive):
+    """The program has exited with an error."""
+
+
 def record_clean_runs(system: System) -> list[VerifiedRun]:
     """Makes two clean runs, whose differences show which file names are temporary.
 
     If there are such names it makes a third, since two random names may have some characters in common by chance.
     """
-    runs = [record(system), record(system)]
+    runs = [_first_run(system), record(system)]
     if naming_of(runs).found_temporary_names:
         runs.append(record(system))
     return runs
+
+
+def _first_run(system: System) -> VerifiedRun:
+    """--verify gets the program a terminal, on which a few programs refuse to write their data."""
+    try:
+        return record(system)
+    except _Failed:
+        if not system.do_without_terminal():
+            raise
+    return record(system)
 
 
 def naming_of(runs: list[VerifiedRun]) -> Naming:
@@ -60,7 +74,7 @@ def _require_success(run: Run) -> None:
     require_understood(run.trace)
     if status := run.history.exit_status:
         said = excerpt(run.errors) or excerpt(run.history.output)
-        raise Inconclusive(
+        raise _Failed(
             f"the program exits {status} without any fault. It runs in a scratch directory: "
             f"give it its files with --copy or --setup.\n{said}".strip()
         )

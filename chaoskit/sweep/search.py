@@ -8,6 +8,9 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from msgspec.structs import replace as replace_fields
+
+from chaoskit.core.budget import Budget, BudgetSpent
 from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.naming import Naming
 from chaoskit.core.op import Kind
@@ -16,13 +19,15 @@ from chaoskit.core.result import Coverage, Crash, Model
 from chaoskit.core.run import State
 from chaoskit.core.trace import Trace
 from chaoskit.crash import stored
-from chaoskit.crash.explore import CrashState
+from chaoskit.crash.aim import Aim
+from chaoskit.crash.explore import CrashState, Exploration
 from chaoskit.crash.moments import is_power_loss_point
 from chaoskit.oracle.protocol import ACCEPTED, Outcome
-from chaoskit.sweep.allowed import worth_showing
-from chaoskit.sweep.explain_crash import CrashExplainer, FailedInRecovery
-from chaoskit.sweep.judge import Judge, VerdictCache
-from chaoskit.sweep.search_run import JudgeAll, Limit, RunSearch, SearchResult, combined
+from chaoskit.sweep.allowed import allows_a_cause, has_standing, worth_showing
+from chaoskit.sweep.explain_crash import CrashExplainer, Explaining, FailedInRecovery
+from chaoskit.sweep.judge import Judge, StateKey, VerdictCache
+from chaoskit.sweep.search_result import SearchResult, combined
+from chaoskit.sweep.search_run import JudgeAll, RunSearch, Scope
 from chaoskit.sweep.verify import VerifiedRun, verify
 from chaoskit.system.protocol import Recovery
 
@@ -38,11 +43,12 @@ class CrashSearch:
     options: Options
     model_names: Sequence[str]
     naming: Naming
-    states_in_a_recovery: int  # This is the Limit for each recovery that --depth 2 crashes.
+    states_in_a_recovery: int  # This is `Scope.states` for each recovery that --depth 2 crashes.
     # With a clean run to compare to, a cause can be named for a state that fails although nothing is lost in it.
     clean: VerifiedRun | None = None
     # A state that is acceptable itself may not be so with --depth 2, so those outcomes are kept apart.
     deep_cache: VerdictCache = field(default_factory=dict)
+    counted: set[StateKey] = field(default_factory=set)
 
     def on(self, system: Recovery) -> "CrashSearch":
         """Gives the same search for another replica of the system. The two share their caches."""
@@ -54,30 +60,29 @@ class CrashSearch:
             return self.plain_judge
         return replace(self.plain_judge, cache=self.deep_cache, further_test=self._crash_the_recovery)
 
+    def begin(self, run: VerifiedRun, aim: Aim, scope: Scope, how: Explaining, judge_all: JudgeAll) -> RunSearch:
+        """Gives a search under the one model of a `check`, for the caller to take through its stages."""
+        (model,) = self._models()
+        return replace(self._search_under(model, run, scope, how, aim), judge_all=judge_all)
+
     def at_points(
-        self,
-        run: VerifiedRun,
-        indexes: Sequence[int],
-        limit: Limit,
-        *,
-        failed_syncs_lose_data: bool = False,
-        judge_all: JudgeAll | None = None,
+        self, run: VerifiedRun, scope: Scope, *, failed_syncs_lose_data: bool = False
     ) -> dict[int, SearchResult]:
-        """Gives a result for each index that was searched. The deadline, or too many hangs, may leave some out."""
-        search = RunSearch(run, self.judge, self.naming, lambda: self._explainer(run, self.judge), self.options.seed)
-        return search.under_each(self._models(failed_syncs_lose_data), indexes, limit, judge_all)
+        """Gives a result for each index. What lies beyond the floor gets at most half of the time that is left."""
+        how = Explaining(scope.budget)
+        searches = [self._search_under(model, run, scope, how) for model in self._models(failed_syncs_lose_data)]
+        return _results_of(searches, scope)
 
-    def after_point(
-        self, run: VerifiedRun, indexes: Sequence[int], limit: Limit, *, failed_syncs_lose_data: bool = False
-    ) -> SearchResult:
+    def after_point(self, run: VerifiedRun, scope: Scope, *, failed_syncs_lose_data: bool = False) -> SearchResult:
         """Merges the results of all the indexes into one, for a trial that cuts the power anywhere after its fault."""
-        results = self.at_points(run, indexes, limit, failed_syncs_lose_data=failed_syncs_lose_data)
-        return _as_one(results, indexes, limit)
+        return self._as_one(self.at_points(run, scope, failed_syncs_lose_data=failed_syncs_lose_data), scope.budget)
 
-    def recorded(self, run: VerifiedRun, crashes: Sequence[Crash]) -> tuple[VerifiedRun, CrashState, SearchResult]:
+    def recorded(
+        self, run: VerifiedRun, crashes: Sequence[Crash], how: Explaining
+    ) -> tuple[VerifiedRun, CrashState, SearchResult]:
         """Judges exactly the state that a report describes. With two crashes, the run that it gives is the recovery."""
         crash = stored.rebuild(run.trace, crashes[0])
-        explainer = self._explainer(run, self.plain_judge)
+        explainer = self._explainer(run, self.plain_judge, how)
         if crashes[1:]:
             first_state = run.crash_state(crash)
             run = self._record_recovery(first_state)
@@ -92,18 +97,48 @@ class CrashSearch:
     def _models(self, failed_syncs_lose_data: bool = False) -> list[Model]:
         return [Model(name, self.options.block_bytes, failed_syncs_lose_data) for name in self.model_names]
 
-    def _explainer(self, run: VerifiedRun, judge: Judge) -> CrashExplainer:
-        return CrashExplainer(run, self.naming, judge, self.clean.trace.final if self.clean else None)
+    def _search_under(
+        self, model: Model, run: VerifiedRun, scope: Scope, how: Explaining, aim: Aim | None = None
+    ) -> RunSearch:
+        return RunSearch(
+            run=run,
+            judge=self.judge,
+            aim=aim or Aim(run.trace, run.history.acknowledged_at, model.name, self.naming.pattern),
+            exploration=Exploration(run.trace, model, self.options.seed),
+            scope=scope,
+            new_explainer=lambda: self._explainer(run, self.judge, how),
+            counted=self.counted,
+        )
+
+    def _explainer(self, run: VerifiedRun, judge: Judge, how: Explaining) -> CrashExplainer:
+        how = replace(how, needs_causes=allows_a_cause(self.options))
+        return CrashExplainer(run, self.naming, judge, self.clean.trace.final if self.clean else None, how)
+
+    def _as_one(self, results: Mapping[int, SearchResult], budget: Budget) -> SearchResult:
+        """Combines the results. Raises BudgetSpent if that has cut them short, and they show nothing wrong."""
+        result = combined(results.values())
+        if not result.is_cut_short or result.inconclusive_reason:
+            return result
+        if budget.is_spent and not has_standing(result.findings, self.options):
+            raise BudgetSpent
+        return replace(result, inconclusive_reason="a recovery hangs, so the power was not cut at every later point.")
 
     def _crash_the_recovery(self, state: State) -> Outcome:
         """Records the recovery of an accepted state, and searches the crash states of that recovery."""
         recovery = self._record_recovery(state)
-        naming = Naming([recovery.trace.ops])
-        search = RunSearch(
-            recovery, self.plain_judge, naming, lambda: self._recovery_explainer(recovery, state), self.options.seed
-        )
-        indexes, limit = points_from(recovery.trace), Limit(self.states_in_a_recovery)
-        result = _as_one(search.under_each(self._models(), indexes, limit), indexes, limit)
+        scope = Scope(set(points_from(recovery.trace)), self.states_in_a_recovery)
+        shallow = replace(self, options=replace_fields(self.options, depth=1), counted=set())
+        searches = [
+            replace(
+                shallow._search_under(model, recovery, scope, Explaining()),
+                new_explainer=lambda: self._recovery_explainer(recovery, state),
+            )
+            for model in self._models()
+        ]
+        results = _results_of(searches, scope)
+        if any(search.has_run_out_of_time for search in searches):
+            raise BudgetSpent
+        result = self._as_one(results, scope.budget)
         if result.findings:
             return FailedInRecovery(worth_showing(result.findings, self.options)[0])
         return Inconclusive(result.inconclusive_reason) if result.inconclusive_reason else ACCEPTED
@@ -122,16 +157,15 @@ class CrashSearch:
         if any(op.kind in (Kind.CREATE, Kind.MKDIR) for op in recovery.trace.ops):
             runs.append(self._record_recovery(state))
         naming = Naming([run.trace.ops for run in runs], self.naming.wildcards)
-        return CrashExplainer(recovery, naming, self.plain_judge, recovery.trace.final if self.clean else None)
+        intended_result = recovery.trace.final if self.clean else None
+        return CrashExplainer(recovery, naming, self.plain_judge, intended_result, Explaining(needs_causes=True))
 
 
-def _as_one(results: Mapping[int, SearchResult], indexes: Sequence[int], limit: Limit) -> SearchResult:
-    """Combines the results. The whole is inconclusive if any of the indexes was not searched."""
-    result = combined(results.values())
-    if len(results) == len(indexes):
-        return result
-    if time.monotonic() > limit.deadline:
-        reason = "the budget ran out before the power was cut at every later point. Raise --budget."
-    else:
-        reason = "a recovery hangs, so the power was not cut at every later point."
-    return replace(result, inconclusive_reason=reason)
+def _results_of(searches: Sequence[RunSearch], scope: Scope) -> dict[int, SearchResult]:
+    for search in searches:
+        search.try_floor()
+    halfway = time.monotonic() + scope.budget.left_s / 2
+    for search in searches:
+        search.try_the_rest(halfway)
+    by_model = [search.results() for search in searches]
+    return {index: combined(results[index] for results in by_model) for index in by_model[0]}

@@ -14,8 +14,8 @@ from chaoskit.core.request import Request
 from chaoskit.core.result import Evidence, Finding, Step, Trial, Usage, Verdict
 from chaoskit.core.schedule import Schedule
 from chaoskit.oracle.protocol import Accepted
-from chaoskit.sweep.allowed import is_allowed, worth_showing
-from chaoskit.sweep.search_run import SearchResult
+from chaoskit.sweep.allowed import has_standing, worth_showing
+from chaoskit.sweep.search_result import SearchResult
 
 _POINT_UNREACHED = "the fault never fired: this run did not reach the point. Make the program do the same in every run."
 _PHASE_UNREACHED = "the fault never fired: the store did its work without this phase. Check how the phase is declared."
@@ -34,6 +34,7 @@ class Attempt:
     usage: Usage | None = None
 
     # The rest decides nothing, and goes into the report as it is.
+    derived: bool = False
     recovery_s: float | None = None
     timeline: list[Step] | None = None
     context: Sequence[Step] = ()
@@ -58,7 +59,7 @@ class Attempt:
         if not self.fired:
             return _PHASE_UNREACHED if self.schedule.rules and self.schedule.rule.phase else _POINT_UNREACHED
         if self.schedule.fault and self.schedule.fault.on_disk:
-            was_judged = bool(self.search and self.search.states_seen)
+            was_judged = bool(self.search and self.search.states_seen and not self.search.is_cut_short)
         else:
             was_judged = self.outcome is not None
         return "" if was_judged else "nothing was checked: the fault fired, and no state was judged."
@@ -85,6 +86,7 @@ def conclude(attempt: Attempt, request: Request) -> Trial:
         more_findings=findings[1:],
         states=attempt.search.coverage if attempt.search else None,
         usage=attempt.usage,
+        derived=attempt.derived,
         recovery_s=attempt.recovery_s,
         timeline=attempt.timeline,
         context=list(attempt.context),
@@ -101,7 +103,7 @@ def _decide(attempt: Attempt, request: Request) -> tuple[Verdict, str, list[Find
     if request.max_memory_bytes and _is_over_memory(attempt, request):
         return "inconclusive", f"it used more than the {request.max_memory_bytes >> 20} MiB of --max-memory.", []
     findings = worth_showing(attempt.findings, request)
-    if any(not is_allowed(finding, request) for finding in findings):
+    if has_standing(findings, request):
         return "violation", "", findings
     if attempt.inconclusive_reason:
         return "inconclusive", attempt.inconclusive_reason, []

@@ -5,10 +5,12 @@ and the search stage accepts no other kind of run.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from chaoskit.core.errors import Inconclusive
 from chaoskit.core.history import History
 from chaoskit.core.pattern import some_paths
+from chaoskit.core.replay import Replay
 from chaoskit.core.run import Run, State
 from chaoskit.core.trace import Trace, require_room, require_understood
 from chaoskit.core.tree import Tree
@@ -32,6 +34,14 @@ class VerifiedRun:
 
     def final_state(self) -> State:
         return State(self.trace.final, self.history)
+
+    def state_after(self, done: int) -> State:
+        """Gives what a SIGKILL leaves once so many operations are done. It keeps the page cache, so nothing is lost."""
+        return State(self._replay.tree_after(done), self.history.after(done))
+
+    @cached_property
+    def _replay(self) -> Replay:
+        return Replay(self.trace)
 
     def crash_state(self, crash: CrashState) -> State:
         """Builds what the disk holds after the crash, with what had been promised by then."""

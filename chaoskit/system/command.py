@@ -7,6 +7,7 @@ Without a checker nothing is run, and the oracle looks at the files themselves.
 import copy
 import os
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -20,7 +21,7 @@ from chaoskit.core.pattern import some_paths
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Usage
 from chaoskit.core.rule import Point, Rule
-from chaoskit.core.run import Observation, Run, State
+from chaoskit.core.run import Completed, Observation, Run, State
 from chaoskit.core.schedule import Schedule
 from chaoskit.core.trace import LONG_OPS, Trace
 from chaoskit.core.tree import Tree
@@ -35,8 +36,8 @@ from chaoskit.workload.batch import BatchWorkload
 from chaoskit.workload.protocol import Workload
 from chaoskit.workload.script import Script
 
-# If the initial state is larger than this, the workspace patches its files for each state instead of rebuilding them.
-LARGE_BYTES = 16 << 20
+# A program that finds a terminal only because of --verify is asked to write to it as it would to a pipe.
+_PLAIN_TERMINAL = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat"}
 
 
 class CommandSystem:
@@ -49,12 +50,8 @@ class CommandSystem:
         self._env = _environment(self._origin)
         self.workspace = Workspace(scratch, 0, self._env, request.interposer)
         self.request = self._bring_in_copies(request)
-        self._initial = self._set_up()
-        self.workspace.patches = _size_bytes(self._initial) > LARGE_BYTES
-        self._command = request.command
-        if not scratch.is_function(request.command):
-            self._command = self._resolver(self._initial).command(request.command)
-        self._workload = workload or self._default_workload()
+        self._given_workload = workload
+        self._needs_terminal = request.verify is not None and request.ack is None
         self._checker: Script | None = None
         self._makes_long_traces = False
 
@@ -64,15 +61,28 @@ class CommandSystem:
         copied = [copies.bring_in(item, self.workspace.directory, self._scratch.root) for item in request.copies]
         return replace(request, copies=copied)
 
-    def _set_up(self) -> Tree:
-        """Runs --setup on the copies, and gives the initial state of every run."""
+    @cached_property
+    def _initial(self) -> Tree:
+        """The initial state of every run. --setup is run only when that is first needed, so that a budget covers it."""
         if self.request.setup:
-            done = self.workspace.run_helper(self._script(self.request.setup, self.workspace.scan()), CLEAN_TIMEOUT_S)
+            limit_s = min(CLEAN_TIMEOUT_S, self.timeouts.budget.until_cutoff_s)
+            done = self.workspace.run_helper(self._script(self.request.setup, self.workspace.scan()), limit_s)
+            if done.status is None:
+                self.timeouts.require_time()
             if done.status != 0:
                 where = "It runs in a scratch directory, which holds only what --copy names."
                 raise UsageError(f"{done.describe('--setup')}\n{where}")
         # The tree reads its files on demand, so they move to where no trial changes them.
         return disk.scan(self.workspace.directory.rename(self._scratch.root / "initial"))[0]
+
+    @cached_property
+    def _command(self) -> list[str]:
+        words = self.request.command
+        return words if self._scratch.is_function(words) else self._resolver(self._initial).command(words)
+
+    @cached_property
+    def _workload(self) -> Workload:
+        return self._given_workload or self._default_workload()
 
     def _resolver(self, tree: Tree) -> Resolver:
         return Resolver(self._origin, dict(tree.walk()))
@@ -82,7 +92,7 @@ class CommandSystem:
         return Script(self._resolver(tree).shell(text), self._scratch.is_function([text]))
 
     def _default_workload(self) -> Workload:
-        return BatchWorkload(self.request.ack)
+        return BatchWorkload(self.request.ack, needs_terminal=self._needs_terminal)
 
     def _checker_script(self, text: str, clean_result: Tree) -> Script:
         return self._script(text, clean_result)
@@ -91,20 +101,22 @@ class CommandSystem:
         """Gives a recording with the schedule's rules armed, whose program is not started yet."""
         reads = self.request.reads or schedule.needs_reads
         options = RecordingOptions(self.request.interposer, reads=reads, stacks=stacks, abridges=abridges)
-        recording = self.workspace.record(self._command, self._initial, self._workload.adjust(options))
+        extra_env = _PLAIN_TERMINAL if self._needs_terminal else {}
+        recording = self.workspace.record(self._command, self._initial, self._workload.adjust(options), extra_env)
         for rule in schedule.armed_rules:
             recording.arm(rule, self.request.seed)
         return recording
 
     def run(self, schedule: Schedule, *, whole: bool = False, hold: tuple[Point, Attendant] | None = None) -> Run:
+        self.timeouts.require_time()
         with self.prepare(schedule, abridges=self._makes_long_traces and not whole) as recording:
             if hold:
                 self._start_and_hold(recording, *hold)
             else:
                 self._workload.start(recording)
             run = self._workload.finish(recording, self.timeouts.limit_s)
-        self.timeouts.note(run.wall_s)
         self.workspace.note_run(run.trace)
+        self.timeouts.note(run.wall_s, timed_out=run.timed_out)
         self._makes_long_traces |= len(run.trace.ops) > LONG_OPS
         return run
 
@@ -125,21 +137,28 @@ class CommandSystem:
                 "Make it use its working directory, or pass it {dir} or $CHAOSKIT_DIR."
             )
 
+    def do_without_terminal(self) -> bool:
+        had_terminal, self._needs_terminal = self._needs_terminal, False
+        self._workload = self._given_workload or self._default_workload()
+        return had_terminal
+
+    def observe_before_the_end(self) -> Completed | None:
+        """A program that ends by itself has no such time."""
+        return None
+
     def adapt_to(self, clean: Trace) -> None:
         """Looks for the checker only now, since it may be a file that the program itself writes."""
         if self.request.checker is not None:
             self._checker = self._checker_script(self.request.checker, clean.final)
 
-    def recover(self, state: State) -> Observation:
+    def recover(self, state: State, *, watch: bool = False) -> Observation:
         if not self._checker:
-            # A workspace that patches has followed the run's trace, which saves reading a large directory again.
-            must_be_read = state.in_place and not self.workspace.known_tree
-            return Observation(files=self.current_files() if must_be_read else state.tree)
-        if not state.in_place:
-            self.workspace.fill(state.tree)
-        checker = self.workspace.run_helper(self._checker, self.timeouts.limit_s, state.history)
-        self.timeouts.note(checker.wall_s)
-        return Observation(checker=checker)
+            return Observation(files=self.workspace.known_files() if state.in_place else state.tree)
+        self.timeouts.require_time()
+        observation = self.workspace.recover(self._checker, state, self.timeouts.limit_s, watch=watch)
+        assert observation.checker
+        self.timeouts.note(observation.checker.wall_s, timed_out=observation.checker.status is None)
+        return observation
 
     def _prepare_recovery(self, state: State, *, stacks: bool = False) -> Recording:
         assert self._checker
@@ -150,7 +169,10 @@ class CommandSystem:
         workload = BatchWorkload()
         with self._prepare_recovery(state) as recording:
             workload.start(recording)
-            return workload.finish(recording, self.timeouts.limit_s)
+            run = workload.finish(recording, self.timeouts.limit_s)
+        self.workspace.note_run(run.trace)
+        self.timeouts.note(run.wall_s, timed_out=run.timed_out)
+        return run
 
     def current_files(self) -> Tree:
         return self.workspace.scan()
@@ -183,7 +205,6 @@ class CommandSystem:
         for number in range(1, count):
             replica = copy.copy(self)
             replica.workspace = Workspace(self._scratch, number, self._env, self.request.interposer)
-            replica.workspace.patches = self.workspace.patches
             systems.append(replica)
         return systems
 
@@ -206,10 +227,6 @@ def _environment(origin: Path) -> dict[str, str]:
         # A cache beside the user's script would be a change to their directory.
         "PYTHONDONTWRITEBYTECODE": "1",
     }
-
-
-def _size_bytes(tree: Tree) -> int:
-    return sum(file.size for file in tree.files().values() if isinstance(file, Content))
 
 
 def _holds(file: Content | str, wanted: bytes) -> bool:

@@ -47,9 +47,11 @@ def bring_in(copied: Copied, directory: Path, scratch_root: Path) -> Copied:
             shutil.copytree(copied.source, target, symlinks=True, ignore=names_to_skip, dirs_exist_ok=True)
         else:
             shutil.copy2(copied.source, target)
+        return Copied(copied.source, copied.name, _archive_if_small(target, copied.name))
     except (OSError, tarfile.TarError) as error:
         raise UsageError(f"cannot copy {copied.source}: {error}") from None
-    return Copied(copied.source, copied.name, _archive_if_small(target, copied.name))
+    except RecursionError:
+        raise UsageError(f"cannot copy {copied.source}: it is nested too deeply. Make it with --setup.") from None
 
 
 def _is_skipped(path: Path, scratch_root: Path) -> bool:

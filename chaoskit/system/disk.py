@@ -6,12 +6,13 @@ Symlinks are never followed. Sockets, FIFOs and devices are left out.
 
 import errno
 import os
-import shutil
 import stat
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from chaoskit.core.block import Block
 from chaoskit.core.content import Base, Content
 from chaoskit.core.errors import Inconclusive
 from chaoskit.core.op import BLOCK_BYTES, ROOT_NODE
@@ -19,12 +20,10 @@ from chaoskit.core.tree import Body, Tree
 
 MAX_FILES = 200_000
 _BLOCKS_PER_CALL = 256
+_CLOCK_OF_FILE_TIMES = 5  # This is CLOCK_REALTIME_COARSE.
 
 # This gives the node of each inode number.
 Nodes = dict[int, int]
-# A spare is a file left from an earlier state. Patching one is cheaper than copying a large base again.
-# Each is kept under the base that it was copied from, with its path and what it holds now.
-Spares = dict[Base, tuple[str, Content]]
 
 
 def _data_extents(fd: int, size: int) -> Iterator[range]:
@@ -47,14 +46,14 @@ class _FileBase(Base):
     """Bytes that stay in a real file until they are needed. That file must not change meanwhile."""
 
     def __init__(self, path: str, status: os.stat_result) -> None:
+        super().__init__(status.st_size)
         self.path = path
         self.status = status
 
-    def block(self, number: int) -> bytes:
-        if number * BLOCK_BYTES >= self.status.st_size:
-            return super().block(number)
+    def __getitem__(self, part: slice) -> bytes:
+        length = part.stop - part.start
         with open(self.path, "rb", buffering=0) as file:
-            return os.pread(file.fileno(), BLOCK_BYTES, number * BLOCK_BYTES).ljust(BLOCK_BYTES, b"\0")
+            return os.pread(file.fileno(), length, part.start).ljust(length, b"\0")
 
     def blocks(self) -> Iterator[tuple[int, bytes]]:
         chunk_bytes = _BLOCKS_PER_CALL * BLOCK_BYTES
@@ -80,7 +79,8 @@ class _FileBase(Base):
 
 def _body_of(entry: os.DirEntry[str], status: os.stat_result) -> Body | None:
     if stat.S_ISREG(status.st_mode):
-        return Content(status.st_size, _FileBase(entry.path, status))
+        base = _FileBase(entry.path, status)
+        return Content(status.st_size, base, base.block_count)
     if stat.S_ISLNK(status.st_mode):
         return os.readlink(entry.path)
     if stat.S_ISDIR(status.st_mode):
@@ -116,41 +116,8 @@ def load(directory: Path) -> tuple[Tree, Nodes]:
     tree, nodes = scan(directory)
     for node, body in tree.bodies.items():
         if isinstance(body, Content):
-            tree.bodies[node] = Content(body.size, changed=dict(body.blocks()))
+            tree.bodies[node] = Content(body.size, changed={number: Block(data) for number, data in body.blocks()})
     return tree, nodes
-
-
-def nodes_in(directory: Path, tree: Tree) -> Nodes:
-    """Finds the node of each inode number in a directory that is known to hold `tree`."""
-    nodes = {os.lstat(f"{directory}/").st_ino: ROOT_NODE}
-    for name, node in tree.walk():
-        nodes[os.lstat(f"{directory}/{name}").st_ino] = node
-    return nodes
-
-
-def spares_in(directory: Path, tree: Tree) -> Spares:
-    """Finds the files that `build` may take out of a directory that is known to hold `tree`."""
-    spares: Spares = {}
-    for name, node in tree.walk():
-        body = tree.bodies[node]
-        # A file that was truncated differs from its base in more than its changed blocks.
-        if isinstance(body, Content) and isinstance(body.base, _FileBase) and body.base_blocks is None:
-            spares[body.base] = (f"{directory}/{name}", body)
-    return spares
-
-
-def _take_spare(path: str, content: Content, spares: Spares) -> list[int] | None:
-    """Moves a spare with the same base to `path`, and returns the blocks that differ, or None without a spare."""
-    if content.base_blocks is not None or content.base not in spares:
-        return None
-    spare_path, spare = spares.pop(content.base)
-    try:
-        os.rename(spare_path, path)
-        os.chmod(path, 0o600)
-    except PermissionError:
-        return None
-    changed_in_either = spare.changed.keys() | content.changed.keys()
-    return [number for number in changed_in_either if spare.changed.get(number) != content.changed.get(number)]
 
 
 def _consecutive_runs(numbers: Iterable[int]) -> Iterator[list[int]]:
@@ -167,7 +134,7 @@ def _consecutive_runs(numbers: Iterable[int]) -> Iterator[list[int]]:
 
 def _write_blocks(fd: int, content: Content, numbers: Iterable[int]) -> None:
     for run in _consecutive_runs(numbers):
-        unwritten = memoryview(b"".join(map(content.block, run)))
+        unwritten = memoryview(b"".join([content.block(number).read() for number in run]))
         offset = run[0] * BLOCK_BYTES
         while unwritten:
             written = os.pwrite(fd, unwritten, offset)
@@ -175,27 +142,53 @@ def _write_blocks(fd: int, content: Content, numbers: Iterable[int]) -> None:
             offset += written
 
 
-def _write_file(path: str, content: Content, mode: int, spares: Spares) -> None:
-    base = content.base if isinstance(content.base, _FileBase) else None
-    blocks_to_patch = _take_spare(path, content, spares)
-    with open(path, "xb" if blocks_to_patch is None else "r+b", buffering=0) as file:
-        fd = file.fileno()
-        if blocks_to_patch is not None:
-            _write_blocks(fd, content, blocks_to_patch)
-        else:
-            if base:
-                base_bytes = content.size if content.base_blocks is None else content.base_blocks * BLOCK_BYTES
-                base.copy_to(fd, base_bytes)
-            _write_blocks(fd, content, content.changed)
-        file.truncate(content.size)
-        os.chmod(fd, mode)
-        # An unchanged file keeps its times, since programs such as make go by them.
-        if base and not content.changed and content.size == base.status.st_size:
-            os.utime(fd, ns=(base.status.st_atime_ns, base.status.st_mtime_ns))
+def write_file(path: str, content: Content, mode: int) -> None:
+    """Makes a file that is not there yet."""
+    with open(path, "xb", buffering=0) as file:
+        if isinstance(content.base, _FileBase):
+            content.base.copy_to(file.fileno(), content.base_blocks * BLOCK_BYTES)
+        _finish_file(file.fileno(), content, content.changed, mode)
 
 
-def build(tree: Tree, directory: Path, spares: Spares | None = None) -> Nodes:
-    """Makes `directory`, which must not exist, hold the tree. The spares that it uses are taken out of `spares`."""
+def patch_file(path: str, held: Content, content: Content, mode: int) -> None:
+    """Turns a file that holds `held` into one that holds `content`. The two must show the same blocks of one base."""
+    assert (held.base, held.base_blocks) == (content.base, content.base_blocks)
+
+    def differs(number: int) -> bool:
+        old, new = held.block(number), content.block(number)
+        return old is not new and old.digest(number) != new.digest(number)
+
+    os.chmod(path, 0o600)
+    with open(path, "r+b", buffering=0) as file:
+        numbers = (number for number in held.changed.keys() | content.changed.keys() if differs(number))
+        _finish_file(
+            file.fileno(), content, (number for number in numbers if number * BLOCK_BYTES < content.size), mode
+        )
+
+
+def _finish_file(fd: int, content: Content, numbers: Iterable[int], mode: int) -> None:
+    _write_blocks(fd, content, numbers)
+    os.ftruncate(fd, content.size)
+    os.chmod(fd, mode)
+    os.utime(fd, ns=original_times(content) or (just_before_now_ns(),) * 2)
+
+
+def original_times(content: Content) -> tuple[int, int] | None:
+    """An unchanged file keeps its times of access and change, since programs such as make go by them."""
+    base = content.base
+    if not isinstance(base, _FileBase) or content.changed:
+        return None
+    is_whole = (content.size, content.base_blocks) == (base.status.st_size, base.block_count)
+    return (base.status.st_atime_ns, base.status.st_mtime_ns) if is_whole else None
+
+
+def just_before_now_ns() -> int:
+    """Gives a time that the kernel will never stamp a file with again, even within the present tick of its clock."""
+    return time.clock_gettime_ns(_CLOCK_OF_FILE_TIMES) - 1
+
+
+def build(tree: Tree, directory: Path) -> Nodes:
+    """Makes `directory`, which must not exist, hold the tree."""
     directory.mkdir()
     nodes = {directory.stat().st_ino: ROOT_NODE}
     built_paths: dict[int, str] = {}
@@ -205,7 +198,7 @@ def build(tree: Tree, directory: Path, spares: Spares | None = None) -> Nodes:
         if node in built_paths:
             os.link(built_paths[node], path, follow_symlinks=False)
         elif isinstance(body, Content):
-            _write_file(path, body, tree.modes[node], spares or {})
+            write_file(path, body, tree.modes[node])
         elif isinstance(body, str):
             os.symlink(body, path)
         else:
@@ -227,22 +220,49 @@ def copy(directory: Path, destination: Path) -> None:
 
 
 def remove(directory: Path) -> None:
-    """Removes whatever is at the path, if anything: a program may have put a file or a symlink in its place."""
+    """Removes whatever is at the path, if anything: a program may have put a file or a symlink in its place.
+
+    It goes down and up by descriptors, since a tree may be deeper than Python's stack, and than the longest path.
+    """
     with suppress(OSError):  # An empty directory takes just this one call.
         os.rmdir(directory)
         return
-    if directory.is_symlink() or directory.is_file():
-        directory.unlink()
-    shutil.rmtree(directory, ignore_errors=True)
-    if directory.exists():
-        _make_directories_writable(directory)
-        shutil.rmtree(directory)
+    if directory.is_symlink() or not directory.is_dir():
+        directory.unlink(missing_ok=True)
+        return
+    fd = _open_for_removal(str(directory), None)
+    # Each level has the subdirectories that are still to be removed there. The last of them is the one being emptied.
+    levels = [_remove_files(fd)]
+    try:
+        while levels[0]:
+            if levels[-1]:
+                next_fd = _open_for_removal(levels[-1][-1], fd)
+                os.close(fd)
+                fd = next_fd
+                levels.append(_remove_files(fd))
+            else:
+                next_fd = os.open("..", os.O_RDONLY | os.O_DIRECTORY, dir_fd=fd)
+                os.close(fd)
+                fd = next_fd
+                levels.pop()
+                os.rmdir(levels[-1].pop(), dir_fd=fd)
+    finally:
+        os.close(fd)
+    os.rmdir(directory)
 
 
-def _make_directories_writable(root: Path) -> None:
-    root.chmod(0o700)
-    for parent, directory_names, _ in os.walk(root):
-        for name in directory_names:
-            path = Path(parent, name)
-            if not path.is_symlink():
-                path.chmod(0o700)
+def _open_for_removal(name: str, parent_fd: int | None) -> int:
+    """The program may have left a mode that shuts us out."""
+    os.chmod(name, 0o700, dir_fd=parent_fd)
+    return os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent_fd)
+
+
+def _remove_files(fd: int) -> list[str]:
+    """Removes all but the subdirectories, and returns their names."""
+    subdirectories = []
+    for entry in list(os.scandir(fd)):
+        if entry.is_dir(follow_symlinks=False):
+            subdirectories.append(entry.name)
+        else:
+            os.unlink(entry.name, dir_fd=fd)
+    return subdirectories

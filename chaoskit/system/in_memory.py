@@ -1,15 +1,19 @@
-"""The system of the `fake_disk` fixture: Python functions that are called in this process, on pyfakefs."""
+"""The system of the `fake_disk` fixture: Python functions that are called on pyfakefs, with no program started."""
 
 import os
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import chdir, redirect_stdout, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from chaoskit.core.content import Content
 from chaoskit.core.errors import UsageError
 from chaoskit.core.fault import KILL
+from chaoskit.core.footprint import Footprint
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Usage
 from chaoskit.core.rule import Point, Rule
@@ -18,7 +22,8 @@ from chaoskit.core.schedule import Schedule
 from chaoskit.core.trace import Trace, require_understood
 from chaoskit.core.tree import Tree
 from chaoskit.interpose.fake.calls import Calls
-from chaoskit.interpose.fake.recorder import Killed, Recorder, snapshot
+from chaoskit.interpose.fake.forked import call_in_fork
+from chaoskit.interpose.fake.recorder import Killed, snapshot
 from chaoskit.interpose.forks import Function
 from chaoskit.interpose.sites import own_site
 from chaoskit.system import disk
@@ -27,8 +32,30 @@ from chaoskit.workload.acks import AckReader
 from chaoskit.workload.attended import Attendant
 
 
+@dataclass(frozen=True)
+class _Call:
+    """What a fork reports of one function."""
+
+    trace: Trace
+    left: Tree
+    opened: set[str] = field(default_factory=set)
+    sites: dict[str, str] = field(default_factory=dict)  # Each rule that has fired has its call site here.
+    errors: bytes = b""  # This is the traceback, if the function has raised.
+    wall_s: float = 0.0
+    timed_out: bool = False
+    written_outside: dict[str, bytes] = field(default_factory=dict)  # This is filled in only for the setup.
+
+    @property
+    def as_helper(self) -> Completed:
+        require_understood(self.trace)
+        return Completed(self.trace.exit_status, self.trace.output, self.errors, self.wall_s)
+
+
 class InMemorySystem:
-    """This is a System: see protocol.py for what its public methods promise."""
+    """This is a System: see protocol.py for what its public methods promise.
+
+    Each function runs in a fork of its own. Otherwise a checker would find what the killed program had in memory.
+    """
 
     def __init__(self, request: CheckRequest, calls: Calls, functions: Mapping[str, Function]) -> None:
         """The request's command, setup and checker are names in `functions`."""
@@ -38,19 +65,33 @@ class InMemorySystem:
         self._functions = functions
         self._program = request.command[0]
         self._directory = Path("/chaoskit/data")
-        self._fill(Tree())
-        if request.setup:
-            done = self._call_helper(request.setup)
-            if done.status:
-                raise UsageError(done.describe("setup"))
-        self._initial = self.current_files()
+        self._left = Tree()
 
-    def _fill(self, tree: Tree) -> None:
-        disk.remove(self._directory)
-        _build(tree, self._directory)
+    @cached_property
+    def _initial(self) -> Tree:
+        if not self.request.setup:
+            return Tree()
+        setup = self._call(self.request.setup, Tree())
+        if setup.as_helper.status != 0:
+            raise UsageError(setup.as_helper.describe("setup"))
+        for path, data in setup.written_outside.items():
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            Path(path).write_bytes(data)
+        return setup.left
 
-    def _call(self, name: str, rules: Sequence[Rule] = ()) -> tuple[Recorder, bytes]:
-        """Returns what was recorded, and the traceback if the function has raised."""
+    def _call(self, name: str, initial: Tree, rules: Sequence[Rule] = (), *, wants_sites: bool = False) -> _Call:
+        self.timeouts.require_time()
+        started = time.monotonic()
+        call = call_in_fork(lambda: self._call_here(name, initial, rules, wants_sites), self.timeouts.limit_s)
+        call = call or _Call(Trace(initial, []), initial, sites=dict.fromkeys(map(str, rules), ""), timed_out=True)
+        self._left = call.left
+        wall_s = time.monotonic() - started
+        self.timeouts.note(wall_s, timed_out=call.timed_out)
+        return replace(call, wall_s=wall_s)
+
+    def _call_here(self, name: str, initial: Tree, rules: Sequence[Rule], wants_sites: bool) -> _Call:
+        outside_before = self._files_outside() if name == self.request.setup else None
+        _build(initial, self._directory)
         errors = ""
         recording = self._calls.recording(str(self._directory), rules)
         with chdir(self._directory), recording as recorder, redirect_stdout(recorder), suppress(Killed):
@@ -59,48 +100,56 @@ class InMemorySystem:
             except SystemExit as leaving:
                 status = 1 if leaving.code else 0
                 errors = leaving.code if isinstance(leaving.code, str) else ""
-            except Exception:
+            except (Killed, KeyboardInterrupt):
+                raise
+            except BaseException:
                 status = 1
                 errors = traceback.format_exc()
             recorder.exit(status)
-        return recorder, errors.encode(errors="replace")
+        sites = {str(rule): own_site(stack) if wants_sites else "" for rule, stack in recorder.stacks.items()}
+        left, _ = snapshot(self._calls.filesystem, str(self._directory))
+        call = _Call(recorder.trace, left, recorder.opened, sites, errors.encode(errors="replace"))
+        if outside_before is None:
+            return call
+        return replace(call, written_outside=dict(self._files_outside().items() - outside_before.items()))
 
-    def _call_helper(self, name: str) -> Completed:
-        started = time.monotonic()
-        recorder, errors = self._call(name)
-        require_understood(recorder.trace)
-        return Completed(recorder.trace.exit_status, recorder.trace.output, errors, time.monotonic() - started)
+    def _files_outside(self) -> dict[str, bytes]:
+        files = snapshot(self._calls.filesystem, "/")[0].files()
+        outside = {
+            f"/{path}": file for path, file in files.items() if not Path("/", path).is_relative_to(self._directory)
+        }
+        return {path: file.read() for path, file in outside.items() if isinstance(file, Content)}
 
     def _record(self, name: str, initial: Tree, rules: Sequence[Rule] = ()) -> Run:
-        self._fill(initial)
-        recorder, errors = self._call(name, rules)
-        unfired = tuple(rule for rule in rules if rule not in recorder.stacks)
-        return Run(recorder.trace, AckReader(self.request.ack).history(recorder.trace), unfired, errors=errors)
+        call = self._call(name, initial, rules)
+        unfired = tuple(rule for rule in rules if str(rule) not in call.sites)
+        history = AckReader(self.request.ack).history(call.trace)
+        return Run(call.trace, history, unfired, call.timed_out, errors=call.errors, wall_s=call.wall_s)
 
     def _site_in(self, name: str, initial: Tree, point: Point, rules: Sequence[Rule] = ()) -> str:
         """Nothing can pause here, so the function is killed at the point. The recorder keeps the stack of that call."""
         kill = Rule(KILL, (point,))
-        self._fill(initial)
-        recorder, _ = self._call(name, [*rules, kill])
-        return own_site(recorder.stacks.get(kill, []))
+        return self._call(name, initial, [*rules, kill], wants_sites=True).sites.get(str(kill), "")
 
     def run(self, schedule: Schedule, *, whole: bool = False, hold: tuple[Point, Attendant] | None = None) -> Run:
         assert not hold, "only `repro` holds a program, and it never uses the fake disk"
         return self._record(self._program, self._initial, schedule.armed_rules)
 
-    def recover(self, state: State) -> Observation:
+    def recover(self, state: State, *, watch: bool = False) -> Observation:
+        tree = self._left if state.in_place else state.tree
         if self.request.checker is None:
-            return Observation(files=self.current_files() if state.in_place else state.tree)
-        if not state.in_place:
-            self._fill(state.tree)
-        return Observation(checker=self._call_helper(self.request.checker))
+            return Observation(files=tree)
+        call = self._call(self.request.checker, tree)
+        # Only the names of the files are known, which is too little to prune by.
+        footprint = Footprint(tuple((path, ()) for path in call.opened & tree.files().keys()), is_complete=False)
+        return Observation(checker=call.as_helper, footprint=footprint if watch else None)
 
     def record_recovery(self, state: State) -> Run:
         assert self.request.checker
         return self._record(self.request.checker, state.tree)
 
     def current_files(self) -> Tree:
-        return snapshot(self._calls.filesystem, str(self._directory))[0]
+        return self._left
 
     def keep_files(self, destination: Path) -> None:
         disk.remove(destination)
@@ -116,6 +165,13 @@ class InMemorySystem:
     def require_user_files_unchanged(self, trace: Trace, reassurance: str) -> None:
         """No real file can be reached."""
 
+    def do_without_terminal(self) -> bool:
+        """Each print is recorded at once, so no terminal is needed."""
+        return False
+
+    def observe_before_the_end(self) -> None:
+        """There is no server on the fake disk."""
+
     def adapt_to(self, clean: Trace) -> None:
         """The checker is a function, so there is nothing to look for."""
 
@@ -128,7 +184,7 @@ class InMemorySystem:
         return [self]
 
     def meter(self) -> Callable[[], Usage]:
-        """No process is started, so the usage is always zero."""
+        """No program is started, so the usage is always zero."""
         return Usage
 
     def stop(self) -> None:

@@ -7,7 +7,7 @@ from typing import Protocol
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Usage
 from chaoskit.core.rule import Point
-from chaoskit.core.run import Observation, Run, State
+from chaoskit.core.run import Completed, Observation, Run, State
 from chaoskit.core.schedule import Schedule
 from chaoskit.core.trace import Trace
 from chaoskit.core.tree import Tree
@@ -18,8 +18,8 @@ from chaoskit.workload.attended import Attendant
 class Recovery(Protocol):
     """The part of a system that the judge and search stages need. `run` has no more, as its scripts start the store."""
 
-    def recover(self, state: State) -> Observation:
-        """Opens the store on the state, as after a restart."""
+    def recover(self, state: State, *, watch: bool = False) -> Observation:
+        """Opens the store on the state, as after a restart. With `watch`, it notes what is read, if it can."""
 
     def record_recovery(self, state: State) -> Run:
         """Records that restart, so that it can be crashed in turn."""
@@ -43,6 +43,12 @@ class System(Recovery, Protocol):
 
     def require_user_files_unchanged(self, trace: Trace, reassurance: str) -> None:
         """Raises Inconclusive if the run has changed the user's own files instead of its copies."""
+
+    def do_without_terminal(self) -> bool:
+        """Gives the program a pipe for its stdout, if it had a terminal only for --verify's sake, and says if so."""
+
+    def observe_before_the_end(self) -> Completed | None:
+        """Runs a server's workload, and then the checker while that server is still up, if the checker can ask it."""
 
     def adapt_to(self, clean: Trace) -> None:
         """Learns from a clean run what it needs in order to recover states."""

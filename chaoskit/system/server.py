@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from chaoskit.core.request import CheckRequest
+from chaoskit.core.run import Completed
+from chaoskit.core.schedule import CLEAN
 from chaoskit.core.tree import Tree
 from chaoskit.system.command import CommandSystem
 from chaoskit.system.scratch import Scratch
@@ -23,11 +25,27 @@ class ServerSystem(CommandSystem):
 
     def _default_workload(self) -> Workload:
         assert self.request.client
-        return ClientWorkload(self._ready(), self._script(self.request.client, self._initial), self.request.ack)
+        client = self._script(self.request.client, self._initial)
+        return ClientWorkload(self._ready(), client, self.request.ack, self._needs_terminal)
 
     def _checker_script(self, text: str, clean_result: Tree) -> Script:
         checker = self._script(text, clean_result)
         return checker if self.request.offline else replace(checker, prelude=_restart(self._command, self._ready()))
+
+    def observe_before_the_end(self) -> Completed | None:
+        if self.request.offline or not self._checker:
+            return None
+        self.timeouts.require_time()
+        with self.prepare(CLEAN) as recording:
+            self._workload.start(recording)
+            client = recording.client
+            assert client
+            recording.processes.wait(lambda: client.status is not None, self.timeouts.limit_s, client)
+            done = None
+            if client.status == 0:
+                done = self.workspace.run_beside(recording, replace(self._checker, prelude=""), self.timeouts.limit_s)
+        self.timeouts.require_time()
+        return done
 
 
 def system_for(request: CheckRequest, scratch: Scratch) -> CommandSystem:

@@ -7,34 +7,30 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 
 from chaoskit.core.errors import DISK_FULL, ToolError
+from chaoskit.core.footprint import Footprint
 from chaoskit.core.history import History
-from chaoskit.core.op import Kind
-from chaoskit.core.run import Completed, State, Volume
+from chaoskit.core.run import Completed, Observation, State, Volume
 from chaoskit.core.trace import Trace
 from chaoskit.core.tree import Tree
-from chaoskit.interpose.process_tree import Launch
+from chaoskit.interpose.launch import WATCHING_INTERPOSER, Launch, Watch
 from chaoskit.interpose.recording import Recording, RecordingOptions
 from chaoskit.system import disk
+from chaoskit.system.mirror import Mirror
 from chaoskit.system.scratch import Scratch
 from chaoskit.workload.batch import BatchWorkload
 from chaoskit.workload.script import Script
 
 
 class Workspace:
-    """Rebuilding a large directory for each state would be slow, so with `patches` its files are patched instead.
-
-    That needs `known_tree`, which is what the directory holds now. To keep it known, helpers are recorded too.
-    """
-
     def __init__(self, scratch: Scratch, number: int, env: Mapping[str, str], interposer: str) -> None:
-        self.patches = False
-        self.known_tree: Tree | None = None
         self._scratch = scratch
         self._interposer = interposer
         self._home = scratch.root / str(number)
         self._home.mkdir()
         self._temporary = self._home / "tmp"
+        self._shown_output = self._home / "stdout"
         self.directory = self._home / "data"
+        self._mirror = Mirror(self.directory)
         self._env = {
             **env,
             "CHAOSKIT_DIR": str(self.directory),
@@ -45,58 +41,62 @@ class Workspace:
     def scan(self) -> Tree:
         return disk.scan(self.directory)[0]
 
+    def known_files(self) -> Tree:
+        """Does what `scan` does, but does not read the files that are as they were put here."""
+        return self._mirror.scan()[0]
+
     def fill(self, tree: Tree) -> Volume:
         """Makes the directory hold exactly the tree."""
-        former_tree = self._forget_tree()
-        if former_tree:
-            former = self.directory.rename(self._home / "former")
-            nodes = disk.build(tree, self.directory, disk.spares_in(former, former_tree))
-            disk.remove(former)
-        else:
-            disk.remove(self.directory)
-            nodes = disk.build(tree, self.directory)
-        self.known_tree = tree if self.patches else None
-        return Volume(self.directory, tree, nodes)
+        return Volume(self.directory, tree, self._mirror.fill(tree))
 
     def note_run(self, trace: Trace) -> None:
-        """Notes what the directory holds after a run, if the workspace patches and the trace was understood."""
-        self.known_tree = trace.final if self.patches and not trace.notes(Kind.UNKNOWN) else None
+        """Tells the workspace what a recording has done, so that its large files need not be copied anew."""
+        self._mirror.note_run(trace)
 
-    def record(self, command: Sequence[str], initial: Tree, options: RecordingOptions) -> Recording:
+    def record(
+        self, command: Sequence[str], initial: Tree, options: RecordingOptions, extra_env: Mapping[str, str]
+    ) -> Recording:
         """Prepares a run of the program. Its words may name the directory as {dir}, and a free port as {port}."""
         volume = self.fill(initial)
-        self._forget_tree()
-        env = self._fresh_env()
+        env = {**self._fresh_env(), **extra_env}
         words = [word.replace("{dir}", str(self.directory)).replace("{port}", env["CHAOSKIT_PORT"]) for word in command]
         return Recording(self._scratch, words, volume, env, options)
 
     def record_helper(self, script: Script, state: State, options: RecordingOptions) -> Recording:
         volume = self.fill(state.tree)
-        self._forget_tree()
         return Recording(self._scratch, script.command, volume, self._helper_env(script, state.history), options)
 
-    def run_helper(self, script: Script, timeout_s: float, history: History | None = None) -> Completed:
+    def run_helper(self, script: Script, timeout_s: float) -> Completed:
         """Runs a helper on the directory as it is. Whatever it leaves running is killed."""
-        env = self._helper_env(script, history)
-        if tree := self._forget_tree():
-            return self._run_recorded(script.command, env, timeout_s, tree)
+        return self._run_unrecorded(script.command, self._helper_env(script, None), timeout_s)
+
+    def run_beside(self, recording: Recording, script: Script, timeout_s: float) -> Completed:
+        """Runs a helper while the recorded program is still running, with the same port."""
+        env = {**recording.env, **script.env, **self._shown(History())}
         return self._run_unrecorded(script.command, env, timeout_s)
 
-    def _forget_tree(self) -> Tree | None:
-        """Call this before anything may change the directory. Returns what it was known to hold."""
-        tree, self.known_tree = self.known_tree, None
-        return tree
-
-    def _run_recorded(self, command: Sequence[str], env: Mapping[str, str], timeout_s: float, tree: Tree) -> Completed:
-        volume = Volume(self.directory, tree, disk.nodes_in(self.directory, tree))
+    def recover(self, checker: Script, state: State, timeout_s: float, *, watch: bool) -> Observation:
+        env = self._helper_env(checker, state.history)
+        volume = None if state.in_place else self.fill(state.tree)
+        if not (watch or self._mirror.needs_traces(state.tree)):
+            return Observation(checker=self._run_unrecorded(checker.command, env, timeout_s))
+        volume = volume or Volume(self.directory, *self._mirror.scan())
+        self._mirror.note_untraced_run()  # This holds if the recording fails.
+        options = (
+            RecordingOptions(WATCHING_INTERPOSER, watch=Watch.READS) if watch else RecordingOptions(self._interposer)
+        )
         workload = BatchWorkload(linger_s=0)
-        with Recording(self._scratch, command, volume, env, RecordingOptions(self._interposer)) as recording:
+        with Recording(self._scratch, checker.command, volume, env, options) as recording:
             workload.start(recording)
             run = workload.finish(recording, timeout_s)
         self.note_run(run.trace)
-        return Completed(run.history.exit_status, run.history.output, run.errors, run.wall_s)
+        return Observation(
+            checker=Completed(run.history.exit_status, run.history.output, run.errors, run.wall_s),
+            footprint=Footprint.of(run.trace, str(self._shown_output)) if watch else None,
+        )
 
     def _run_unrecorded(self, command: Sequence[str], env: Mapping[str, str], timeout_s: float) -> Completed:
+        self._mirror.note_untraced_run()
         started = time.monotonic()
         with tempfile.TemporaryFile(dir=self._home) as output, tempfile.TemporaryFile(dir=self._home) as errors:
             launch = Launch(command, self.directory, env, stdout=output.fileno(), stderr=errors.fileno())
@@ -119,10 +119,10 @@ class Workspace:
         return self._env | {"CHAOSKIT_PORT": str(self._scratch.next_port(self))}
 
     def _helper_env(self, script: Script, history: History | None) -> dict[str, str]:
-        env = self._fresh_env() | script.env
-        if history is not None:
-            stdout = self._home / "stdout"
-            stdout.write_bytes(history.output)
-            env["CHAOSKIT_STDOUT"] = str(stdout)
-            env["CHAOSKIT_EXIT"] = "" if history.exit_status is None else str(history.exit_status)
-        return env
+        return self._fresh_env() | script.env | ({} if history is None else self._shown(history))
+
+    def _shown(self, history: History) -> dict[str, str]:
+        """Gives the variables by which a checker sees the history."""
+        self._shown_output.write_bytes(history.output)
+        status = "" if history.exit_status is None else str(history.exit_status)
+        return {"CHAOSKIT_STDOUT": str(self._shown_output), "CHAOSKIT_EXIT": status}

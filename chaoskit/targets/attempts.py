@@ -34,7 +34,8 @@ def attempts_of(case_run: CaseRun, outcome: Outcome) -> list[Attempt]:
     # The schedules have shared the one run, so each is given an equal part of its time.
     total, count = case_run.usage(), len(case_run.schedules)
     usage = Usage(round(total.wall_s / count, 4), round(total.cpu_s / count, 4), total.peak_bytes)
-    attempts = [_attempt(case_run, schedule, outcome, usage) for schedule in case_run.schedules]
+    tried = (schedule for schedule in case_run.schedules if schedule not in case_run.untried)
+    attempts = [_attempt(case_run, schedule, outcome, usage) for schedule in tried]
 
     # The schedules share the trace too, so it is stored only with the first attempt that has failed.
     first_failed = next((number for number, attempt in enumerate(attempts) if attempt.has_failed), None)

@@ -33,7 +33,7 @@ class Case:
     """One trial, as its script sees it.
 
     The script fails the trial by raising Violation, or gives up by raising Inconclusive. If it returns, the trial
-    passes, provided that its fault has fired. All power-loss trials are built from one recording, so they share one
+    passes, provided that its fault has fired. Many power-loss trials are built from one recording, and share one
     case.
     """
 
@@ -84,7 +84,9 @@ class Case:
 
     def free_port(self) -> int:
         """Gives a port that is free on the loopback interface. `port + 1` is free too."""
-        return self._run.scratch.next_port((self, next(self._port_slots)))
+        port = self._run.scratch.next_port((self, next(self._port_slots)))
+        self._run.ports |= {port, port + 1}
+        return port
 
     def phases_begin(self) -> None:
         """Marks the place in the last program's trace from which the target's phases are looked for.
@@ -115,9 +117,9 @@ class Case:
     def promised(self, promise: Hashable) -> None:
         """Notes an acknowledgement that the client has just read, so that `lose_power` holds the store to it.
 
-        A client may read its answer late, so the promise counts from when the program last sent or printed something.
+        A client may read its answer late, so the promise counts from when the program last answered.
         """
-        self._run.promises.add(promise, self._run.latest.trace().ops if self._run.recordings else [])
+        self._run.promises.add(promise, self._run.latest.trace().ops if self._run.recordings else [], self._run.ports)
 
     def lose_power(self, recover: Recover, restart: Callable[[Path], Sequence[str]] | None = None) -> None:
         """Builds the states that a power loss could leave in the last program's run, and has each recovered.

@@ -14,7 +14,7 @@ from chaoskit.core.schedule import Schedule
 from chaoskit.core.tree import Tree
 from chaoskit.interpose.process_tree import Firing
 from chaoskit.interpose.recording import Recording, RecordingOptions
-from chaoskit.sweep.search_run import SearchResult
+from chaoskit.sweep.search_result import SearchResult
 from chaoskit.sweep.verify import VerifiedRun, verify
 from chaoskit.system import disk
 from chaoskit.system.scratch import Scratch
@@ -48,6 +48,8 @@ class CaseRun:
         self.phases_start = 0
         self.phases_end: int | None = None
         self.searches: dict[Schedule, SearchResult] = {}
+        self.untried: set[Schedule] = set()  # The budget has ended before the search came to these power cuts.
+        self.ports: set[int] = set()  # These have been handed to the script, so its store may serve them.
         self.figures = Figures()
         self._left_by_latest: Tree | None = None
         self._directory_numbers = itertools.count(1)

@@ -1,16 +1,21 @@
 """The plan stage of `run`: each fault at each phase and at the other operations, and then the scenarios."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from chaoskit.core.errors import UsageError, unknown_name
-from chaoskit.core.fault import FAULTS, Action, Fault
-from chaoskit.core.op import LOOKS
+from chaoskit.core.fault import FAULTS, Action, Fault, Need
+from chaoskit.core.history import BEFORE_THE_RUN
+from chaoskit.core.op import LOOKS, Op
 from chaoskit.core.request import RunRequest
 from chaoskit.core.rule import Rule, locate, phase_steps
 from chaoskit.core.schedule import Scenario, ScenarioKind, Schedule
-from chaoskit.sweep.plan import Plan, faults_at
+from chaoskit.crash.aim import Aim
+from chaoskit.crash.moments import moments_of
+from chaoskit.sweep.floor import Ranking
+from chaoskit.sweep.plan import NO_POINT, Plan, faults_at
 from chaoskit.targets.catalogue import catalogue, descriptions
 from chaoskit.targets.loader import load_target
 from chaoskit.targets.survey import Survey
@@ -55,10 +60,24 @@ def _scenario_named(request: RunRequest, name: str) -> Schedule:
     raise unknown_name("scenario", name, known)
 
 
+def _acks_in_the_ledger(
+    ops: Sequence[Op], acknowledged_at: Sequence[int], indexes: Mapping[Schedule, int]
+) -> dict[Schedule, range]:
+    """A script holds the store to every promise so far. One whose store goes on after the fault has them all."""
+    checked = {}
+    for schedule, index in indexes.items():
+        fault = schedule.rule.fault
+        end = moments_of(ops, index)[-1].done if fault.cuts_power or fault.action is Action.KILL_AFTER else index
+        goes_on = fault.pauses and Need.OWN_PROCESS not in fault.needs
+        checked[schedule] = range(len(acknowledged_at) if goes_on else bisect_left(acknowledged_at, end))
+    return checked
+
+
 class Matrix:
     """The faults, phases and scenarios that a request selects. A wrong name raises UsageError before anything runs."""
 
     def __init__(self, request: RunRequest) -> None:
+        self.order: list[Schedule] = []  # `plan` puts its schedules here, in the order in which to try them.
         self._request = request
         self._target = load_target(request)
         phase_names = [phase.name for phase in self._target.phases]
@@ -76,29 +95,47 @@ class Matrix:
             self._scenarios += [Schedule(scenario=Scenario(ScenarioKind.MUTANT, name)) for name in self._target.mutants]
 
     def plan(self, survey: Survey) -> Plan:
+        """The floor is every cell at a phase, every scenario, and each class of the other operations."""
         names = [*(fault.name for fault in self._faults), *map(str, self._scenarios)]
         not_applicable = {name: reason for name in names if (reason := catalogue().lacks(self._target, name))}
         faults = [fault for fault in self._faults if fault.name not in not_applicable]
-        at_phases, elsewhere = self._rules(faults, survey)
-        for rule in (*at_phases, *elsewhere):
-            _require_script_for(rule)
+        at_phases, elsewhere = self._cells(faults, survey)
+        for schedule in (*at_phases, *elsewhere):
+            _require_script_for(schedule.rule)
+        planned_names = {schedule.rule.fault.name for schedule in (*at_phases, *elsewhere)}
+        not_applicable |= {fault.name: NO_POINT for fault in faults if fault.name not in planned_names}
         scenarios = [schedule for schedule in dict.fromkeys(self._scenarios) if str(schedule) not in not_applicable]
-        schedules = [*map(Schedule.of, (*at_phases, *elsewhere)), *scenarios]
+        schedules = [*at_phases, *elsewhere, *scenarios]
         # A store with timers may not repeat every operation of its clean run, so only its phases must be reached.
         is_deterministic = self._request.target in catalogue().DETERMINISTIC_TARGETS
+        acknowledged_at = [position for position in survey.run.history.acknowledged_at if position != BEFORE_THE_RUN]
+        model = self._request.model or self._target.models[0]
+        aim = Aim(survey.run.trace, acknowledged_at, model, survey.naming.pattern)
+        reached = {schedule: index for schedule, index in at_phases.items() if index is not None}
+        phases_ranking, ranking = Ranking(survey.ops, aim, reached), Ranking(survey.ops, aim, elsewhere)
+        # Each of these is a class of its own.
+        declared = [*sorted(at_phases, key=phases_ranking.urgency_of), *scenarios]
+        self.order = [*declared, *sorted(elsewhere, key=ranking.rank_of)]
         return Plan(
             schedules,
-            uncertain=frozenset() if is_deterministic else set(map(Schedule.of, elsewhere)),
+            uncertain=frozenset() if is_deterministic else elsewhere.keys(),
             required=schedules,
+            floor={schedule: schedule for schedule in declared} | ranking.floor,
+            ack_count=len(acknowledged_at),
+            acks=_acks_in_the_ledger(survey.ops, acknowledged_at, reached | elsewhere),
+            workers=len(self._request.tx) or self._request.jobs,
             not_applicable=not_applicable,
             has_every_phase=not self._request.phases,
             why_empty="none of what was asked for can apply to this target at these phases.",
         )
 
-    def _rules(self, faults: Sequence[Fault], survey: Survey) -> tuple[list[Rule], list[Rule]]:
-        """Gives the rules at phases, and those at the other operations. Choosing phases leaves out the others."""
+    def _cells(self, faults: Sequence[Fault], survey: Survey) -> tuple[dict[Schedule, int | None], dict[Schedule, int]]:
+        """Gives the schedules at phases, and those at the other operations, each with the index of its point.
+
+        Choosing phases leaves out the others.
+        """
         phases, ops = self._target.phases, survey.ops
-        at_phases = []
+        at_phases = {}
         phase_indexes = set()
         for phase in phases:
             steps = phase_steps(phase.name, phases)
@@ -111,13 +148,13 @@ class Matrix:
                 # the clean run never reached is planned too, so that its trials report that the fault never fired.
                 is_worth_trying = fault.error or index is None or fault.is_planned_at(ops[index])
                 if fault.can_strike(steps[-1].kind) and is_worth_trying:
-                    at_phases.append(Rule(fault, steps, phase.name))
+                    at_phases[Schedule.of(Rule(fault, steps, phase.name))] = index
 
         anywhere = [] if self._request.phases else [fault for fault in faults if not fault.pauses]
-        elsewhere = [
-            Rule(fault, (point,))
+        elsewhere = {
+            Schedule.of(Rule(fault, (point,))): index
             for index, point in survey.naming.points(ops).items()
             if index not in phase_indexes and point.kind not in LOOKS
             for fault in faults_at(ops, index, anywhere)
-        ]
+        }
         return at_phases, elsewhere

@@ -1,6 +1,8 @@
 """Says where a case's power is cut and how many states are tried there, and hands that to the search stage."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from chaoskit.core.fault import OnDisk
 from chaoskit.core.naming import Naming
@@ -8,13 +10,14 @@ from chaoskit.core.op import Kind
 from chaoskit.core.result import Crash
 from chaoskit.core.rule import locate
 from chaoskit.core.schedule import Schedule
-from chaoskit.crash import stored
-from chaoskit.crash.moments import moments_of
+from chaoskit.crash.moments import moments_of, point_before
 from chaoskit.oracle.scripted import ScriptedOracle
 from chaoskit.sweep.allowed import worth_showing
+from chaoskit.sweep.explain_crash import Explaining
 from chaoskit.sweep.judge import Judge
 from chaoskit.sweep.search import CrashSearch, points_from
-from chaoskit.sweep.search_run import Limit, SearchResult
+from chaoskit.sweep.search_result import SearchResult
+from chaoskit.sweep.search_run import Scope
 from chaoskit.targets.case_run import CaseRun
 from chaoskit.targets.catalogue import catalogue
 from chaoskit.targets.loader import load_target
@@ -36,6 +39,7 @@ class PowerCuts:
         self._system = system
         self._request = request = case_run.config.request
         self._recovers_quickly = request.target in catalogue().QUICKLY_RECOVERED_TARGETS
+        self._budget = case_run.config.budget()
         self._run = case_run.verified_run()
         self._search = CrashSearch(
             Judge(system, ScriptedOracle()),
@@ -62,7 +66,7 @@ class PowerCuts:
         return results
 
     def _judge_and_keep(self, crashes: Sequence[Crash]) -> SearchResult:
-        run, crash, result = self._search.recorded(self._run, crashes)
+        run, crash, result = self._search.recorded(self._run, crashes, Explaining(self._budget))
         self._case_run.keep(self._system.build(run.crash_state(crash).tree))
         return result
 
@@ -77,14 +81,20 @@ class PowerCuts:
             index = locate(schedule.rule.steps, self._run.trace.ops, start)
             if index is not None:
                 indexes[schedule] = index
-        limit = Limit(self._states(_STATES_FOR_POWER_CUTS))
-        results = self._search.at_points(self._run, sorted(set(indexes.values())), limit)
-        cut_off = SearchResult(inconclusive_reason="a recovery hangs.")
-        return {schedule: results.get(index, cut_off) for schedule, index in indexes.items()}
+        share = len(schedules) / max(len(schedules), sum(map(len, self._case_run.config.power_cut_parts)))
+        scope = Scope(set(indexes.values()), math.ceil(share * self._states(_STATES_FOR_POWER_CUTS)), self._budget)
+        by_index = self._search.at_points(self._run, scope)
+        results = {schedule: by_index[index] for schedule, index in indexes.items()}
+        for schedule, result in results.items():
+            if result.is_cut_short and not result.findings and not result.inconclusive_reason:
+                results[schedule] = replace(result, inconclusive_reason="a recovery hangs.")
+                if self._budget.is_spent:
+                    self._case_run.untried.add(schedule)
+        return results
 
     def _at_every_point(self) -> SearchResult:
-        limit = Limit(self._states(_STATES_FOR_POWER_CUTS) // _SCENARIO_DIVISOR + 1)
-        return self._search.after_point(self._run, points_from(self._run.trace), limit)
+        states = self._states(_STATES_FOR_POWER_CUTS) // _SCENARIO_DIVISOR + 1
+        return self._search.after_point(self._run, Scope(set(points_from(self._run.trace)), states, self._budget))
 
     def _after_the_fault(self, schedule: Schedule) -> SearchResult:
         """Cuts the power at the points from the fault on.
@@ -95,13 +105,13 @@ class PowerCuts:
         trace = self._run.trace
         loses_sync = schedule.rule.fault.on_disk is OnDisk.SYNC_LOST
         faulted = trace.first_faulted()
-        indexes = [] if faulted is None else points_from(trace, stored.point_before(trace.ops, faulted))
+        indexes = [] if faulted is None else points_from(trace, point_before(trace.ops, faulted))
         if self._request.profile == "quick" and not self._recovers_quickly:
             indexes = indexes[-1:]
         elif self._request.profile == "quick" and not loses_sync:
             indexes = [index for index in indexes[:-1] if self._is_answered(index)] + indexes[-1:]
-        limit = Limit(self._states(_STATES_AFTER_A_FAULT))
-        return self._search.after_point(self._run, indexes, limit, failed_syncs_lose_data=loses_sync)
+        scope = Scope(set(indexes), self._states(_STATES_AFTER_A_FAULT), self._budget)
+        return self._search.after_point(self._run, scope, failed_syncs_lose_data=loses_sync)
 
     def _is_answered(self, index: int) -> bool:
         """Says whether the store answers its client just before the fault point that follows the one at `index`."""

@@ -5,16 +5,17 @@ Read `prepare`, `plan` and `execute` in that order.
 
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
+from chaoskit.core.budget import Budget, BudgetSpent
 from chaoskit.core.errors import UsageError, Violation
 from chaoskit.core.fault import PAUSE
 from chaoskit.core.request import RunRequest
 from chaoskit.core.result import Finding, Trial
-from chaoskit.core.rule import Point, Rule
+from chaoskit.core.rule import Point, Rule, locate
 from chaoskit.core.schedule import ScenarioKind, Schedule
 from chaoskit.sweep.pipeline import Deliver, Reproduction, TrialLoop
 from chaoskit.sweep.plan import Plan
@@ -31,6 +32,8 @@ from chaoskit.targets.survey import Survey, survey
 from chaoskit.targets.worker_config import WorkerConfig
 from chaoskit.workload.attended import Attendant, attend_once
 
+_MIN_POWER_CUTS_IN_A_PART = 4  # Each part costs a recording of its own.
+
 
 class CaseRunner:
     """This is a Runner: see sweep/pipeline.py for what its public methods promise."""
@@ -46,19 +49,28 @@ class CaseRunner:
         self._attendant = reproduction.attendant if reproduction else None
         self._survey = known
         self._matrix = Matrix(request)
+        self._floor: Container[Schedule] = ()
         self._trials: dict[str, Trial] = {}
 
-    def prepare(self) -> None:
+    def prepare(self, budget: Budget) -> None:
+        started = time.monotonic()
         self._survey = self._survey or survey(self.request)
+        budget.trial_s = (time.monotonic() - started) / 2
 
     def plan(self) -> Plan:
         assert self._survey
-        return self._matrix.plan(self._survey)
+        plan = self._matrix.plan(self._survey)
+        self._floor = plan.floor.keys()
+        return plan
 
     def replan(self) -> None:
         """Offers no new plan. The target declares its phases, so more clean runs would not identify them better."""
 
-    def execute(self, schedules: Sequence[Schedule], deadline: float, progress: Progress, deliver: Deliver) -> None:
+    def doubts(self, trials: Sequence[Trial], budget: Budget) -> list[str]:
+        """The case scripts are their own checkers, and the mutants show that they can see."""
+        return []
+
+    def execute(self, schedules: Sequence[Schedule], budget: Budget, progress: Progress, deliver: Deliver) -> None:
         def remember_and_deliver(trial: Trial) -> None:
             self._trials[trial.id] = trial
             deliver(trial)
@@ -69,37 +81,67 @@ class CaseRunner:
             self._attendant = None
         loads = [each for each in schedules if each.is_scenario(ScenarioKind.LOAD)]
         mutants = [each for each in schedules if each.is_scenario(ScenarioKind.MUTANT)]
+        positions = {schedule: position for position, schedule in enumerate(self._matrix.order)}
         others = [each for each in schedules if each not in loads and each not in mutants]
-        run_scripts(self._config(self.request, others, deadline), remember_and_deliver)
+        others.sort(key=lambda schedule: positions.get(schedule, 0))
+        # Under a budget, what a pass does not need waits until the load gates and the mutants have had their turn.
+        can_wait = budget.is_limited and (loads or mutants)
+        last = [each for each in others if can_wait and not each.cuts_power and each not in self._floor]
+        run_scripts(
+            self._config(self.request, [each for each in others if each not in last], budget), remember_and_deliver
+        )
         # The load gates measure time, so they run alone.
         alone = replace(self.request, jobs=1, tx=self.request.tx[:1])
-        run_scripts(self._config(alone, loads, deadline), remember_and_deliver)
+        run_scripts(self._config(alone, loads, budget), remember_and_deliver)
         if mutants:
-            self._try_mutants(mutants, deadline, deliver)
+            self._try_mutants(mutants, budget, deliver)
+        run_scripts(self._config(self.request, last, budget), remember_and_deliver)
 
-    def _config(self, request: RunRequest, schedules: Sequence[Schedule], deadline: float) -> WorkerConfig:
+    def _config(self, request: RunRequest, schedules: Sequence[Schedule], budget: Budget) -> WorkerConfig:
         assert self._survey
         return WorkerConfig(
             request,
             trial_ids=[str(schedule) for schedule in schedules],
+            power_cut_parts=self._power_cut_parts(schedules, len(request.tx) or request.jobs),
             temporary_names=self._survey.naming.wildcards,
-            deadline=time.time() + deadline - time.monotonic() if deadline < math.inf else None,
+            deadline=time.time() + budget.left_s if budget.is_limited else None,
             keep=str(self._reproduction.keep) if self._reproduction else None,
             crashes=list(self._reproduction.crashes) if self._reproduction else [],
         )
 
-    def _try_mutants(self, mutants: Sequence[Schedule], deadline: float, deliver: Deliver) -> None:
+    def _power_cut_parts(self, schedules: Sequence[Schedule], workers: int) -> list[list[str]]:
+        """Points that are close in the trace share many states, so each part is one stretch of it."""
+        survey = self._survey
+        assert survey
+
+        def index_of(schedule: Schedule) -> int:
+            start = survey.phases_span.start if schedule.rule.phase else 0
+            return locate(schedule.rule.steps, survey.ops, start) or 0
+
+        ids = [str(each) for each in sorted((each for each in schedules if each.cuts_power), key=index_of)]
+        size = max(_MIN_POWER_CUTS_IN_A_PART, math.ceil(len(ids) / workers))
+        return [ids[start : start + size] for start in range(0, len(ids), size)]
+
+    def _try_mutants(self, mutants: Sequence[Schedule], budget: Budget, deliver: Deliver) -> None:
+        def try_all(request: RunRequest, schedules: Sequence[Schedule]) -> Mapping[str, Trial]:
+            # The mutant's findings are no findings of this sweep, so they reserve nothing of its budget.
+            own_budget = Budget(budget.left_s if budget.is_limited else None)
+            loop = TrialLoop(CaseRunner(request, known=self._survey), Progress(), own_budget)
+            loop.run(schedules)
+            if (
+                budget.is_limited
+                and len(loop.trials) < len(schedules)
+                and not any(each.finding for each in loop.trials.values())
+            ):
+                raise BudgetSpent
+            return loop.trials
+
         assert self._survey
         unfiltered = replace(self.request, faults=[], phases=[], scenarios=[], profile="quick")
-        hunt = MutantHunt(self.request, Matrix(unfiltered).plan(self._survey).schedules, self._trials, self._try_all)
-        for schedule in mutants:
-            if time.monotonic() < deadline:
+        hunt = MutantHunt(self.request, Matrix(unfiltered).plan(self._survey).schedules, self._trials, try_all)
+        with suppress(BudgetSpent):
+            for schedule in mutants:
                 deliver(conclude(hunt.attempt(schedule), self.request))
-
-    def _try_all(self, request: RunRequest, schedules: Sequence[Schedule]) -> Mapping[str, Trial]:
-        loop = TrialLoop(CaseRunner(request, known=self._survey), Progress())
-        loop.run(schedules)
-        return loop.trials
 
     def _pause_for_attendant(self, schedule: Schedule, attendant: Attendant) -> None:
         """Pauses the store at the schedule's point, so that a person or a debugger can look at it.
@@ -111,7 +153,7 @@ class CaseRunner:
         with self._paused(schedule) as case_run:
             attend_once(case_run.latest, case_run.current_pause(), attendant)
 
-    def call_site(self, trial: Trial, finding: Finding) -> str:
+    def call_site(self, trial: Trial, finding: Finding, budget: Budget) -> str:
         # Only a finding with exactly one crash gets a call site. With two, the call to blame is in a recovery, and only
         # the script knows how to restart the store.
         if len(finding.crashes) != 1:

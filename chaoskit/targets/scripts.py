@@ -28,7 +28,8 @@ _ARGUMENTS = (
     "--assert=plain",
     "--capture=no",
     "--tb=short",
-    "--dist=worksteal",
+    # The scripts are handed out one by one, so that they start in the order of suspicion.
+    *("--dist=load", "--maxschedchunk=1"),
     *("-p", "xdist"),
     *("-p", "chaoskit.targets.worker"),
     *("-p", "no:cacheprovider"),
@@ -61,7 +62,7 @@ class _Listener:
 
 
 def run_scripts(config: WorkerConfig, deliver: Deliver) -> None:
-    if not config.trial_ids:
+    if not config.trial_ids or config.budget().is_spent:
         return
     listener = _Listener(deliver)
     printed = io.StringIO()
@@ -83,6 +84,6 @@ def run_scripts(config: WorkerConfig, deliver: Deliver) -> None:
 def _workers(config: WorkerConfig) -> list[str]:
     if config.request.tx:
         return [word for spec in config.request.tx for word in ("--tx", f"{spec}//env:{_NO_PLUGINS}=1")]
-    count = min(config.request.jobs, len(config.trial_ids))
+    count = config.worker_count
     # With 0 workers pytest runs the scripts in this process, which saves starting a worker.
     return ["-n", str(count if count > 1 else 0)]

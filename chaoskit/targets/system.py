@@ -29,7 +29,7 @@ class TargetSystem:
         disk.build(tree, self._directory)
         return self._directory
 
-    def recover(self, state: State) -> Observation:
+    def recover(self, state: State, *, watch: bool = False) -> Observation:
         try:
             self._recover(self.build(state.tree), state.history.promises)
         except (Violation, Inconclusive) as objection:

@@ -7,13 +7,13 @@ A script takes the `case` fixture. It is marked with the faults that it handles,
 import ctypes
 import signal
 import sys
-import time
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 
 import msgspec
 import pytest
 
+from chaoskit.core.budget import BudgetSpent
 from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.schedule import Schedule
 from chaoskit.oracle.protocol import ACCEPTED, Outcome
@@ -75,10 +75,12 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         handled = [each for each in schedules if str(each) in marker.args]
     else:
         return
-    # The script runs once for all the power cuts, and once for each other schedule.
+    # One run of the script serves many power cuts. Each other schedule gets a run of its own.
     groups = [[each] for each in handled if not each.cuts_power]
-    if power_cuts := [each for each in handled if each.cuts_power]:
-        groups.append(power_cuts)
+    if power_cuts := {str(each): each for each in handled if each.cuts_power}:
+        groups += [
+            [power_cuts[trial_id] for trial_id in part] for part in metafunc.config.stash[_CONFIG].power_cut_parts
+        ]
     metafunc.parametrize("case", groups, ids=[str(group[0]) for group in groups], indirect=True)
 
 
@@ -87,21 +89,30 @@ def _marker_name(schedule: Schedule) -> str:
     return "errno" if fault.error else fault.name
 
 
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """Puts the run with the most schedules first. It takes longest, and if it began late other workers would idle."""
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Puts the runs in the order of their trials, except that each worker begins with a part of the power cuts.
 
-    def schedule_count(item: pytest.Item) -> int:
+    Those take longest, and their states are the cheapest to try. xdist deals a worker two runs at the start.
+    """
+    positions = {schedule: position for position, schedule in enumerate(config.stash[_SCHEDULES])}
+
+    def group_of(item: pytest.Item) -> list[Schedule]:
         group = item.callspec.params["case"] if isinstance(item, pytest.Function) else None
         # A script with nothing to do is given a placeholder, and is skipped.
-        return len(group) if isinstance(group, list) else 1
+        return group if isinstance(group, list) else []
 
-    items.sort(key=schedule_count, reverse=True)
+    items.sort(key=lambda item: min((positions[each] for each in group_of(item)), default=len(positions)))
+    parts = [item for item in items if any(each.cuts_power for each in group_of(item))]
+    for item in parts:
+        items.remove(item)
+    for number, item in enumerate(parts):
+        items.insert(2 * number, item)
 
 
 @pytest.fixture
 def case(request: pytest.FixtureRequest) -> Iterator[Case]:
     config, schedules = request.config.stash[_CONFIG], request.param
-    if config.deadline and time.time() > config.deadline:
+    if config.budget().is_spent:
         pytest.skip("the budget is spent")
     is_small = catalogue().fits_in_memory(config.request.target, str(schedules[0]))
     with (
@@ -124,6 +135,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
             yield
     except _TimedOut:
         outcome = Violation("hang", f"the trial does not end in {timeout_s:g} s")
+    except BudgetSpent:
+        return
     except (Violation, Inconclusive) as raised:
         outcome = raised
     else:

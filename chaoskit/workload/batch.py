@@ -14,10 +14,11 @@ from chaoskit.workload.protocol import LINGER_S
 class BatchWorkload:
     ack_pattern: str | None = None
     linger_s: float = LINGER_S
+    needs_terminal: bool = False  # Any line may be an acknowledgement, since --verify is shown them all.
 
     def adjust(self, options: RecordingOptions) -> RecordingOptions:
-        """With --ack, stdout is a terminal, so that the program does not hold its acknowledgements in a buffer."""
-        return replace(options, streams="pipe" if self.ack_pattern is None else "terminal")
+        """On a terminal, a program does not hold its acknowledgements back in a buffer."""
+        return replace(options, streams="terminal" if self.needs_terminal or self.ack_pattern is not None else "pipe")
 
     def start(self, recording: Recording) -> None:
         recording.processes.start()

@@ -2,15 +2,16 @@
 
 import shlex
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from chaoskit.core.op import Kind, Op
 from chaoskit.core.run import Run
 from chaoskit.core.trace import Trace, require_room
+from chaoskit.interpose.launch import Watch
 from chaoskit.interpose.recording import Recording, RecordingOptions
 from chaoskit.workload.acks import AckReader
+from chaoskit.workload.answers import as_the_client_saw_it
 from chaoskit.workload.batch import BatchWorkload
 from chaoskit.workload.protocol import LINGER_S
 from chaoskit.workload.script import Script, until_ready
@@ -23,11 +24,12 @@ class ClientWorkload:
     ready: str
     client: Script
     ack_pattern: str | None
+    needs_terminal: bool = False
 
     def adjust(self, options: RecordingOptions) -> RecordingOptions:
-        options = BatchWorkload(self.ack_pattern).adjust(options)
+        options = BatchWorkload(self.ack_pattern, needs_terminal=self.needs_terminal).adjust(options)
         # The trace must not be abridged, since `finish` builds a new one from its operations.
-        return replace(options, has_client=True, abridges=False)
+        return replace(options, has_client=True, abridges=False, watch=Watch.HANGUPS)
 
     def start(self, recording: Recording) -> None:
         marker = shlex.quote(str(_end_marker(recording)))
@@ -58,9 +60,13 @@ class ClientWorkload:
 
         # A client may well exit 0 although its server has failed. With --ack, its lines say what was promised.
         status = None if recording.has_fired and self.ack_pattern is not None else client.status
-        trace = Trace(trace.initial, _as_the_client_saw_it(trace.ops, recording.unrecorded_output(), status))
+        port = int(recording.env["CHAOSKIT_PORT"])
+        events = _with_clients_end(trace.ops, recording.unrecorded_output(), status)
+        ops, has_answers = as_the_client_saw_it(events, recording.client_receipts(), (port, port + 1))
+        trace = Trace(trace.initial, ops)
         history = AckReader(self.ack_pattern).history(trace)
-        return Run(trace, history, recording.unfired, timed_out, errors=recording.errors(), wall_s=wall_s)
+        run = Run(trace, history, recording.unfired, timed_out, errors=recording.errors(), wall_s=wall_s)
+        return replace(run, has_undated_output=not has_answers)
 
 
 def _end_marker(recording: Recording) -> Path:
@@ -76,28 +82,11 @@ def _wait_until_quiet(recording: Recording) -> None:
             return
 
 
-def _as_the_client_saw_it(ops: Sequence[Op], late_output: bytes, client_status: int | None) -> list[Op]:
-    """Moves what the client says back to just after the server's last answer, and gives the client's exit.
-
-    A client may print its acknowledgement late. chaoskit counts it from when the server answered, so a server that
-    answers before it syncs is still caught.
-    """
+def _with_clients_end(ops: list[Op], late_output: bytes, client_status: int | None) -> list[Op]:
+    """Adds what the client has printed since the server ended, and puts its exit in place of the server's."""
     events = [op for op in ops if op.kind is not Kind.EXIT]
     if late_output:
         events.append(Op(Kind.PRINT, buffer=late_output, data_bytes=len(late_output)))
     if client_status is not None:
         events.append(Op(Kind.EXIT, length=client_status))
-
-    dated: list[Op] = []
-    since_answer: list[Op] = []
-    has_answered = False
-    for op in events:
-        if op.kind is Kind.SEND:
-            dated += [*since_answer, op]
-            since_answer = []
-            has_answered = True
-        elif has_answered and op.kind not in (Kind.PRINT, Kind.EXIT):
-            since_answer.append(op)
-        else:
-            dated.append(op)
-    return dated + since_answer
+    return events

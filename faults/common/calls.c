@@ -21,6 +21,7 @@ const struct call CALLS[] = {
     CALL(pwritev2, WRITE, .shape = VECTOR, .fd = 1, .buffer = 2, .length = 3, .offset = 4, .flags = 6),
     CALL(sendto, WRITE, .fd = 1),
     CALL(sendmsg, WRITE, .fd = 1),
+    CALL(sendmmsg, WRITE, .fd = 1),
     CALL(sendfile, WRITE, .shape = COPIES, .fd = 1, .source_fd = 2, .source_offset = 3, .length = 4),
     CALL(splice, WRITE, .shape = COPIES, .source_fd = 1, .source_offset = 2, .fd = 3, .offset = 4, .length = 5),
     CALL(copy_file_range, WRITE, .shape = COPIES, .source_fd = 1, .source_offset = 2, .fd = 3, .offset = 4, .length = 5),
@@ -85,6 +86,8 @@ static bool row_applies(const struct call *call, const uint64_t arguments[6]) {
     uint32_t value = arguments[call->only.argument - 1];
     if (call->only.any_bit)
         return (value & call->only.any_bit) != 0;
+    if (call->only.no_bit)
+        return (value & call->only.no_bit) == 0;
     return value == call->only.equals;
 }
 

@@ -36,11 +36,11 @@ struct call {
     uint8_t fd, path, source_fd, source, flags, buffer, length, offset, source_offset;
     int implied_flags; /* The call acts as if it had been given these, as rmdir does with AT_REMOVEDIR. */
     bool follows;      /* It follows a symlink at the end of its path. */
-    /* The row applies only if this argument has one of the bits `any_bit`, or else if it is `equals`. The
-     * kernel lets the other calls through, at no cost. */
+    /* The row applies only if this argument has one of the bits `any_bit`, or none of the bits `no_bit`, or
+     * else if it is `equals`. The kernel lets the other calls through, at no cost. */
     struct {
         uint8_t argument;
-        uint32_t any_bit, equals;
+        uint32_t any_bit, no_bit, equals;
     } only;
 };
 

@@ -7,6 +7,7 @@
 #include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <time.h>
 
 #ifdef NDEBUG
 #error "Assertions stay on in every build, since a wrong trace could end in a false pass."
@@ -39,10 +40,15 @@ enum op_kind {
     OP_EXIT,
     OP_OUTSIDE, /* The path was changed, outside the directory. */
     OP_UNKNOWN, /* The path describes something that could not be followed. The run is inconclusive. */
-    OP_SEND,    /* Something was written to a socket. */
+    OP_SEND,    /* Something was written to a socket or a FIFO. `length` is the connection. */
     OP_SPECIAL, /* A socket or a FIFO was made in the directory. */
+    /* Only supervisor/watch.c makes these. In the last three `length` is a connection too. */
+    OP_READ_RANGE,
+    OP_RECEIVE,
+    OP_RECEIVE_END, /* A read has found that the other end has hung up. */
+    OP_HANGUP,
 };
-#define OP_KIND_COUNT (OP_SPECIAL + 1)
+#define OP_KIND_COUNT (OP_HANGUP + 1)
 
 /* A set of kinds has one bit for each. */
 #define KIND_BIT(kind) (UINT32_C(1) << (kind))
@@ -77,6 +83,14 @@ struct record {
     uint64_t offset, length, data_bytes;
 };
 static_assert(sizeof(struct record) == 72, "chaoskit/interpose/records.py reads this layout.");
+
+/* A note, and output, has the time in place of an offset, so that two traces can be set side by side. */
+static inline struct record timed_record(enum op_kind kind, uint64_t number) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    uint64_t now_ns = now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
+    return (struct record){.kind = kind, .offset = now_ns, .length = number};
+}
 
 struct op {
     struct record record;

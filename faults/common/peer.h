@@ -13,6 +13,9 @@ bool peer_status(int fd, const char *proc_path, struct stat *status);
 /* Finds the descriptor's flags, and its file position too unless `position` is NULL. */
 bool peer_position(pid_t tid, int fd, uint64_t *position, int *open_flags);
 
+/* Returns a descriptor of this process for the same open file, or -1. The caller must not close it. */
+int peer_own_copy(int fd);
+
 bool peer_read(pid_t tid, uint64_t address, void *buffer, size_t count);
 
 /* Reads memory that the kernel has just read for the thread's call, which spares checking the address. */

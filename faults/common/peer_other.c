@@ -13,6 +13,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#define PIDFD_OF_THREAD O_EXCL /* This is PIDFD_THREAD, of Linux 6.9. */
+
 static int selected_pidfd = -1;
 static int borrowed_fd = -1; /* This is the descriptor's number in the thread. */
 static int copy_fd = -1;     /* This is its number here. */
@@ -24,12 +26,17 @@ void peer_give_back(void) {
     copy_fd = -1;
 }
 
+int peer_open_pidfd(pid_t tid) {
+    int pidfd = syscall(SYS_pidfd_open, tid, PIDFD_OF_THREAD);
+    return pidfd >= 0 ? pidfd : syscall(SYS_pidfd_open, tid, 0);
+}
+
 void peer_select(int pidfd) {
     peer_give_back();
     selected_pidfd = pidfd;
 }
 
-int peer_borrow(int fd) {
+int peer_own_copy(int fd) {
     if (selected_pidfd >= 0 && fd != borrowed_fd) {
         peer_give_back();
         borrowed_fd = fd;
@@ -39,7 +46,7 @@ int peer_borrow(int fd) {
 }
 
 bool peer_status(int fd, const char *proc_path, struct stat *status) {
-    int copy = peer_borrow(fd);
+    int copy = peer_own_copy(fd);
     if (copy >= 0)
         return fstat(copy, status) == 0;
     if (stat(proc_path, status) == 0)
@@ -64,7 +71,7 @@ static bool read_fdinfo(pid_t tid, int fd, uint64_t *position, int *open_flags) 
 }
 
 bool peer_position(pid_t tid, int fd, uint64_t *position, int *open_flags) {
-    int copy = peer_borrow(fd);
+    int copy = peer_own_copy(fd);
     if (copy < 0) {
         uint64_t unwanted;
         return read_fdinfo(tid, fd, position ? position : &unwanted, open_flags);

@@ -7,7 +7,9 @@
  * It is a process of its own, since looking at a mount may block until the supervisor has answered the
  * mount's daemon. */
 #include "../common/client.h"
+#include "../common/connection.h"
 #include "../common/decode.h"
+#include "../common/peer_other.h"
 #include "../common/root.h"
 #include "../common/trace.h"
 
@@ -18,6 +20,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #define REMEDY " (use --interposer syscall)"
 
@@ -33,12 +36,16 @@ static void note_missed(const char *what) {
 
 /* A write to a pipe, socket or terminal may be an acknowledgement, which must have its true place in the
  * trace. */
-static void record_stream_write(const struct place *place) {
-    if (client_is_output(place))
+static void record_stream_write(const struct invocation *invocation) {
+    if (client_is_output(&invocation->place))
         shared->misses_output = true;
     client_catch_up(NULL);
-    if (S_ISSOCK(place->status.st_mode))
-        trace_note(OP_SEND, "", 0);
+    int pidfd = peer_open_pidfd(invocation->tid);
+    peer_select(pidfd);
+    connection_note_send(invocation);
+    peer_select(-1);
+    if (pidfd >= 0)
+        close(pidfd);
 }
 
 /* The mount's daemon sees the operations, so only those that never reach it are missed. */
@@ -78,7 +85,7 @@ static void inspect(const struct seccomp_notif *notice) {
     }
     enum relevance relevance = decode(&invocation, false);
     if (relevance == TELLS_OTHERS)
-        record_stream_write(&invocation.place);
+        record_stream_write(&invocation);
     else if (is_on_mount)
         inspect_on_mount(&invocation, relevance);
     else

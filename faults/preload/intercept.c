@@ -3,11 +3,11 @@
 #include "intercept.h"
 
 #include "../common/client.h"
+#include "../common/connection.h"
 #include "../common/decode.h"
 #include "../common/kernel.h"
 #include "../common/mappings.h"
 #include "../common/root.h"
-#include "../common/trace.h"
 #include "marked.h"
 #include "operate.h"
 #include "shortcut.h"
@@ -81,8 +81,7 @@ static long tell_others(const struct invocation *invocation, bool has_turn) {
     }
     if (shared->dying)
         return operate_cancel();
-    if (S_ISSOCK(invocation->place.status.st_mode))
-        trace_note(OP_SEND, "", 0);
+    connection_note_send(invocation);
 
     is_inside_library = false;
     long result = marked_call_cancellable(invocation);

@@ -19,6 +19,10 @@ bool peer_position(pid_t tid, int fd, uint64_t *position, int *open_flags) {
     return *open_flags >= 0;
 }
 
+int peer_own_copy(int fd) {
+    return fd;
+}
+
 bool peer_read_accepted(pid_t tid, uint64_t address, void *buffer, size_t count) {
     (void)tid;
     memcpy(buffer, (const void *)address, count);

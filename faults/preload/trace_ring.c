@@ -52,5 +52,5 @@ void trace_append(const struct op *op, const void *data, size_t data_bytes) {
 }
 
 void trace_note(enum op_kind kind, const char *text, uint64_t number) {
-    put_record((struct record){.kind = kind, .length = number}, text, "", NULL);
+    put_record(timed_record(kind, number), text, "", NULL);
 }

@@ -3,6 +3,7 @@
 #include "filter.h"
 
 #include "../common/calls.h"
+#include "watch.h"
 
 #include <errno.h>
 #include <linux/filter.h>
@@ -43,8 +44,7 @@ static uint32_t stop_action(enum watcher watcher, uint32_t row) {
 }
 
 /* The call's number is in the accumulator before these instructions, and again after them. */
-static void emit_row(enum watcher watcher, size_t row) {
-    const struct call *call = &CALLS[row];
+static void emit_row(enum watcher watcher, const struct call *call, size_t row) {
     size_t first = program_length;
     emit(JUMP(BPF_JEQ, call->number, 0, 0));
     if (watcher == GUARD) {
@@ -56,6 +56,8 @@ static void emit_row(enum watcher watcher, size_t row) {
         emit(LOAD(LOWER_HALF(call->only.argument)));
         if (call->only.any_bit)
             emit(JUMP(BPF_JSET, call->only.any_bit, 0, 1));
+        else if (call->only.no_bit)
+            emit(JUMP(BPF_JSET, call->only.no_bit, 1, 0));
         else
             emit(JUMP(BPF_JEQ, call->only.equals, 0, 1));
     }
@@ -72,9 +74,12 @@ static void compile(enum watcher watcher, bool with_reads) {
     emit(LOAD(offsetof(struct seccomp_data, nr)));
     emit(JUMP(BPF_JSET, X32_CALL_BIT, 0, 1));
     emit(RETURN(stop_action(watcher, FOREIGN_ROW)));
+    for (size_t row = 0; watcher == TRACER && row < WATCHED_CALL_COUNT; row++)
+        if (watch_wants(&WATCHED_CALLS[row]))
+            emit_row(watcher, &WATCHED_CALLS[row], FIRST_WATCHED_ROW + row);
     for (size_t row = 0; row < CALL_COUNT; row++)
         if (with_reads || !op_only_looks(CALLS[row].kind))
-            emit_row(watcher, row);
+            emit_row(watcher, &CALLS[row], row);
     emit(RETURN(SECCOMP_RET_ALLOW));
 }
 

@@ -3,6 +3,9 @@
 #pragma once
 #include <stdbool.h>
 
+/* The rows of the table in watch.c are numbered from here. */
+#define FIRST_WATCHED_ROW 0x1000
+
 /* Installs the tracer's filter, which hands over the number of the call's row. */
 bool filter_install(bool with_reads);
 

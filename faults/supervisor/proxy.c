@@ -2,7 +2,6 @@
 #include "proxy.h"
 
 #include "../common/peer.h"
-#include "../common/peer_other.h"
 
 #include <sys/resource.h>
 #include <unistd.h>
@@ -33,7 +32,7 @@ int64_t proxy_write(const struct invocation *invocation) {
     size_t count = invocation->op.record.length;
     if (!is_plain_write(invocation))
         return 0;
-    int fd = peer_borrow(argument(invocation, call->fd));
+    int fd = peer_own_copy(argument(invocation, call->fd));
     if (fd < 0 || !peer_read(invocation->tid, argument(invocation, call->buffer), data, count))
         return 0;
     ssize_t written_bytes =

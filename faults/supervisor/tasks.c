@@ -7,7 +7,6 @@
 #include "trace_file.h"
 
 #include <err.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/ptrace.h>
@@ -15,9 +14,6 @@
 
 /* A program may have more threads than we may have descriptors. */
 #define MAX_PIDFDS 256
-
-/* This is PIDFD_THREAD, of Linux 6.9. Before that, only the first thread of a process has a pidfd. */
-#define PIDFD_OF_THREAD O_EXCL
 
 static struct task *tasks;
 static int pidfd_count;
@@ -84,9 +80,7 @@ bool tasks_are_visited(void) {
 void task_select(struct task *task) {
     if (!task->has_tried_pidfd && pidfd_count < MAX_PIDFDS) {
         task->has_tried_pidfd = true;
-        task->pidfd = syscall(SYS_pidfd_open, task->tid, PIDFD_OF_THREAD);
-        if (task->pidfd < 0)
-            task->pidfd = syscall(SYS_pidfd_open, task->tid, 0);
+        task->pidfd = peer_open_pidfd(task->tid);
         if (task->pidfd >= 0)
             pidfd_count++;
     }

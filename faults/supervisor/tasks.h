@@ -25,6 +25,9 @@ struct task {
     bool awaits_resume;  /* It has stopped while it was held, and goes on at the release. */
     int deferred_signal; /* It is to get this signal then. */
 
+    bool is_receiving; /* Its call is no operation, and is followed only for what watch.c has to note. */
+    uint64_t connection;
+
     bool is_decided; /* The rules have counted its present call. */
     struct invocation invocation;
     struct progress progress;

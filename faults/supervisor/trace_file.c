@@ -130,7 +130,9 @@ bool trace_collect_output(void) {
             break;
         }
         trace_drain_ring(); /* What a client recorded before this was printed is in the ring by now. */
-        write_record((struct record){.kind = OP_PRINT, .data_bytes = count}, "", "", chunk);
+        struct record record = timed_record(OP_PRINT, 0);
+        record.data_bytes = count;
+        write_record(record, "", "", chunk);
         output_bytes += count;
     }
     return output_fd >= 0;
@@ -155,7 +157,7 @@ void trace_append_cancelled(struct op *op) {
 
 void trace_note(enum op_kind kind, const char *text, uint64_t number) {
     catch_up();
-    write_record((struct record){.kind = kind, .length = number}, text, "", NULL);
+    write_record(timed_record(kind, number), text, "", NULL);
 }
 
 void trace_flush(void) {

@@ -5,17 +5,20 @@
  * it back to advance() at the second stop. */
 #include "tracer.h"
 
+#include "../common/connection.h"
 #include "../common/decode.h"
 #include "../common/peer_other.h"
 #include "../common/shared.h"
 #include "../common/trace.h"
 #include "clock.h"
+#include "filter.h"
 #include "injection.h"
 #include "process_tree.h"
 #include "proxy.h"
 #include "registers.h"
 #include "stores.h"
 #include "tasks.h"
+#include "watch.h"
 
 #include <err.h>
 #include <errno.h>
@@ -130,7 +133,18 @@ static void advance(struct task *task) {
     }
 }
 
+static void end_receiving(struct task *task) {
+    watch_received(task->connection, registers_result(task->tid));
+    task->is_receiving = false;
+    task->state = TASK_RUNNING;
+    task_resume(task, 0);
+}
+
 static void end_call(struct task *task) {
+    if (task->is_receiving) {
+        end_receiving(task);
+        return;
+    }
     task->progress.result = registers_result(task->tid);
     shorten_undo(&task->invocation, &task->shortening);
     task->state = TASK_RUNNING;
@@ -148,8 +162,8 @@ static void record_preceding(const struct invocation *invocation, enum relevance
     case TELLS_OTHERS:
         if (!turn_holder) /* The bytes of a write that is under way would be taken for stores. */
             stores_catch_up(NULL);
-        if (S_ISSOCK(invocation->place.status.st_mode) && !process_tree_is_dying())
-            trace_note(OP_SEND, "", 0);
+        if (!process_tree_is_dying())
+            connection_note_send(invocation);
         break;
     case MAPS_FILE:
         mappings_watch(&invocation->place);
@@ -257,6 +271,36 @@ static const struct call *row_of_filtered_call(const struct __ptrace_syscall_inf
     return NULL;
 }
 
+/* Returns the call's row in the table of watched calls, if the filter has stopped it there. */
+static const struct call *row_of_watched_call(const struct __ptrace_syscall_info *info) {
+    uint32_t row = info->seccomp.ret_data - FIRST_WATCHED_ROW;
+    if (tasks_are_visited() || row >= WATCHED_CALL_COUNT)
+        return NULL;
+    return (uint64_t)WATCHED_CALLS[row].number == info->seccomp.nr ? &WATCHED_CALLS[row] : NULL;
+}
+
+/* Notes a watched call. It may be an operation too, as a copy is, and then its row for that is returned. */
+static const struct call *watch(struct task *task, const struct call *watched, const uint64_t arguments[6]) {
+    task_select(task);
+    bool may_receive = watch_call(watched, task->tid, arguments, &task->connection);
+    const struct call *call = call_for(watched->number, arguments, settings.with_reads);
+    if (may_receive && call) {
+        watch_received(task->connection,
+                       1); /* The operation needs the second stop, so this is noted early. */
+    } else if (may_receive) {
+        task->is_receiving = true;
+        task->state = TASK_IN_CALL;
+    }
+    return call;
+}
+
+static const struct call *row_of_call(struct task *task, const struct __ptrace_syscall_info *info) {
+    const struct call *watched = row_of_watched_call(info);
+    if (watched)
+        return watch(task, watched, info->seccomp.args);
+    return tasks_are_visited() ? row_of_visited_call(info) : row_of_filtered_call(info);
+}
+
 static void enter_call(struct task *task) {
     struct __ptrace_syscall_info info;
     if (ptrace(PTRACE_GET_SYSCALL_INFO, task->tid, sizeof info, &info) < 0) {
@@ -264,7 +308,7 @@ static void enter_call(struct task *task) {
             err(1, "cannot read a system call (Linux 5.3 or later is needed)");
         return;
     }
-    const struct call *call = tasks_are_visited() ? row_of_visited_call(&info) : row_of_filtered_call(&info);
+    const struct call *call = row_of_call(task, &info);
     if (!call) {
         task_resume(task, 0);
         return;
@@ -286,6 +330,8 @@ static void after_exec(pid_t tid) {
 }
 
 static void handle_stop(struct task *task, int signal, int event) {
+    if (event == PTRACE_EVENT_EXIT || event == PTRACE_EVENT_EXEC)
+        watch_exit();
     if (event == PTRACE_EVENT_EXEC) {
         after_exec(task->tid);
     } else if (task->state == TASK_IN_CALL && (signal == SYSCALL_STOP_SIGNAL || event == PTRACE_EVENT_EXIT)) {

@@ -5,12 +5,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from traces import trace_of
+from traces import every_state, trace_of
 
 from chaoskit.core.errors import UsageError
 from chaoskit.core.result import Model
 from chaoskit.crash import models
-from chaoskit.crash.explore import Exploration
 from chaoskit.crash.moments import Moment
 from chaoskit.crash.shrink import fewest_losses
 
@@ -50,7 +49,7 @@ def add_model(tmp_path, monkeypatch):
 
 
 def explore(steps, name="added"):
-    return list(Exploration(trace_of(steps, SETUP), Model(name), [[Moment(len(steps))]], seed=0))
+    return list(every_state(trace_of(steps, SETUP), Model(name), Moment(len(steps))))
 
 
 def files_of(state):
@@ -100,4 +99,4 @@ def test_a_change_that_is_secured_out_of_order_is_not_undone_by_an_earlier_one(a
     add_model(SECURES_OUT_OF_ORDER)
     assert listings([("create", "x"), ("create", "t"), ("rename", "t", "b"), ("fsync", "b")]) == {"a b", "a b x"}
     cut_twice = [("truncate", "a", 2), ("truncate", "a", 1), ("fsync", "a"), ("sync",)]
-    assert [files_of(state) for state in explore(cut_twice)] == [{"a": b"o"}]
+    assert {files_of(state)["a"] for state in explore(cut_twice)} == {b"o"}

@@ -6,11 +6,11 @@ import pytest
 from brute_force import BruteForce, listing
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from traces import trace_of
+from traces import every_state, trace_of
 
 from chaoskit.core.result import Model
-from chaoskit.crash.explore import Exploration
 from chaoskit.crash.moments import Moment, moments_of
+from chaoskit.crash.unsynced import change_id
 
 SETUP = [("mkdir", "d"), ("create", "a"), ("write", "a", 0, b"o" * 5000)]
 PATHS = ["a", "b", "d/c"]
@@ -18,9 +18,9 @@ PATHS = ["a", "b", "d/c"]
 
 def trees(trace, model, moment=None):
     """Returns every directory that a power loss may leave at the moment, which by default is the end."""
-    exploration = Exploration(trace, model, [[moment or Moment(len(trace.ops))]], seed=0)
+    exploration = every_state(trace, model, moment or Moment(len(trace.ops)))
     found = [state.unsynced.tree(state.lost) for state in itertools.islice(exploration, 20000)]
-    assert not exploration.open
+    assert next(exploration, None) is None
     return found
 
 
@@ -161,7 +161,10 @@ def test_sampling_is_seeded():
     trace = trace_of([("write", "a", 0, b"x" * 4096 * 14)], SETUP)
 
     def losses(seed):
-        return [state.lost for state in itertools.islice(Exploration(trace, Model(), [[Moment(1)]], seed), 300)]
+        return [
+            set(map(change_id, state.lost))
+            for state in itertools.islice(every_state(trace, Model(), Moment(1), seed), 300)
+        ]
 
     assert losses(seed=1) == losses(seed=1)
     assert losses(seed=1) != losses(seed=2)

@@ -1,5 +1,7 @@
 """The oracles are pure, so they are tested on trees and histories that are written out here."""
 
+import hashlib
+
 import pytest
 
 from chaoskit import Inconclusive, Ledger, Violation
@@ -39,8 +41,15 @@ def history_of(acks):
     return History(acknowledged=tuple(Acknowledged(position, ack) for position, ack in enumerate(acks)))
 
 
-def printing(output, status=0):
-    return Observation(checker=Completed(status, output, b"", 0))
+class Learned(list):
+    output = list.__getitem__
+
+    def digest(self, ack_count):
+        return hashlib.sha256(self[ack_count]).digest()
+
+
+def printing(output, status=0, expected=()):
+    return Observation(checker=Completed(status, output, b"", 0), expected=Learned(expected))
 
 
 BEFORE, AFTER = tree(a="1", b="1", gone="1", log="x"), tree(a="2", b="2", new="22", log="x")
@@ -84,22 +93,23 @@ CLEAN = [Ack("ack a", "a"), Ack("ack b", "b"), Ack("exit status 0")]
     ],
 )
 def test_an_observation_is_the_last_acknowledged_one_or_the_next(seen, acks, durable, atomic):
-    oracles = [ObserveOracle(CLEAN, [b"", b"a", b"a b", b"a b"], durable=promise) for promise in (True, False)]
-    assert [kind_of(oracle.judge(printing(seen), history_of(CLEAN[:acks]))) for oracle in oracles] == [durable, atomic]
+    oracles = [ObserveOracle(CLEAN, durable=promise) for promise in (True, False)]
+    observation = printing(seen, expected=[b"", b"a", b"a b", b"a b"])
+    assert [kind_of(oracle.judge(observation, history_of(CLEAN[:acks]))) for oracle in oracles] == [durable, atomic]
 
 
 def test_a_captured_group_catches_a_store_that_acknowledges_first():
-    oracle = ObserveOracle(CLEAN, [b"", b"", b"a", b"a b"], durable=True)
-    assert kind_of(oracle.judge(printing(b""), history_of(CLEAN[:1]))) == "lost-write"
+    observation = printing(b"", expected=[b"", b"", b"a", b"a b"])
+    assert kind_of(ObserveOracle(CLEAN, durable=True).judge(observation, history_of(CLEAN[:1]))) == "lost-write"
 
 
 def test_a_value_may_be_replaced_by_the_write_in_flight():
-    oracle = ObserveOracle(CLEAN, [b"", b"a", b"b", b"b"], durable=True)
-    assert kind_of(oracle.judge(printing(b"b"), history_of(CLEAN[:1]))) == "pass"
+    observation = printing(b"b", expected=[b"", b"a", b"b", b"b"])
+    assert kind_of(ObserveOracle(CLEAN, durable=True).judge(observation, history_of(CLEAN[:1]))) == "pass"
 
 
 def test_acknowledgements_that_are_no_prefix_are_inconclusive():
-    outcome = ObserveOracle(CLEAN, [b""] * 4, durable=True).judge(printing(b""), history_of(CLEAN[1:2]))
+    outcome = ObserveOracle(CLEAN, durable=True).judge(printing(b"", expected=[b""] * 4), history_of(CLEAN[1:2]))
     assert isinstance(outcome, Inconclusive) and "clean run had 'ack a'" in str(outcome)
 
 

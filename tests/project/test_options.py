@@ -120,7 +120,7 @@ def test_a_server_is_driven_and_observed_by_functions(user):
         return Check(
             [sys.executable, "-IS", user.write("server.py", SERVER_CODE), "{port}", how],
             setup="printf old > f",
-            ready="bash -c 'echo -n ? > /dev/tcp/127.0.0.1/$CHAOSKIT_PORT'",
+            ready="bash -fc 'echo -n ? > /dev/tcp/127.0.0.1/$CHAOSKIT_PORT'",
             client=lambda directory: ask(b"new"),
             observe=lambda directory: ask(b"?"),
             faults=["power-loss"],
@@ -134,12 +134,12 @@ def test_a_server_is_driven_and_observed_by_functions(user):
 @pytest.mark.parametrize("disk", ["real", "fake"])
 def test_check_crashes_the_recovery_too(request, disk):
     def save(directory):
-        (directory / "other").mkdir()
+        (directory / "other").touch()
 
     def rewrite_on_opening(directory):
         text = (directory / "f").read_text()
         (directory / "f").write_text(text)
-        return text == "kept"
+        return text == "kept" and not any(path.read_bytes() for path in directory.glob("other"))
 
     def check(depth):
         setup = lambda directory: (directory / "f").write_text("kept")  # noqa: E731

@@ -1,6 +1,7 @@
 """Tests that each format shows a real run truly, even if the program's names and output look like markup."""
 
 import os
+import re
 import shutil
 from xml.etree import ElementTree
 
@@ -29,7 +30,7 @@ def test_names_and_output_stay_text_in_junit_and_markdown(user, failed):
     assert int(suite.get("tests")) == len(failed.report["trials"])
     assert int(suite.get("failures")) == len(failed.findings)
     assert "<script><img src=x" in next(suite.iter("failure")).text
-    outside_code = (user.home / "r.md").read_text().split("````")[::2]
+    outside_code = re.split(r"(?ms)^(`{3,})text$.*?^\1$", (user.home / "r.md").read_text())[::2]
     assert len(outside_code) > 1 and not any(mark in text for text in outside_code for mark in "<`")
 
 

@@ -97,7 +97,8 @@ def test_verify_is_told_the_output_and_the_exit_status(user):
         (["--", "sh", "-c", "touch f; rm f"], "look alike"),
         (["--verify", "test -e f", "--", "touch", "f"], "initial state"),
         (["--verify", "! test -e f", "--", "touch", "f"], "clean result"),
-        (["--observe", "echo same", "--", "touch", "f"], "always prints"),
+        (["--observe", "echo same", "--", "touch", "f"], "reads none of the files"),
+        (["--observe", "cat f > /dev/null; echo same", "--ack", "ok", "--", "sh", "-c", "touch f; echo ok"], "always"),
         (["--observe", "date +%N", "--", "touch", "f"], "something else"),
         (["--ack", "done", "--", "touch", "f"], "matches --ack"),
         (["--faults", "short-write", "--", "touch", "f"], "nothing was checked"),
@@ -110,8 +111,8 @@ def test_what_proves_nothing_is_inconclusive(user, words, reason):
     assert (done.status, done.report["verdict"]) == (3, "inconclusive") and reason in done.out
 
 
-def test_a_checker_that_accepts_anything_is_warned_of(user):
-    assert "emptied directory" in user("check", "--verify", "true", "--", "touch", "f").out
+def test_a_checker_that_accepts_an_empty_directory_is_warned_of(user):
+    assert "emptied directory" in user("check", "--verify", "test ! -s f", "--", "touch", "f").out
 
 
 def test_a_program_that_changes_the_users_files_is_stopped_before_any_fault(user):
@@ -140,7 +141,15 @@ def test_a_flaky_checker_raises_no_false_alarm(user):
 
 def test_a_store_that_holds_its_own_path_is_judged_there(user):
     done = user(
-        "check", "-j4", *REAL_FAULTS, "--setup", "pwd > where", "--verify", 'test "$(cat where)" = "$PWD"', "touch", "f"
+        "check",
+        "-j4",
+        *REAL_FAULTS,
+        "--setup",
+        "pwd > where",
+        "--verify",
+        'test "$(cat where f*)" = "$PWD"',
+        "touch",
+        "f",
     )
     assert done.status == 0 and "one at a time" in done.out
 

@@ -132,7 +132,7 @@ def test_no_path_in_a_report_reaches_outside(user, other_user, members):
 
 def test_two_runs_at_once_are_both_recorded(user):
     both = [user.start("check", "--setup", "echo old > f", "--", "sh", "-c", "echo new > f") for _ in range(2)]
-    assert [(running.communicate()[1], running.returncode) for running in both] == [("", 1)] * 2
+    assert [("warning" in running.communicate()[0], running.returncode) for running in both] == [(False, 1)] * 2
     assert [path.suffix for path in user.home.glob(".chaoskit/runs/*")] == [".json"] * 2
 
 

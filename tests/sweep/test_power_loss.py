@@ -170,7 +170,7 @@ def test_a_recovery_that_drops_its_journal_early_fails_only_at_depth_2(user, rep
 
 def test_a_bounded_search_says_that_it_was_not_all(user):
     script = "head -c 100000 /dev/urandom > t"
-    done = check_shell(user, script, "--verify", "test -e f", "--states=20")
+    done = check_shell(user, script, "--verify", "cksum *", "--states=20")
     assert done.status == 0 and "not all" in done.out
 
 

@@ -57,7 +57,7 @@ class ScriptedRunner:
         self.attempts = attempts
         self.uncertain = set(uncertain)
 
-    def prepare(self):
+    def prepare(self, budget):
         pass
 
     def plan(self):
@@ -66,7 +66,10 @@ class ScriptedRunner:
     def replan(self):
         return None
 
-    def execute(self, schedules, deadline, progress, deliver):
+    def doubts(self, trials, budget):
+        return []
+
+    def execute(self, schedules, budget, progress, deliver):
         for schedule in schedules:
             if self.attempts[schedule]:
                 deliver(conclude(Attempt(schedule=schedule, **self.attempts[schedule].pop(0)), self.request))

@@ -189,6 +189,8 @@ class Calls(ExitStack):
             recorder.add_node(op, self._locate(target.path).file)
             return fd
         fd = effect()
+        if recorder and name and flags & os.O_ACCMODE != os.O_WRONLY:
+            recorder.opened.add(name)
         if target.file and flags & os.O_TRUNC:
             Description(target.file, flags).perform(recorder, Op(Kind.TRUNCATE))
         return fd

@@ -63,6 +63,7 @@ class Recorder(io.TextIOBase):
         self.trace = Trace(initial, [])
         # Each rule that has fired has the stack of its latest firing here, innermost frame first.
         self.stacks: dict[Rule, list[traceback.FrameSummary]] = {}
+        self.opened: set[str] = set()  # These files in the directory were opened for reading.
         self._match_counts = dict.fromkeys(rules, 0)
         self._is_killed = False
 

@@ -1,0 +1,87 @@
+"""The rest of the calibrate stage: says how far a pass can be trusted, given the checker and the clean run.
+
+A finding needs none of this. So it is done after the likeliest states have been tried, and costs them no time.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from chaoskit.core.op import SYNCS
+from chaoskit.core.request import CheckRequest
+from chaoskit.core.run import State
+from chaoskit.core.timeline import quoted
+from chaoskit.core.tree import Tree
+from chaoskit.oracle.protocol import Accepted
+from chaoskit.sweep.early_acks import EarlyAcks
+from chaoskit.sweep.expectations import ExpectedOn
+from chaoskit.sweep.judge import Judge
+from chaoskit.sweep.sight import Sight, sight_of
+from chaoskit.sweep.verify import VerifiedRun
+
+BLIND = (
+    "the checker reads none of the files that the program changes, and accepts them damaged or removed, so it proves "
+    "nothing. Make it look at the state in its working directory."
+)
+_UNDISCERNING = (
+    "the checker accepts the changed files even when they are garbled, cut in half or removed, so a pass shows little."
+)
+
+
+@dataclass
+class Trust:
+    is_blind: bool = False  # The run is then inconclusive, unless the checker does reject some state.
+    doubts: list[str] = field(default_factory=list)  # Each of these makes the run inconclusive.
+    warnings: list[str] = field(default_factory=list)
+
+
+def examine(request: CheckRequest, judge: Judge, clean: VerifiedRun, ack_numbers: Iterable[int]) -> Trust:
+    """`ack_numbers` are the acknowledgements that stand for all, counted from 1."""
+    trust = Trust(warnings=_warnings_about_output(request, clean))
+    if request.checker is None:
+        return trust
+    sight = sight_of(judge, clean)
+    if sight is Sight.BLIND:
+        trust.is_blind = True
+        return trust
+    if sight is Sight.READS:
+        trust.warnings.append(_UNDISCERNING)
+    if judge.expectations:
+        _examine_observe(trust, request, ExpectedOn(judge.expectations, judge.system), clean, ack_numbers)
+    elif isinstance(judge.judge(State(Tree(), clean.history)), Accepted):
+        trust.warnings.append("--verify accepts an emptied directory, so it may not notice lost data.")
+    elif _promises_lines(request) and isinstance(judge.judge(State(clean.trace.initial, clean.history)), Accepted):
+        trust.warnings.append("--verify accepts the initial state after the last --ack, so it may miss a lost write.")
+    return trust
+
+
+def _promises_lines(request: CheckRequest) -> bool:
+    return request.ack is not None and request.promise == "durable"
+
+
+def _examine_observe(
+    trust: Trust, request: CheckRequest, expected: ExpectedOn, clean: VerifiedRun, ack_numbers: Iterable[int]
+) -> None:
+    numbers = [*ack_numbers, len(clean.history.acknowledged)]
+    if all(expected.digest(number) == expected.digest(0) for number in numbers):
+        constant = f"--observe always prints {quoted(expected.output(0))}, so it can't show a lost write."
+        if _promises_lines(request):
+            trust.doubts.append(f"{constant} Make it print what the program stores.")
+        else:
+            trust.warnings.append(constant)
+    elif _promises_lines(request) and (doubt := EarlyAcks(clean, expected, request.ack or "").doubt(numbers)):
+        trust.doubts.append(doubt)
+
+
+def _warnings_about_output(request: CheckRequest, clean: VerifiedRun) -> list[str]:
+    """An acknowledgement that is seen late is held against fewer states than it should be."""
+    history, ops = clean.history, clean.trace.ops
+    if not history.printed or (request.ack is None and request.verify is None):
+        return []
+    if clean.run.has_undated_output:
+        return ["no answer of the server's was seen, so an acknowledgement counts only from when the client prints it."]
+    first_print = history.printed[0].position
+    line_count = len(history.acknowledged) - 1 if request.ack is not None else history.output.count(b"\n")
+    comes_last = not any(op.changes or op.kind in SYNCS for op in ops[first_print:])
+    if line_count > 1 and len(history.printed) == 1 and comes_last:
+        return ["all output comes at once, after the last change. If it was held in a buffer, flush each line instead."]
+    return []

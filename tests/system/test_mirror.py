@@ -1,0 +1,66 @@
+"""A patched directory is the same as one that is built anew, whatever has happened in it meanwhile."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from chaoskit.system import disk
+from chaoskit.system.mirror import Mirror
+from tests.crash.traces import trace_of
+
+SETUP = "mkdir d; seq 3000 > a; seq 2000 > d/b; ln -s a link"
+FILES = st.sampled_from(["a", "d/b"])
+CHANGES = st.one_of(
+    st.tuples(st.just("write"), FILES, st.sampled_from([0, 5000, 20000]), st.sampled_from([b"x", b"y" * 5000])),
+    st.tuples(st.just("truncate"), FILES, st.sampled_from([0, 100, 8192, 30000])),
+    st.tuples(st.just("chmod"), FILES, st.sampled_from([0o400, 0o755])),
+)
+LAST_CHANGE = st.sampled_from([("sync",), ("unlink", "a"), ("rename", "a", "d/b"), ("link", "a", "c"), ("mkdir", "e")])
+VANDALS = st.sampled_from(
+    [
+        "true",
+        "printf Z | dd of=a conv=notrunc",
+        "cp -p a t; printf Z | dd of=a conv=notrunc; touch -r t a; rm t",
+        "ln d/b ../kept; printf Z >> ../kept; rm ../kept",
+        "mv d e2; ln -s e2 d",
+        "rm -r d; mkfifo d/p p",
+        "chmod 0 d a",
+    ]
+)
+
+
+@pytest.mark.parametrize("home", [None, "/dev/shm"])
+@settings(max_examples=30)
+@given(st.lists(st.tuples(st.lists(CHANGES, max_size=3), LAST_CHANGE, VANDALS), min_size=2, max_size=4))
+def test_each_state_is_exactly_what_the_directory_holds(home, rounds):
+    root = Path(tempfile.mkdtemp(dir=home))
+    try:
+        (root / "initial").mkdir()
+        subprocess.run(SETUP, shell=True, cwd=root / "initial", check=True)
+        initial, _ = disk.scan(root / "initial")
+        mirror = Mirror(root / "data")
+        for changes, last_change, vandal in rounds:
+            tree = trace_of([*changes, last_change], initial=initial).final
+            nodes = mirror.fill(tree)
+            assert disk.scan(mirror.directory)[0].digest() == tree.digest()
+            assert sorted(os.listdir(mirror.directory)) == sorted(path for path, _ in tree.walk() if "/" not in path)
+            assert all(nodes[(mirror.directory / path).lstat().st_ino] == node for path, node in tree.walk())
+            subprocess.run(vandal, shell=True, cwd=mirror.directory, capture_output=True)
+    finally:
+        disk.remove(root)
+
+
+def test_a_tree_deeper_than_the_stack_and_the_longest_path_is_removed(tmp_path):
+    fd = os.open(tmp_path, os.O_RDONLY)
+    for _ in range(2500):
+        os.mkdir("d", dir_fd=fd)
+        fd, outer = os.open("d", os.O_RDONLY, dir_fd=fd), fd
+        os.close(outer)
+    os.close(fd)
+    disk.remove(tmp_path / "d")
+    assert not list(tmp_path.iterdir())
