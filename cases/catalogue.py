@@ -3,14 +3,17 @@
 The engine reads this module as the `Catalogue` of chaoskit/targets/catalogue.py, mostly while it plans.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 
 from chaoskit import Armed, Case, Target, Violation
+from chaoskit.refstore.__main__ import main as daemon_main
 
 from .connections import Refused, contents
 from .matching import class_for, under_test
 from .reference import catalogue as reference
+from .reference.mutants import mutant_main
 from .reference.target import Refstore
 from .store_driver import fails_without_fault
 from .targets.etcd import Etcd
@@ -40,6 +43,14 @@ _NEEDED_DECLARATIONS = {
 def fits_in_memory(target_name: str, trial_id: str) -> bool:
     """Says whether the trial's files are small enough for /dev/shm. Those of the stress gate grow without limit."""
     return target_name == reference.NAME and trial_id != "load:stress"
+
+
+def warm_modules(target_name: str) -> dict[str, Callable[[Sequence[str]], int]]:
+    """The reference store's daemon does far less work in a trial than Python does to start it."""
+    if target_name != reference.NAME:
+        return {}
+    import_module("chaoskit.refstore.daemon")  # Otherwise each fork would import it.
+    return {"chaoskit.refstore": daemon_main, "chaoskit.cases.reference.mutants": mutant_main}
 
 
 def lacks(target: type[Target], fault_or_scenario: str) -> str | None:

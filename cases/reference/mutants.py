@@ -9,6 +9,7 @@ import errno
 import os
 import re
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -324,6 +325,11 @@ def client_class(mutant: str | None) -> type[Client]:
     return _CLIENTS.get(mutant or "", Client)
 
 
+def mutant_main(words: Sequence[str]) -> int:
+    """Takes the mutant's name, and then the daemon's own arguments."""
+    mutant, *arguments = words
+    return main(arguments, store_class(mutant), service_class(mutant))
+
+
 if __name__ == "__main__":
-    mutant_name, *arguments = sys.argv[1:]
-    sys.exit(main(arguments, store_class(mutant_name), service_class(mutant_name)))
+    sys.exit(mutant_main(sys.argv[1:]))

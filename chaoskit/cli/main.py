@@ -20,6 +20,9 @@ _COMMANDS = (
     *("list", "doctor"),
 )
 
+# A trace is a great many objects that live long and form no cycles. Python would look through them after every 700.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
 
 @click.group(
     commands={name: import_module(f"{__package__}.{name}").command for name in _COMMANDS},
@@ -37,6 +40,7 @@ def main() -> int:
     _treat_signals_as_interruptions()
     # Python's last collection at exit frees nothing that matters, and would take a tenth of a small check's time.
     atexit.register(gc.freeze)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

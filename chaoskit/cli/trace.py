@@ -7,8 +7,9 @@ import click
 from chaoskit.cli.options import TAKES_A_PROGRAM, RequestCommand
 
 if TYPE_CHECKING:
+    from chaoskit.core.naming import Naming
+    from chaoskit.core.op import Op
     from chaoskit.project.options import Settings
-    from chaoskit.targets.survey import Survey
 
 _MAX_OPERAND_WIDTH = 50
 
@@ -32,36 +33,37 @@ def command(program: tuple[str, ...], target: str | None, phases: bool, settings
 
     if bool(target) == bool(program):
         raise click.UsageError("Name a program after --, or a --target.")
-    survey = _survey_target(target, settings) if target else _survey_program(program, settings)
-    span = survey.phases_span
-    all_points = survey.naming.points(survey.ops)
-    points = {index: point for index, point in all_points.items() if settings.get("reads") or not point.only_looks}
-    steps = {index: step for index, step in steps_of(survey.ops, dict.fromkeys(points, "")).items() if index in span}
+    ops, naming, span = _record_target(target, settings) if target else _record_program(program, settings)
+    shows_reads = settings.get("reads")
+    points = {index: point for index, point in naming.points(ops).items() if shows_reads or not point.only_looks}
+    steps = steps_of(ops, dict.fromkeys(points, ""), span)
     width = min(_MAX_OPERAND_WIDTH, max((len(step.operand) for step in steps.values()), default=0))
+    lines = []
     for index, step in steps.items():
         note = f"  ({step.note})" if step.note else ""
-        click.echo(f"{step.number:4}  {step.op:10} {step.operand:{width}}  {points.get(index, '')}{note}".rstrip())
+        lines.append(f"{step.number:4}  {step.op:10} {step.operand:{width}}  {points.get(index, '')}{note}".rstrip())
+    click.echo("\n".join(lines))
     if target or phases:
-        click.echo(f"\n{declaration(suggest_phases(survey.ops[span.start : span.stop], survey.naming))}")
+        click.echo(f"\n{declaration(suggest_phases(ops[span.start : span.stop], naming))}")
 
 
-def _survey_target(target: str, settings: "Settings") -> "Survey":
+def _record_target(target: str, settings: "Settings") -> tuple[list["Op"], "Naming", range]:
+    """The range has the indexes of the operations to show."""
     from chaoskit.project.requests import run_request
     from chaoskit.targets.survey import survey
 
     interposer = {"interposer": settings["interposer"]} if "interposer" in settings else {}
-    return survey(run_request({"target": target, **interposer}))
+    found = survey(run_request({"target": target, **interposer}))
+    return found.ops, found.naming, found.phases_span
 
 
-def _survey_program(program: tuple[str, ...], settings: "Settings") -> "Survey":
+def _record_program(program: tuple[str, ...], settings: "Settings") -> tuple[list["Op"], "Naming", range]:
     """A command has no checkpoint, so phases are suggested for all that it does."""
     from chaoskit.project.requests import check_request
-    from chaoskit.sweep.record import naming_of, record_clean_runs
+    from chaoskit.sweep.listing import list_operations
     from chaoskit.system.command import CommandSystem
     from chaoskit.system.scratch import Scratch
-    from chaoskit.targets.survey import Survey
 
     with Scratch() as scratch:
-        runs = record_clean_runs(CommandSystem(check_request(program, settings), scratch))
-    ops = runs[0].trace.ops
-    return Survey(range(len(ops)), naming_of(runs), runs[0])
+        ops, naming = list_operations(CommandSystem(check_request(program, settings), scratch))
+    return ops, naming, range(len(ops))

@@ -50,7 +50,7 @@ class Kind(enum.IntEnum):
     HANGUP = enum.auto()  # A server may have closed a connection.
 
     def __str__(self) -> str:
-        return self.name.lower()
+        return self._name_.lower()
 
 
 MAKES_NODE = frozenset({Kind.CREATE, Kind.MKDIR, Kind.SYMLINK})

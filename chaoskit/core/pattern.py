@@ -14,6 +14,7 @@ _SLASH = ord("/")
 _MAX_LISTED_PATHS = 5
 
 
+@lru_cache(maxsize=1024)
 def escape(path: str) -> str:
     """Returns the printable pattern that matches only `path`."""
     return "".join(

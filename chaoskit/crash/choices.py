@@ -124,14 +124,23 @@ def _at_random(unsynced: Unsynced, chance: random.Random) -> Iterator[Choice]:
     possible_lengths = [range(len(sequence) + 1) for sequence in sequences]
     # The first test saves multiplying thousands of numbers: each sequence that has a change doubles the product.
     if len(sequences) <= MAX_ENUMERATED.bit_length() and math.prod(map(len, possible_lengths)) <= MAX_ENUMERATED:
-        of_files = (_losses_of_file(unsynced, node) for node in unsynced.by_file)
-        combinations = list(itertools.product(*map(_suffixes, unsynced.ordered_sequences), *of_files))
+        combinations = list(_all_combinations(unsynced))
         chance.shuffle(combinations)
         yield from (list(itertools.chain.from_iterable(parts)) for parts in combinations)
         return
     while True:
         lengths = _sample(possible_lengths, chance)
         yield [change for sequence, kept in zip(sequences, lengths, strict=True) for change in sequence[kept:]]
+
+
+def _all_combinations(unsynced: Unsynced) -> Iterator[tuple[Choice, ...]]:
+    """The data of a file is not varied where its name is lost."""
+    of_file = {node: list(_losses_of_file(unsynced, node)) for node in unsynced.by_file}
+    for suffixes in itertools.product(*map(_suffixes, unsynced.ordered_sequences)):
+        metadata = list(itertools.chain.from_iterable(suffixes))
+        yield from itertools.product(
+            [metadata], *map(of_file.__getitem__, unsynced.files_that_show(frozenset(metadata)))
+        )
 
 
 def _suffixes(sequence: Sequence[Change]) -> list[Choice]:

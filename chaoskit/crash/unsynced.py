@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from chaoskit.core.block import Block
 from chaoskit.core.content import Content
-from chaoskit.core.op import BLOCK_BYTES, Op
+from chaoskit.core.op import BLOCK_BYTES, Kind, Op
 from chaoskit.core.result import Model
 from chaoskit.core.tree import Tree
 
@@ -90,6 +90,18 @@ class Unsynced:
     def _files_with_cuts(self) -> set[int]:
         return {change.op.node for change in self.metadata if change.part is Part.CUT}
 
+    @cached_property
+    def _namings_of_new_files(self) -> dict[int, list[Change]]:
+        """For each file whose creation is unsynced, these are all the changes that could give it a name."""
+        namings: dict[int, list[Change]] = {}
+        for change in self.metadata:
+            if change.op.kind is Kind.CREATE:
+                namings[change.op.node] = []
+            for node in (change.op.node, change.op.replaced):
+                if node in namings and change.part is Part.NAME:
+                    namings[node].append(change)
+        return namings
+
     def same_as(self, others: Iterable[Change]) -> Lost:
         """Takes changes from another snapshot, and gives those that are still unsynced here with their consequences."""
         ids = set(map(change_id, others))
@@ -120,12 +132,17 @@ class Unsynced:
     def shown(self, lost: Lost) -> list[Change]:
         """Returns the surviving changes that make a difference. Losses that agree in these leave the same directory.
 
-        A change makes none if a later one replaces it, or if it is a block past the file's end.
+        A change makes none if a later one replaces it, if it is a block past the end, or if the file is nameless.
         """
         shown = [change for change in self.metadata if change not in lost]
-        for node, changes in self.by_file.items():
-            shown += self._shown_in_file(node, [change for change in changes if change not in lost])
+        for node in self.files_that_show(lost):
+            shown += self._shown_in_file(node, [change for change in self.by_file[node] if change not in lost])
         return shown
+
+    def files_that_show(self, lost: Lost) -> list[int]:
+        """Gives the nodes of `by_file`, less the new files whose every name is lost."""
+        namings = self._namings_of_new_files
+        return [node for node in self.by_file if node not in namings or not lost.issuperset(namings[node])]
 
     def _shown_in_file(self, node: int, surviving: list[Change]) -> list[Change]:
         if node in self._files_with_cuts:

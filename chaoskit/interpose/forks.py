@@ -3,6 +3,8 @@
 Each is forked from one warm parent, which has the functions imported. That parent is a process of its own, because
 chaoskit's process has threads and is not safe to fork. For each run the parent forks a child, and the child forks
 again: the grandchild runs the function, and the child becomes its supervisor.
+
+A command names a function by its last word, or as the module in `python -P -m MODULE ARGUMENT...`.
 """
 
 import ctypes
@@ -27,6 +29,7 @@ from chaoskit.interpose.kernel import Process
 # A function is given the data directory, and returns its exit status.
 Function = Callable[[Path], int]
 
+_RUN_MODULE = (sys.executable, "-P", "-m")
 _MAX_REQUEST_BYTES = 1 << 20
 _MAX_REQUEST_FDS = 16
 _STDIO_COUNT = 3
@@ -44,7 +47,7 @@ class _SpawnRequest(TypedDict):
     Descriptors are sent along with it: stdin, stdout and stderr, and then one for each of `fd_options`.
     """
 
-    function_name: str
+    command: list[str]
     supervisor_command: list[str]
     fd_options: list[str]
     directory: str
@@ -64,10 +67,13 @@ class WarmParent:
             if self._pid == 0:
                 _run_and_exit(self._serve, parents_end)
 
+    def can_run(self, command: Sequence[str]) -> bool:
+        return _function_named_by(command) in self.functions
+
     def spawn(
         self,
         *,
-        function_name: str,
+        command: Sequence[str],
         supervisor_command: Sequence[str],
         fd_options: Mapping[str, int],
         stdio: tuple[int, int, int],
@@ -76,7 +82,7 @@ class WarmParent:
     ) -> Process:
         """Forks a function, and returns its supervisor. `fd_options` are the supervisor's options that name an fd."""
         request = _SpawnRequest(
-            function_name=function_name,
+            command=list(command),
             supervisor_command=list(supervisor_command),
             fd_options=list(fd_options),
             directory=str(directory),
@@ -129,12 +135,23 @@ class WarmParent:
         if pid == 0:
             for fd in fd_options.values():
                 os.close(fd)
-            os._exit(_run_as_program(self.functions[request["function_name"]], start_reader, request["env"]))
+            sys.argv = _module_and_arguments(request["command"]) or sys.argv
+            function = self.functions[_function_named_by(request["command"])]
+            os._exit(_run_as_program(function, start_reader, request["env"]))
         os.setpgid(pid, pid)
         for fd in fd_options.values():
             os.set_inheritable(fd, True)
         program, *arguments = request["supervisor_command"]
         os.execv(program, [program, f"-p{pid}", *(f"{option}{fd}" for option, fd in fd_options.items()), *arguments])
+
+
+def _module_and_arguments(command: Sequence[str]) -> list[str]:
+    """Gives nothing unless the command runs a module in this very interpreter."""
+    return list(command[len(_RUN_MODULE) :]) if tuple(command[: len(_RUN_MODULE)]) == _RUN_MODULE else []
+
+
+def _function_named_by(command: Sequence[str]) -> str:
+    return (_module_and_arguments(command) or command[-1:])[0]
 
 
 def _run_and_exit(work: Callable[..., object], *arguments: object) -> NoReturn:

@@ -31,6 +31,14 @@ class Watch(enum.IntEnum):
     HANGUPS = 2  # These are the connections that a server closes.
 
 
+class Detail(enum.IntEnum):
+    """How much a trace holds. The numbers are those of `enum detail` in faults/common/."""
+
+    WHOLE = 0  # Only such a trace can be replayed.
+    NO_DATA = enum.auto()  # Writes have no bytes.
+    NAMES = enum.auto()  # Writes and syncs may be missing altogether.
+
+
 @dataclass(frozen=True)
 class Launch:
     """What to start, where, and what to record of it."""
@@ -45,8 +53,9 @@ class Launch:
     output_fd: int = -1  # This is the reading end of stdout, which is recorded in order with the operations.
     reads: bool = False  # Opens, reads and locks count as operations only if this is set.
     watch: Watch | None = None
+    detail: Detail = Detail.WHOLE
     interposer: str | None = None  # Without one, the process tree is only kept together, and runs at full speed.
-    parent: WarmParent | None = None  # With a parent, the last word of the command names one of its functions.
+    parent: WarmParent | None = None  # With a parent, the command names one of its functions.
     max_memory_bytes: int | None = None
 
 
@@ -62,7 +71,7 @@ def start_supervisor(
         assert launch.stdout is not None and launch.stderr is not None
         with open(os.devnull, "rb") as no_input:
             return launch.parent.spawn(
-                function_name=launch.command[-1],
+                command=launch.command,
                 supervisor_command=[program, *arguments],
                 fd_options=fd_options,
                 stdio=(no_input.fileno(), launch.stdout, launch.stderr),
@@ -80,7 +89,7 @@ def start_supervisor(
 
 
 def _options(launch: Launch, method: Method) -> list[str]:
-    options = [f"-m{method:d}"]
+    options = [f"-m{method:d}", f"-d{launch.detail:d}"]
     if launch.reads:
         options.append("-r")
     if launch.watch and method is Method.TRACED:

@@ -21,7 +21,7 @@ from chaoskit.core.rule import Rule
 from chaoskit.core.run import Volume
 from chaoskit.core.trace import Trace, abridged
 from chaoskit.interpose import sites, tampering
-from chaoskit.interpose.launch import WATCHING_INTERPOSER, Watch
+from chaoskit.interpose.launch import WATCHING_INTERPOSER, Detail, Watch
 from chaoskit.interpose.process_tree import Firing, Launch, ProcessTree
 from chaoskit.interpose.records import RecordReader
 
@@ -46,6 +46,7 @@ class RecordingOptions:
     watch: Watch | None = None  # Only the syscall interposer heeds this.
     stacks: bool = False  # A paused thread can be asked where in its code it is.
     records: bool = True  # Without this, rules apply and the trace stays empty.
+    detail: Detail = Detail.WHOLE
     abridges: bool = False  # The trace is an AbridgedTrace, and may be asked for only once.
 
 
@@ -82,6 +83,7 @@ class Recording:
             trace_fd=self._trace_fd if options.records else -1,
             reads=options.reads,
             watch=options.watch,
+            detail=options.detail,
             interposer=options.interposer,
         )
         self.processes = self._resources.enter_context(closing(self._launch(launch)))

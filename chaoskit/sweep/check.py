@@ -213,14 +213,16 @@ class CheckRunner:
         def attempt_on(system: System, schedule: Schedule) -> Attempt | None:
             return _attempt(self._executor.on(system), schedule, derived.get(schedule), budget)
 
+        def take_if_made(_: Schedule, attempt: Attempt | None) -> None:
+            if attempt:
+                take(attempt)
+
         def work_off(waiting: deque[Schedule], pause_at: float) -> bool:
             def in_time() -> Iterator[Schedule]:
                 while waiting and not budget.is_spent and time.monotonic() < pause_at:
                     yield waiting.popleft()
 
-            for _, attempt in self._pool.map(attempt_on, in_time()):
-                if attempt:
-                    take(attempt)
+            self._pool.work_off(in_time(), attempt_on, take_if_made)
             return bool(waiting)
 
         return [

@@ -1,12 +1,12 @@
 """Runs the trials of the execute stage in parallel, with one thread for each replica of the system.
 
-A replica is a copy of the system that has its own directory.
+A replica is a copy of the system that has its own directory. Each thread fetches its own next item and hands in its own
+result. Most crash states need no recovery, and to pass each between threads would cost more than to judge it.
 """
 
-import itertools
-import queue
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -20,37 +20,36 @@ Result = TypeVar("Result")
 class Pool:
     systems: Sequence[System]
 
-    def map(self, work: Callable[[System, Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
-        """Yields results as they come. An item is taken only when it can be started, so `items` may be endless."""
+    def work_off(
+        self, items: Iterable[Item], work: Callable[[System, Item], Result], take: Callable[[Item, Result], None]
+    ) -> None:
+        """Only `work` runs in parallel. An item is drawn only when it can be started, so `items` may be endless."""
+        remaining = iter(items)
+        turn = threading.Lock()
+        is_given_up = False
+
+        def serve(system: System) -> None:
+            while True:
+                with turn:
+                    item = None if is_given_up else next(remaining, None)
+                if item is None:
+                    return
+                result = work(system, item)
+                with turn:
+                    # What was killed because the pool has given up would look like a failure.
+                    if not is_given_up:
+                        take(item, result)
+
         if len(self.systems) == 1:
-            return ((item, work(self.systems[0], item)) for item in items)
-        return self._in_threads(work, iter(items))
-
-    def _in_threads(
-        self, work: Callable[[System, Item], Result], items: Iterator[Item]
-    ) -> Iterator[tuple[Item, Result]]:
-        idle: queue.SimpleQueue[System] = queue.SimpleQueue()
-        for system in self.systems:
-            idle.put(system)
-
-        def on_an_idle_system(item: Item) -> tuple[Item, Result]:
-            system = idle.get()
-            try:
-                return item, work(system, item)
-            finally:
-                idle.put(system)
-
-        running: set[Future[tuple[Item, Result]]] = set()
+            serve(self.systems[0])
+            return
         with ThreadPoolExecutor(len(self.systems)) as threads:
             try:
-                while True:
-                    for item in itertools.islice(items, len(self.systems) - len(running)):
-                        running.add(threads.submit(on_an_idle_system, item))
-                    if not running:
-                        return
-                    done, running = wait(running, return_when=FIRST_COMPLETED)
-                    yield from (future.result() for future in done)
+                done, _ = wait([threads.submit(serve, each) for each in self.systems], return_when=FIRST_EXCEPTION)
+                for thread in done:
+                    thread.result()
             except BaseException:
+                is_given_up = True
                 # Leaving the executor would otherwise wait for the trials that still run.
                 self.systems[0].stop()
                 raise

@@ -1,7 +1,7 @@
 """The power cuts of a `check`. They are all built from the first clean run, so one search serves all their trials."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 
 from chaoskit.core.budget import Budget, BudgetSpent
 from chaoskit.core.errors import Violation
@@ -15,7 +15,7 @@ from chaoskit.sweep.execute import Executor, with_evidence
 from chaoskit.sweep.explain_crash import Explaining
 from chaoskit.sweep.pool import Pool
 from chaoskit.sweep.progress import Progress
-from chaoskit.sweep.search_run import Candidate, Scope
+from chaoskit.sweep.search_run import Candidate, Scope, TakeOutcome
 from chaoskit.sweep.verdict import Attempt
 from chaoskit.system.protocol import System
 
@@ -39,6 +39,7 @@ class PowerCuts:
         self._executor = executor
         self._request = executor.system.request
         self._pool = pool
+        self._judges = {system: executor.search.on(system).judge for system in pool.systems}
         self._budget = budget
         self._progress = progress
         self._undelivered = dict(indexes)
@@ -72,17 +73,20 @@ class PowerCuts:
             self._budget.reserve(self._budget.trial_s)  # This is for its call site.
             self._progress.found(str(self._schedules[self._point_at(moment)]), violation.kind, violation.detail)
 
-    def _judge_all(self, candidates: Iterable[Candidate]) -> Iterator[tuple[Candidate, Outcome]]:
-        for candidate, (outcome, usage) in self._pool.map(self._judge_one, candidates):
+    def _judge_all(self, candidates: Iterable[Candidate], take: TakeOutcome) -> None:
+        def count_and_take(candidate: Candidate, result: tuple[Outcome | None, Usage]) -> None:
+            outcome, usage = result
             self._usage_by_point[self._point_at(candidate.moment)] += usage
             self._progress.expect(1)
             self._progress.advance()
             if outcome is not None:
-                yield candidate, outcome
+                take(candidate.key, outcome)
+
+        self._pool.work_off(candidates, self._judge_one, count_and_take)
 
     def _judge_one(self, system: System, candidate: Candidate) -> tuple[Outcome | None, Usage]:
         usage = system.meter()
         try:
-            return self._executor.search.on(system).judge.judge(candidate.state, candidate.key), usage()
+            return self._judges[system].judge(candidate.state, candidate.key), usage()
         except BudgetSpent:
             return None, usage()

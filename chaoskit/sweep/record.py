@@ -51,14 +51,18 @@ def record(system: System) -> VerifiedRun:
         raise Inconclusive(
             f"without any fault, the program uses more than the {limit_bytes >> 20} MiB of --max-memory."
         )
+    require_clean(system, run)
+    verified = verify(run, system.current_files())
+    require_activity(run.trace)
+    return verified
+
+
+def require_clean(system: System, run: Run) -> None:
     system.require_user_files_unchanged(run.trace, "No fault was injected.")
     if system.request.client:
         _require_served(run)
     else:
         _require_success(run)
-    verified = verify(run, system.current_files())
-    _require_activity(run.trace)
-    return verified
 
 
 def _require_served(run: Run) -> None:
@@ -80,7 +84,7 @@ def _require_success(run: Run) -> None:
         )
 
 
-def _require_activity(trace: Trace) -> None:
+def require_activity(trace: Trace) -> None:
     if any(op.kind in CHANGES for op in trace.ops):
         return
     outside = [path for path in trace.notes(Kind.OUTSIDE) if _could_hold_data(path)]

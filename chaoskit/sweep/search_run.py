@@ -12,7 +12,9 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Set
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from chaoskit.core.budget import Budget, BudgetSpent
 from chaoskit.core.errors import Inconclusive, Violation
@@ -61,9 +63,10 @@ class Candidate:
     moment: Moment
 
 
+TakeOutcome = Callable[[StateKey, Outcome], None]
 # This judges the candidates in any order, and leaves out those that the budget cuts off. `check` passes one that
 # spreads them over its replicas.
-JudgeAll = Callable[[Iterable[Candidate]], Iterator[tuple[Candidate, Outcome]]]
+JudgeAll = Callable[[Iterable[Candidate], TakeOutcome], None]
 
 
 @dataclass(slots=True)
@@ -96,6 +99,10 @@ class RunSearch:
         self._visits: defaultdict[Moment, _Visit] = defaultdict(_Visit)
         self._covered: set[Moment] = set()  # The likeliest states of these have all been judged.
         self._digests: dict[Hashable, bytes] = {}
+        # The states of one moment come one after another.
+        self._relevant_history = lru_cache(1)(
+            lambda done: self.judge.oracle.relevant_part(self.run.history.after(done))
+        )
         self._waiting: dict[StateKey, list[CrashState]] = {}
         self._unexplained: list[tuple[CrashState, Violation, bool]] = []
         self._explained_kinds: set[str] = set()
@@ -190,8 +197,7 @@ class RunSearch:
 
         while has_more and self._may_go_on and time.monotonic() < pause_at:
             try:
-                for candidate, outcome in (self.judge_all or self._judge_in_turn)(candidates()):
-                    self._take(candidate.key, outcome)
+                (self.judge_all or self._judge_in_turn)(candidates(), self._take)
                 self._explain_failures()
             finally:
                 pending = [*itertools.chain(*self._waiting.values()), *(crash for crash, _, _ in self._unexplained)]
@@ -210,18 +216,16 @@ class RunSearch:
         has_new_kind = any(violation.kind not in self._explained_kinds for _, violation, _ in self._unexplained)
         return has_new_kind or len(self._unexplained) >= _EXPLAINED_TOGETHER
 
-    def _judge_in_turn(self, candidates: Iterable[Candidate]) -> Iterator[tuple[Candidate, Outcome]]:
-        for candidate in candidates:
-            try:
-                yield candidate, self.judge.judge(candidate.state, candidate.key)
-            except BudgetSpent:
-                return
+    def _judge_in_turn(self, candidates: Iterable[Candidate], take: TakeOutcome) -> None:
+        with suppress(BudgetSpent):
+            for candidate in candidates:
+                take(candidate.key, self.judge.judge(candidate.state, candidate.key))
 
     def _meet(self, crash: CrashState) -> Candidate | None:
         """Notes a state at its moment, and gives it if it is still to be judged."""
         self._met_count += 1
-        key, state = self._identify(crash)
         visit = self._visits[crash.moment]
+        key, state = self._identify(crash)
         if key in visit.keys:
             return None
         visit.keys.add(key)
@@ -241,10 +245,9 @@ class RunSearch:
         shown = crash.unsynced.shown(crash.lost)
         recipe = (crash.unsynced.generation, *map(change_id, shown)) if len(shown) <= _MAX_REMEMBERED_CHANGES else None
         if recipe in self._digests:
-            history = self.run.history.after(crash.moment.done)
-            return (self._digests[recipe], self.judge.oracle.relevant_part(history)), None
+            return (self._digests[recipe], self._relevant_history(crash.moment.done)), None
         state = self.run.crash_state(crash)
-        key = self.judge.key(state)
+        key = state.tree.digest(), self._relevant_history(crash.moment.done)
         if recipe:
             self._digests[recipe] = key[0]
         return key, state

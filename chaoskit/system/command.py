@@ -22,9 +22,10 @@ from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Usage
 from chaoskit.core.rule import Point, Rule
 from chaoskit.core.run import Completed, Observation, Run, State
-from chaoskit.core.schedule import Schedule
+from chaoskit.core.schedule import CLEAN, Schedule
 from chaoskit.core.trace import LONG_OPS, Trace
 from chaoskit.core.tree import Tree
+from chaoskit.interpose.launch import Detail
 from chaoskit.interpose.recording import Recording, RecordingOptions
 from chaoskit.system import copies, disk
 from chaoskit.system.resolver import Resolver
@@ -97,10 +98,14 @@ class CommandSystem:
     def _checker_script(self, text: str, clean_result: Tree) -> Script:
         return self._script(text, clean_result)
 
-    def prepare(self, schedule: Schedule, *, stacks: bool = False, abridges: bool = False) -> Recording:
+    def prepare(
+        self, schedule: Schedule, *, stacks: bool = False, abridges: bool = False, detail: Detail = Detail.WHOLE
+    ) -> Recording:
         """Gives a recording with the schedule's rules armed, whose program is not started yet."""
         reads = self.request.reads or schedule.needs_reads
-        options = RecordingOptions(self.request.interposer, reads=reads, stacks=stacks, abridges=abridges)
+        options = RecordingOptions(
+            self.request.interposer, reads=reads, stacks=stacks, abridges=abridges, detail=detail
+        )
         extra_env = _PLAIN_TERMINAL if self._needs_terminal else {}
         recording = self.workspace.record(self._command, self._initial, self._workload.adjust(options), extra_env)
         for rule in schedule.armed_rules:
@@ -119,6 +124,12 @@ class CommandSystem:
         self.timeouts.note(run.wall_s, timed_out=run.timed_out)
         self._makes_long_traces |= len(run.trace.ops) > LONG_OPS
         return run
+
+    def run_for_listing(self, detail: Detail) -> Run:
+        """Makes a clean run whose trace can't be replayed."""
+        with self.prepare(CLEAN, detail=detail) as recording:
+            self._workload.start(recording)
+            return self._workload.finish(recording, self.timeouts.limit_s)
 
     def _start_and_hold(self, recording: Recording, point: Point, attendant: Attendant) -> None:
         # A debugger stops the other threads itself, and can't attach to a process that is stopped already.

@@ -79,8 +79,8 @@ class Scratch:
         return claim.enter_context(free_port())
 
     def is_function(self, command: Sequence[str]) -> bool:
-        """Says whether the last word of the command, such as a shell's script, names a function of the warm parent."""
-        return self._parent is not None and command[-1] in self._parent.functions
+        """Says whether the command, or the script of a shell, names a function of the warm parent."""
+        return self._parent is not None and self._parent.can_run(command)
 
     def launch(self, launch: Launch) -> ProcessTree:
         """Sets up a process tree, which is closed with the scratch directory at the latest. Any thread may call it."""

@@ -3,7 +3,7 @@
 The answers are in cases/catalogue.py and cases/descriptions.py, so that the engine knows no particular store.
 """
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import Any, Protocol, cast
@@ -56,6 +56,12 @@ class Catalogue(Protocol):
 
     def fits_in_memory(self, target_name: str, trial_id: str) -> bool:
         """Says whether the trial's files are small enough for /dev/shm. An empty id asks about most trials."""
+
+    def warm_modules(self, target_name: str) -> Mapping[str, Callable[[Sequence[str]], int]]:
+        """Gives the modules that the target runs with `python -P -m`, and that are safe to fork from a warm parent.
+
+        Each comes with its main function, which takes the arguments.
+        """
 
     def lacks(self, target: type[Target], fault_or_scenario: str) -> str | None:
         """Says why the fault or scenario does not apply to the target, if it does not."""

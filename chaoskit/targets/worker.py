@@ -7,15 +7,19 @@ A script takes the `case` fixture. It is marked with the faults that it handles,
 import ctypes
 import signal
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 
 import msgspec
 import pytest
 
 from chaoskit.core.budget import BudgetSpent
 from chaoskit.core.errors import Inconclusive, Violation
-from chaoskit.core.schedule import Schedule
+from chaoskit.core.schedule import ScenarioKind, Schedule
+from chaoskit.interpose.forks import WarmParent
+from chaoskit.interpose.interposers import INTERPOSERS
 from chaoskit.oracle.protocol import ACCEPTED, Outcome
 from chaoskit.sweep.verdict import conclude
 from chaoskit.system.scratch import Scratch
@@ -31,6 +35,7 @@ _TIMEOUT_S = {"quick": 120.0, "nightly": 900.0}
 _PR_SET_PDEATHSIG = 1
 _CONFIG = pytest.StashKey[WorkerConfig]()
 _SCHEDULES = pytest.StashKey[list[Schedule]]()
+_WARM_PARENT = pytest.StashKey[WarmParent]()
 _CASE_RUN = pytest.StashKey[CaseRun]()
 
 
@@ -54,6 +59,23 @@ def pytest_configure(config: pytest.Config) -> None:
     if is_local_worker:
         # The worker then dies with chaoskit, and its programs with it.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    _start_warm_parent(config, ours)
+
+
+def _start_warm_parent(config: pytest.Config, ours: WorkerConfig) -> None:
+    """Call this before pytest takes over the logging, since the forks would inherit that."""
+    modules = catalogue().warm_modules(ours.request.target)
+    # A fork has the memory and the call stack of this process, which would be taken for the store's.
+    must_be_its_own = ours.request.max_memory_bytes or ours.keep
+    can_be_seen = "functions" not in INTERPOSERS[ours.request.interposer].limits
+    if modules and can_be_seen and not must_be_its_own:
+        parent = WarmParent({name: partial(_call_with_arguments, main) for name, main in modules.items()})
+        config.add_cleanup(parent.close)
+        config.stash[_WARM_PARENT] = parent
+
+
+def _call_with_arguments(main: Callable[[Sequence[str]], int], directory: Path) -> int:
+    return main(sys.argv[1:])
 
 
 def _alias_case_modules() -> None:
@@ -115,8 +137,10 @@ def case(request: pytest.FixtureRequest) -> Iterator[Case]:
     if config.budget().is_spent:
         pytest.skip("the budget is spent")
     is_small = catalogue().fits_in_memory(config.request.target, str(schedules[0]))
+    # The load gates measure the store as its users start it.
+    parent = None if schedules[0].is_scenario(ScenarioKind.LOAD) else request.config.stash.get(_WARM_PARENT, None)
     with (
-        Scratch(small=is_small, max_memory_bytes=config.request.max_memory_bytes) as scratch,
+        Scratch(small=is_small, parent=parent, max_memory_bytes=config.request.max_memory_bytes) as scratch,
         CaseRun(scratch, schedules, config) as case_run,
     ):
         request.node.stash[_CASE_RUN] = case_run

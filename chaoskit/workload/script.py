@@ -3,11 +3,17 @@
 A helper is any script of the user's other than the program under test: --setup, --client or the checker.
 """
 
+import os
+import re
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 # api/functions.py runs the shell text in this variable before it calls a Python function.
 PRELUDE_VARIABLE = "CHAOSKIT_PRELUDE"
+_PLAIN_WORDS = re.compile(r"/[\w./,:=+ -]+", re.ASCII)  # The first is an absolute path, and a shell would change none.
+_ELF_MAGIC = b"\x7fELF"
 
 
 @dataclass(frozen=True)
@@ -20,7 +26,18 @@ class Script:
     def command(self) -> list[str]:
         if self.prelude and not self.is_function:
             return ["/bin/sh", "-c", f"{self.prelude}\nsh -c {shlex.quote(self.text)}"]
-        return ["/bin/sh", "-c", self.text]
+        return self._plain_command or ["/bin/sh", "-c", self.text]
+
+    @cached_property
+    def _plain_command(self) -> list[str] | None:
+        """Gives the words of a script that only names a compiled program. A shell would double such a checker's cost.
+
+        Any other file may fail to start in ways that are the shell's to report.
+        """
+        if _PLAIN_WORDS.fullmatch(self.text) and os.access(program := self.text.split()[0], os.X_OK):
+            with suppress(OSError), open(program, "rb") as file:
+                return self.text.split() if file.read(len(_ELF_MAGIC)) == _ELF_MAGIC else None
+        return None
 
     @property
     def env(self) -> dict[str, str]:

@@ -70,6 +70,10 @@ static bool read_piece(const struct invocation *writer, const char *access_path,
 static void record_write(struct op *op, const struct invocation *writer, const char *access_path) {
     if (!settings.recording)
         return;
+    if (settings.detail != DETAIL_WHOLE) {
+        trace_append(op, NULL, 0);
+        return;
+    }
     const struct record whole = op->record;
     for (uint64_t done = 0; done < whole.length; done += sizeof piece) {
         size_t count = smaller(sizeof piece, whole.length - done);

@@ -22,11 +22,19 @@
 #define MAX_LINKED_FILES 256
 #define RESERVATIONS 256
 
+/* A trace that is only listed need not be whole. */
+enum detail {
+    DETAIL_WHOLE,
+    DETAIL_NO_DATA, /* A write is recorded without its bytes. */
+    DETAIL_NAMES,   /* As that, and the tracer does not even stop at writes and syncs. */
+};
+
 /* The supervisor fixes these before the program starts. Each process works from a private copy. */
 struct settings {
     pid_t supervisor_pid, chaoskit_pid;
     uint32_t recording;  /* A trace is kept. Otherwise the rules apply, and that is all. */
     uint32_t with_reads; /* Opens, reads and locks count as operations. */
+    uint32_t detail;     /* This is a member of `enum detail`. */
     dev_t output_device; /* These two identify the program's stdout, if that is recorded. */
     ino_t output_inode;
     dev_t root_device;

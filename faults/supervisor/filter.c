@@ -3,6 +3,7 @@
 #include "filter.h"
 
 #include "../common/calls.h"
+#include "../common/shared.h"
 #include "watch.h"
 
 #include <errno.h>
@@ -67,6 +68,13 @@ static void emit_row(enum watcher watcher, const struct call *call, size_t row) 
     program[first].jf = program_length - first - 1; /* A call with another number skips the whole row. */
 }
 
+static bool is_wanted(enum watcher watcher, enum op_kind kind, bool with_reads) {
+    if (op_only_looks(kind))
+        return with_reads;
+    bool is_write_or_sync = kind == OP_WRITE || kind == OP_FSYNC || kind == OP_FDATASYNC;
+    return !(is_write_or_sync && watcher == TRACER && settings.detail == DETAIL_NAMES);
+}
+
 static void compile(enum watcher watcher, bool with_reads) {
     program_length = 0;
     emit(LOAD(offsetof(struct seccomp_data, arch)));
@@ -78,7 +86,7 @@ static void compile(enum watcher watcher, bool with_reads) {
         if (watch_wants(&WATCHED_CALLS[row]))
             emit_row(watcher, &WATCHED_CALLS[row], FIRST_WATCHED_ROW + row);
     for (size_t row = 0; row < CALL_COUNT; row++)
-        if (with_reads || !op_only_looks(CALLS[row].kind))
+        if (is_wanted(watcher, CALLS[row].kind, with_reads))
             emit_row(watcher, &CALLS[row], row);
     emit(RETURN(SECCOMP_RET_ALLOW));
 }

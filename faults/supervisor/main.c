@@ -12,6 +12,7 @@
  *   -m N      how the calls are seen; see `enum method` in process_tree.h
  *   -w DIR    the working directory, if that is not DIRECTORY
  *   -r        opens, reads and locks count as operations
+ *   -d N      how much is recorded; see `enum detail` in common/shared.h
  *   -W N      what else is noted in the trace; see `enum watch` in watch.h
  *   -g        the program gets a process group of its own
  *   -p PID    follow this existing process, and run no command
@@ -79,6 +80,9 @@ static void set_option(struct options *options, int letter, const char *value) {
     case 'r':
         options->with_reads = true;
         break;
+    case 'd':
+        settings.detail = atoi(value);
+        break;
     case 'W':
         watch_start(atoi(value));
         break;
@@ -100,7 +104,7 @@ static void set_option(struct options *options, int letter, const char *value) {
 }
 
 static struct options parse_options(int count, char **words) {
-    static const char LETTERS[] = "+c:t:o:s:m:w:rW:gp:f:M:";
+    static const char LETTERS[] = "+c:t:o:s:m:w:rd:W:gp:f:M:";
     struct options options = {.control_fd = -1,
                               .trace_fd = -1,
                               .output_fd = -1,

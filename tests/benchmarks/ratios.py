@@ -1,5 +1,6 @@
 """make bench: each speed as a ratio to something measured beside it, in turns, on tmpfs. Arguments pick rows."""
 
+import contextlib
 import os
 import shlex
 import sqlite3
@@ -24,11 +25,12 @@ from chaoskit.system.scratch import Scratch
 PYTHON = [sys.executable, "-IS"]
 WRITES = """
 #include <fcntl.h>
+#include <stdlib.h>
 #include <unistd.h>
-int main(void) {
+int main(int count, char **words) {
     static char block[4096] = "data";
     int fd = open("f", O_CREAT | O_WRONLY, 0600);
-    for (long i = 0; i < 10000; i++)
+    for (long i = 0; i < atol(words[count - 1]); i++)
         if (pwrite(fd, block, sizeof block, i * sizeof block) < 0)
             return 1;
 }
@@ -43,7 +45,19 @@ for number in range(int(sys.argv[1])):
     print("ack", number, flush=True)
 """
 COUNT = "import sqlite3; print(sqlite3.connect('db').execute('select count(*) from t').fetchall())"
+COMPILED_COUNT = """
+#include <stdio.h>
+int sqlite3_open(const char *, void **);
+int sqlite3_exec(void *, const char *, int (*)(void *, int, char **, char **), void *, char **);
+static int print(void *unused, int count, char **values, char **names) { return puts(values[0]) < 0; }
+int main(void) {
+    void *database;
+    return sqlite3_open("db", &database) || sqlite3_exec(database, "select count(*) from t", print, 0, 0);
+}
+"""
+CHAOSKIT = str(Path(sys.executable).with_name("chaoskit"))
 CALLS = "write,pwrite64,fsync,fdatasync,ftruncate,unlink,unlinkat,openat"
+STRACE = ["strace", "-f", "--seccomp-bpf", "-o", "/dev/null", "-e", f"trace={CALLS}"]
 
 
 def commits(count):
@@ -137,10 +151,24 @@ def with_functions():
     return timed(Check(program(5), setup=program(0), observe=count, ack="ack", faults=["power-loss"]).run)
 
 
-def rows(writes):
+def one_bare_run(checker):
+    """The mean of 300 runs one after another, with no shell, on the database of five commits."""
+    with tempfile.TemporaryDirectory() as directory, contextlib.chdir(directory):
+        subprocess.run(commits(5), stdout=subprocess.DEVNULL, check=True)
+        quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+        run = lambda: os.waitpid(os.posix_spawn(checker, [checker], os.environ, file_actions=quiet), 0)  # noqa: E731
+        return sum(timed(run) for _ in range(300)) / 300
+
+
+def rows(writes, checker):
     """Each with its target, and what is measured against what."""
-    for name, work in (("10,000 writes", [writes]), ("500 commits", commits(500))):
-        strace = ["strace", "-f", "--seccomp-bpf", "-o", "/dev/null", "-e", f"trace={CALLS}", *work]
+    options = ["--faults=power-loss", "--setup", shlex.join(commits(0)), "--observe", checker, "--ack", "ack"]
+    whole_check = bare([CHAOSKIT, "check", *options, "--", *commits(5)])
+    yield "whole check of 5 commits / compiled checker", "<= 700", whole_check, lambda: one_bare_run(checker)
+    whole_trace = bare([CHAOSKIT, "trace", "--", writes, "50000"])
+    yield "whole trace of 50,000 writes / strace", "<= 1", whole_trace, bare([*STRACE, writes, "50000"])
+    for name, work in (("10,000 writes", [writes, "10000"]), ("500 commits", commits(500))):
+        strace = [*STRACE, *work]
         fiu = ["fiu-run", "-x", "-f", "", "-c", "enable_random name=posix/io/rw/*,probability=0", *work]
         yield f"syscall, recording, {name} / strace", "<= 0.5", interposed(work, "syscall"), bare(strace)
         yield f"preload, armed, {name} / native", "<= 1.1", interposed(work, "preload", False), bare(work)
@@ -152,8 +180,7 @@ def rows(writes):
     yield "an interpreter for each state / Python API", ">= 10", interpreters, with_functions
     with_jobs = lambda jobs: lambda: timed(lambda: sweep("eio", 10, jobs=jobs, **OBSERVED))  # noqa: E731
     yield "1 job / 2 jobs", ">= 1.7", with_jobs(1), with_jobs(2)
-    chaoskit = str(Path(sys.executable).with_name("chaoskit"))
-    yield "chaoskit --help / python -c pass", "<= 5", bare([chaoskit, "--help"]), bare([sys.executable, "-c", "pass"])
+    yield "chaoskit --help / python -c pass", "<= 5", bare([CHAOSKIT, "--help"]), bare([sys.executable, "-c", "pass"])
 
 
 def main(words):
@@ -162,8 +189,10 @@ def main(words):
     with tempfile.TemporaryDirectory(dir="/tmp") as home:
         os.chdir(home)
         subprocess.run(["cc", "-O2", "-xc", "-", "-o", "writes"], input=WRITES, text=True, check=True)
+        build = ["cc", "-O2", "-xc", "-", "-o", "count", "-l:libsqlite3.so.0"]
+        subprocess.run(build, input=COMPILED_COUNT, text=True, check=True)
         print(f"{'':52}{'ratio':>7}  {'target':8}{'':8}{'range':12}median times")
-        for name, target, ours, theirs in rows(f"{home}/writes"):
+        for name, target, ours, theirs in rows(f"{home}/writes", f"{home}/count"):
             if not words or any(word in name for word in words):
                 started, pairs = time.monotonic(), []
                 while len(pairs) < 3 or (len(pairs) < 31 and time.monotonic() - started < 3):

@@ -10,7 +10,7 @@ import pytest
 from chaoskit.core.fault import Action
 from chaoskit.core.op import BLOCK_BYTES, Flag, Kind
 from chaoskit.interpose.control import MAX_RULES, MAX_STEPS
-from chaoskit.interpose.launch import Method, Watch
+from chaoskit.interpose.launch import Detail, Method, Watch
 
 
 def members_of(enum_name, header):
@@ -40,6 +40,7 @@ def values_in_c(printed_by):
         (Flag, "common/op.h", "op_flag", "FLAG_"),
         (Method, "supervisor/process_tree.h", "method", "METHOD_"),
         (Watch, "supervisor/watch.h", "watch", "WATCH_"),
+        (Detail, "common/shared.h", "detail", "DETAIL_"),
     ],
 )
 def test_an_enum_has_the_same_members_and_numbers(faults, values_in_c, python_class, header_name, enum_name, prefix):
