@@ -5,14 +5,20 @@ along with its digest.
 """
 
 import hashlib
+from typing import Protocol
 
 from msgspec import Struct
 
-from chaoskit.core.op import BLOCK_BYTES, Sliceable
-
+BLOCK_BYTES = 4096
 ZEROS = bytes(BLOCK_BYTES)
 # A block that more writes than this have made is read into memory, so that no read has to go through them all again.
 _MAX_LAYERS = 16
+
+
+class Sliceable(Protocol):
+    """Bytes in memory, or a file that reads a slice when it is asked for one."""
+
+    def __getitem__(self, part: slice, /) -> bytes: ...
 
 
 def digest_of(number: int, data: bytes) -> int:

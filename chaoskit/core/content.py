@@ -8,11 +8,12 @@ import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from chaoskit.core.block import ZEROS, Block, digest_of
-from chaoskit.core.op import BLOCK_BYTES, Flag, Kind, Op, Sliceable
+from chaoskit.core.block import BLOCK_BYTES, ZEROS, Block, Sliceable, digest_of
+from chaoskit.core.op import Flag, Kind, Op
 
 # Trials in several threads may share a file that none of them writes. Taking its digest still updates its cache.
 _DIGEST_LOCK = threading.Lock()
+_LARGE_WRITE_BYTES = 2 * BLOCK_BYTES
 
 
 def blocks_touched(start: int, end: int, block_bytes: int = BLOCK_BYTES) -> range:
@@ -144,8 +145,22 @@ class Content:
                 self.write_from(op.offset, EMPTY_BASE, 0, max(0, min(end, self.size) - op.offset))
             if not op.flags & Flag.KEEP_SIZE:
                 self.resize(max(self.size, end))
+        elif op.data_bytes >= _LARGE_WRITE_BYTES:
+            self._apply_large_write(op)
         else:
             self.write_from(op.offset, op.buffer, op.data_start, op.data_bytes)
+
+    def _apply_large_write(self, op: Op) -> None:
+        head_bytes = -op.offset % BLOCK_BYTES
+        end = op.offset + op.data_bytes
+        tail_bytes = end % BLOCK_BYTES
+        if op.whole_blocks is None:
+            offsets = range(op.offset + head_bytes, end - tail_bytes, BLOCK_BYTES)
+            op.whole_blocks = {at // BLOCK_BYTES: Block(op.buffer, op.data_start + at - op.offset) for at in offsets}
+        self.write_from(op.offset, op.buffer, op.data_start, head_bytes)
+        for number, block in op.whole_blocks.items():
+            self.put(number, block)
+        self.write_from(end - tail_bytes, op.buffer, op.data_start + op.data_bytes - tail_bytes, tail_bytes)
 
     def digest(self) -> tuple[int, int]:
         """Returns a value that is equal for two files exactly when their bytes are equal."""

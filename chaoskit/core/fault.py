@@ -10,8 +10,9 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
+from chaoskit.core.block import BLOCK_BYTES
 from chaoskit.core.errors import UsageError, unknown_name
-from chaoskit.core.op import BLOCK_BYTES, CHANGES, FILE_KINDS, LOOKS, SYNCS, Flag, Kind, Op
+from chaoskit.core.op import CHANGES, FILE_KINDS, LOOKS, SYNCS, Flag, Kind, Op
 
 
 class Action(enum.StrEnum):

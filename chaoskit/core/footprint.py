@@ -10,8 +10,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from chaoskit.core.block import BLOCK_BYTES
 from chaoskit.core.content import Content, blocks_touched
-from chaoskit.core.op import BLOCK_BYTES, Kind, Op
+from chaoskit.core.op import Kind, Op
 from chaoskit.core.trace import Trace
 from chaoskit.core.tree import Tree
 

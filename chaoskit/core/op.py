@@ -10,10 +10,10 @@ The numbers of the kinds and the flags must be the same as in op.h, under faults
 """
 
 import enum
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
 
-BLOCK_BYTES = 4096
+from chaoskit.core.block import Block, Sliceable
+
 NO_NODE = 0  # This stands for none, or for something outside the directory.
 ROOT_NODE = 1  # This is the watched directory itself.
 
@@ -78,12 +78,6 @@ class Flag:
     CUT = 256  # The fault let only a part of the write through.
 
 
-class Sliceable(Protocol):
-    """Bytes in memory, or a file that reads a slice when it is asked for one."""
-
-    def __getitem__(self, part: slice, /) -> bytes: ...
-
-
 @dataclass(slots=True)
 class Op:
     """An operation on `node`. Its `path` is only the name that it has at the time, relative to the directory."""
@@ -104,6 +98,8 @@ class Op:
     buffer: Sliceable = b""
     data_start: int = 0
     data_bytes: int = 0
+    # A large write keeps the whole blocks that it makes, by number, so that every replay shares them and their digests.
+    whole_blocks: dict[int, Block] | None = field(default=None, init=False, repr=False, compare=False)
 
     @property
     def data(self) -> bytes:

@@ -20,7 +20,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cache
 
-from chaoskit.core.op import BLOCK_BYTES, LOOKS, SEEN_BY_CLIENTS, SYNCS, TWO_NAMES, Flag, Kind, Op
+from chaoskit.core.block import BLOCK_BYTES
+from chaoskit.core.op import LOOKS, SEEN_BY_CLIENTS, SYNCS, TWO_NAMES, Flag, Kind, Op
 from chaoskit.core.trace import Trace
 from chaoskit.crash.dirt import Dirt
 from chaoskit.crash.models import model_named

@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
+from chaoskit.core.block import BLOCK_BYTES
 from chaoskit.core.content import Content
-from chaoskit.core.op import BLOCK_BYTES, CHANGES_CONTENT, MAKES_NODE, SYNCS, Flag, Kind, Op
+from chaoskit.core.op import CHANGES_CONTENT, MAKES_NODE, SYNCS, Flag, Kind, Op
 from chaoskit.core.tree import Tree
 from chaoskit.crash.file_changes import range_end
 from chaoskit.crash.persistence import PersistenceModel

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from chaoskit.core.block import BLOCK_BYTES
 from chaoskit.core.content import Content, blocks_touched
-from chaoskit.core.op import BLOCK_BYTES, Flag, Kind, Op
+from chaoskit.core.op import Flag, Kind, Op
 from chaoskit.crash.unsynced import Change, Part, page_end
 
 # If a file grows by more blocks of zeros than this, its size may stop only at the first and the last of them.

@@ -13,9 +13,9 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from chaoskit.core.block import Block
+from chaoskit.core.block import BLOCK_BYTES, Block
 from chaoskit.core.content import Content
-from chaoskit.core.op import BLOCK_BYTES, Kind, Op
+from chaoskit.core.op import Kind, Op
 from chaoskit.core.result import Model
 from chaoskit.core.tree import Tree
 

@@ -15,6 +15,8 @@ from chaoskit.core.budget import Budget, BudgetSpent
 from chaoskit.core.default_model import DEFAULT_MODEL
 from chaoskit.core.errors import Inconclusive, UsageError
 from chaoskit.core.fault import KILL_AFTER, Fault, Need, OnDisk
+from chaoskit.core.naming import Naming
+from chaoskit.core.op import Op
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Finding, Trial
 from chaoskit.core.rule import locate
@@ -32,7 +34,7 @@ from chaoskit.sweep.plan import NO_POINT, Plan, PointPlan
 from chaoskit.sweep.pool import Pool
 from chaoskit.sweep.power_cuts import PowerCuts
 from chaoskit.sweep.progress import Progress
-from chaoskit.sweep.record import naming_of, record, record_clean_runs
+from chaoskit.sweep.record import record, record_clean_runs
 from chaoskit.sweep.search import CrashSearch
 from chaoskit.sweep.verdict import Attempt, conclude
 from chaoskit.sweep.verify import VerifiedRun
@@ -67,7 +69,7 @@ class CheckRunner:
         self._reproduction = reproduction
         self._faults = list(dict.fromkeys(map(Fault.parse, system.request.faults)))
         self._pool = Pool([system])
-        self._runs: list[VerifiedRun] = []
+        self._ops_by_run: list[list[Op]] = []
         self._is_prepared = False
         # The power cuts are planned apart from the other faults, and only once. They are all simulated from the first
         # clean run, so the further runs of `replan` can't change them.
@@ -84,12 +86,13 @@ class CheckRunner:
         self._system.timeouts.budget = budget
         if self._is_prepared:
             return
-        self._runs = record_clean_runs(self._system)
-        clean = self._runs[0]
+        runs = record_clean_runs(self._system)
+        clean = self._clean = runs[0]
+        self._ops_by_run = [clean.trace.ops, *map(_points_only, runs[1:])]
         if clean.run.left_processes:
             self.warnings = [f"the program leaves processes running. They are killed {LINGER_S:g} s after it exits."]
-        self._calibration = calibrate(self._system, self._runs)
-        model, naming = self.request.model or DEFAULT_MODEL, naming_of(self._runs)
+        self._calibration = calibrate(self._system, runs)
+        model, naming = self.request.model or DEFAULT_MODEL, Naming(self._ops_by_run)
         search = CrashSearch(self._calibration.judge, self.request, [model], naming, _STATES_IN_A_RECOVERY, clean)
         self._executor = Executor(self._system, clean, search)
         self._aim = Aim(clean.trace, clean.history.acknowledged_at, model, naming.pattern, self._calibration.unread)
@@ -97,30 +100,32 @@ class CheckRunner:
         self._is_prepared = True
 
     def plan(self) -> Plan:
-        if self.request.jobs > 1 and self._system.stores_own_path(self._runs[0].trace):
+        if self.request.jobs > 1 and self._system.stores_own_path(self._clean.trace):
             self.warnings.append("the data holds its directory's path, so trials run there, one at a time.")
         else:
             self._pool = Pool(self._system.replicas(self.request.jobs))
-        self._power_cuts = self._point_plan(self._runs[:1], [fault for fault in self._faults if fault.cuts_power])
+        self._power_cuts = self._point_plan(self._ops_by_run[:1], [fault for fault in self._faults if fault.cuts_power])
         return self._plan_the_others()
 
     def replan(self) -> Plan | None:
         """Records two more clean runs, since the first ones may have agreed by chance on a name or on a timing."""
         try:
-            self._runs += [record(self._system), record(self._system)]
+            self._ops_by_run += [_points_only(record(self._system)) for _ in range(2)]
         except BudgetSpent:
             return None
-        self._executor = replace(self._executor, search=replace(self._executor.search, naming=naming_of(self._runs)))
+        self._executor = replace(self._executor, search=replace(self._executor.search, naming=Naming(self._ops_by_run)))
         return self._plan_the_others()
 
-    def _point_plan(self, runs: Sequence[VerifiedRun], faults: Sequence[Fault]) -> PointPlan:
-        return PointPlan([run.trace.ops for run in runs], faults, self._executor.search.naming, self._aim)
+    def _point_plan(self, runs: Sequence[Sequence[Op]], faults: Sequence[Fault]) -> PointPlan:
+        return PointPlan(runs, faults, self._executor.search.naming, self._aim)
 
     def _plan_the_others(self) -> Plan:
         """Plans the faults other than power cuts, and gives the whole plan, which includes the power cuts."""
-        power_cuts, clean = self._power_cuts, self._runs[0]
+        power_cuts, clean = self._power_cuts, self._clean
         assert power_cuts
-        others = self._others = self._point_plan(self._runs, [fault for fault in self._faults if not fault.cuts_power])
+        others = self._others = self._point_plan(
+            self._ops_by_run, [fault for fault in self._faults if not fault.cuts_power]
+        )
         if self._calibration.loses_data_at_the_end:
             others.add_kill_at_the_end(clean.trace.ops)
         names = [*(fault.name for fault in self._faults), KILL_AFTER.name]
@@ -148,7 +153,7 @@ class CheckRunner:
     def repeatable_schedules(self) -> tuple[list[Schedule], int]:
         """Gives the schedules whose point every clean run has reached, and the number of those left out."""
         self.prepare(Budget())
-        plan = self._point_plan(self._runs, self._faults)
+        plan = self._point_plan(self._ops_by_run, self._faults)
         certain = [schedule for schedule in plan.schedules if schedule in plan.certain]
         return certain, len(plan.schedules) - len(certain)
 
@@ -198,7 +203,7 @@ class CheckRunner:
         planned = self._power_cuts.indexes if self._power_cuts else {}
         indexes = {}
         for schedule in power_cuts:
-            index = planned[schedule] if schedule in planned else locate(schedule.rule.steps, self._runs[0].trace.ops)
+            index = planned[schedule] if schedule in planned else locate(schedule.rule.steps, self._clean.trace.ops)
             if index is None:
                 take(Attempt(schedule=schedule, fired=False))
             else:
@@ -233,13 +238,13 @@ class CheckRunner:
         if self._trust is None:
             budget.require_time()
             self._system.timeouts.budget = budget
-            self._trust = trust.examine(self.request, self._calibration.judge, self._runs[0], self._telling_acks())
+            self._trust = trust.examine(self.request, self._calibration.judge, self._clean, self._telling_acks())
             self.warnings += self._trust.warnings
         return self._trust
 
     def _telling_acks(self) -> Sequence[int]:
         """Gives the numbers, from 1, of all acknowledgements. Of many, it gives the first and last of each class."""
-        clean = self._runs[0]
+        clean = self._clean
         positions = clean.history.acknowledged_at
         if len(positions) <= _ACKS_EXAMINED_ALL:
             return range(1, len(positions) + 1)
@@ -287,6 +292,11 @@ class CheckRunner:
     def call_site(self, trial: Trial, finding: Finding, budget: Budget) -> str:
         self._system.timeouts.budget = budget
         return self._executor.call_site(Schedule.parse(trial.id), finding)
+
+
+def _points_only(run: VerifiedRun) -> list[Op]:
+    """A later clean run is kept only to plan by. The copies let go of its data, and of the states built from that."""
+    return [replace(op, buffer=b"") if op.data_bytes else op for op in run.trace.ops]
 
 
 def _take_turns(lanes: list[Lane], budget: Budget) -> None:

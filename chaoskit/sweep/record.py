@@ -22,7 +22,7 @@ def record_clean_runs(system: System) -> list[VerifiedRun]:
     If there are such names it makes a third, since two random names may have some characters in common by chance.
     """
     runs = [_first_run(system), record(system)]
-    if naming_of(runs).found_temporary_names:
+    if Naming([run.trace.ops for run in runs]).found_temporary_names:
         runs.append(record(system))
     return runs
 
@@ -35,10 +35,6 @@ def _first_run(system: System) -> VerifiedRun:
         if not system.do_without_terminal():
             raise
     return record(system)
-
-
-def naming_of(runs: list[VerifiedRun]) -> Naming:
-    return Naming([run.trace.ops for run in runs])
 
 
 def record(system: System) -> VerifiedRun:

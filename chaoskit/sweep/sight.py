@@ -6,9 +6,9 @@ This belongs to the calibrate stage. A checker that accepts everything would tur
 import enum
 from collections.abc import Iterator
 
+from chaoskit.core.block import BLOCK_BYTES
 from chaoskit.core.content import Content
 from chaoskit.core.errors import Violation
-from chaoskit.core.op import BLOCK_BYTES
 from chaoskit.core.run import State
 from chaoskit.core.trace import Trace
 from chaoskit.core.tree import Tree

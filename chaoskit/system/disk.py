@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from chaoskit.core.block import Block
+from chaoskit.core.block import BLOCK_BYTES, Block
 from chaoskit.core.content import Base, Content
 from chaoskit.core.errors import Inconclusive
-from chaoskit.core.op import BLOCK_BYTES, ROOT_NODE
+from chaoskit.core.op import ROOT_NODE
 from chaoskit.core.tree import Body, Tree
 
 MAX_FILES = 200_000

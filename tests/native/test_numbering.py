@@ -7,8 +7,9 @@ import re
 
 import pytest
 
+from chaoskit.core.block import BLOCK_BYTES
 from chaoskit.core.fault import Action
-from chaoskit.core.op import BLOCK_BYTES, Flag, Kind
+from chaoskit.core.op import Flag, Kind
 from chaoskit.interpose.control import MAX_RULES, MAX_STEPS
 from chaoskit.interpose.launch import Detail, Method, Watch
 
