@@ -13,7 +13,6 @@ from chaoskit.core.op import Flag, Kind, Op
 
 # Trials in several threads may share a file that none of them writes. Taking its digest still updates its cache.
 _DIGEST_LOCK = threading.Lock()
-_LARGE_WRITE_BYTES = 2 * BLOCK_BYTES
 
 
 def blocks_touched(start: int, end: int, block_bytes: int = BLOCK_BYTES) -> range:
@@ -145,20 +144,21 @@ class Content:
                 self.write_from(op.offset, EMPTY_BASE, 0, max(0, min(end, self.size) - op.offset))
             if not op.flags & Flag.KEEP_SIZE:
                 self.resize(max(self.size, end))
-        elif op.data_bytes >= _LARGE_WRITE_BYTES:
+        elif op.data_bytes >= BLOCK_BYTES:
             self._apply_large_write(op)
         else:
             self.write_from(op.offset, op.buffer, op.data_start, op.data_bytes)
 
     def _apply_large_write(self, op: Op) -> None:
+        """Takes a write of at least a block's length. Its head and its tail fill only parts of blocks."""
         head_bytes = -op.offset % BLOCK_BYTES
         end = op.offset + op.data_bytes
         tail_bytes = end % BLOCK_BYTES
         if op.whole_blocks is None:
-            offsets = range(op.offset + head_bytes, end - tail_bytes, BLOCK_BYTES)
-            op.whole_blocks = {at // BLOCK_BYTES: Block(op.buffer, op.data_start + at - op.offset) for at in offsets}
+            starts = range(op.data_start + head_bytes, op.data_start + op.data_bytes - tail_bytes, BLOCK_BYTES)
+            op.whole_blocks = tuple([Block(op.buffer, start) for start in starts])
         self.write_from(op.offset, op.buffer, op.data_start, head_bytes)
-        for number, block in op.whole_blocks.items():
+        for number, block in enumerate(op.whole_blocks, (op.offset + head_bytes) // BLOCK_BYTES):
             self.put(number, block)
         self.write_from(end - tail_bytes, op.buffer, op.data_start + op.data_bytes - tail_bytes, tail_bytes)
 

@@ -98,8 +98,8 @@ class Op:
     buffer: Sliceable = b""
     data_start: int = 0
     data_bytes: int = 0
-    # A large write keeps the whole blocks that it makes, by number, so that every replay shares them and their digests.
-    whole_blocks: dict[int, Block] | None = field(default=None, init=False, repr=False, compare=False)
+    # A write keeps the whole blocks that it makes, so that every replay shares them and their digests.
+    whole_blocks: tuple[Block, ...] | None = field(default=None, init=False, repr=False, compare=False)
 
     @property
     def data(self) -> bytes:

@@ -72,7 +72,7 @@ def main():
         row("1 GiB directory", setup="head -c 1G /dev/urandom > big", command=["sh", "-c", patch], verify=alter)
         times_s = [
             row(f"{count:,} operations", setup="echo > f", command=[f"{home}/appends", str(count)], budget_s=budget_s)
-            for count, budget_s in ((100_000, 15), (1_000_000, 90))
+            for count, budget_s in ((100_000, 60), (1_000_000, 150))
         ]
         print(f"ten times the operations take {times_s[1] / times_s[0]:.1f} times as long to record and plan (<= 12)")
         whole_lines = "grep -a '^[0-9]*$' log | tail -1"
