@@ -5,15 +5,13 @@ The engine reads this module as the `Catalogue` of chaoskit/targets/catalogue.py
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from importlib import import_module
 
 from chaoskit import Armed, Case, Target, Violation
-from chaoskit.refstore.__main__ import main as daemon_main
 
+from . import hosting
 from .connections import Refused, contents
 from .matching import class_for, under_test
 from .reference import catalogue as reference
-from .reference.mutants import mutant_main
 from .reference.target import Refstore
 from .store_driver import fails_without_fault
 from .targets.etcd import Etcd
@@ -46,11 +44,10 @@ def fits_in_memory(target_name: str, trial_id: str) -> bool:
 
 
 def warm_modules(target_name: str) -> dict[str, Callable[[Sequence[str]], int]]:
-    """The reference store's daemon does far less work in a trial than Python does to start it."""
-    if target_name != reference.NAME:
-        return {}
-    import_module("chaoskit.refstore.daemon")  # Otherwise each fork would import it.
-    return {"chaoskit.refstore": daemon_main, "chaoskit.cases.reference.mutants": mutant_main}
+    """A user's own library is always started afresh, since it may not be safe to fork."""
+    if target_name == "sqlite":
+        return {hosting.__name__: lambda arguments: hosting.main(*arguments)}
+    return Refstore.warm_modules() if target_name == reference.NAME else {}
 
 
 def lacks(target: type[Target], fault_or_scenario: str) -> str | None:

@@ -14,7 +14,7 @@ import socket
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NoReturn
 
 from chaoskit import Target
 
@@ -111,7 +111,7 @@ def _serve_one_request(store: Target, connection: socket.socket, requests: Binar
     return True
 
 
-def _serve(store: Target, port: int) -> None:
+def _serve(store: Target, port: int) -> NoReturn:
     """Serves every connection with one thread and one open store, since a library may allow no more."""
     with socket.create_server(("127.0.0.1", port)) as listener, selectors.DefaultSelector() as selector:
         selector.register(listener, selectors.EVENT_READ)
@@ -129,7 +129,7 @@ def _serve(store: Target, port: int) -> None:
                     connection.close()
 
 
-def main(source_kind: str, source: str, class_name: str, port: str, mutant: str) -> None:
+def main(source_kind: str, source: str, class_name: str, port: str, mutant: str) -> NoReturn:
     """Opens the library's store in the working directory, and serves it until the process is killed."""
     if source_kind == "file":
         sys.path.append(str(Path(source).parent))  # The file may import its neighbours.

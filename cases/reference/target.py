@@ -1,18 +1,22 @@
 """The reference store as a Target: how the scripts start it and talk to it, and the phases of its checkpoint."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import ClassVar
 
 from chaoskit import Phase, Target
 from chaoskit.refstore import Store
+from chaoskit.refstore.__main__ import main
 from chaoskit.refstore.client import Client
 
 from ..connections import errors_as_refusals
-from .mutants import MUTANTS, client_class, store_class
+from .mutants import MUTANTS, client_class, mutant_main, store_class
 
+_DAEMON = "chaoskit.refstore"
+_MUTANT_DAEMON = "chaoskit.cases.reference.mutants"
 _PHASES = (
     Phase("create-staging-dir", "mkdir", "checkpoints/staging-*"),
     Phase("create-blob-dir", "mkdir", "checkpoints/*/blobs"),
@@ -51,8 +55,14 @@ class Refstore(Target):
     store: Client | Store  # This is a client of the daemon, unless the store is opened in this process.
 
     def _command_with(self, *options: str) -> list[str]:
-        module = ["chaoskit.cases.reference.mutants", self.mutant] if self.mutant else ["chaoskit.refstore"]
+        module = [_MUTANT_DAEMON, self.mutant] if self.mutant else [_DAEMON]
         return [sys.executable, "-P", "-m", *module, str(self.directory), *options]
+
+    @staticmethod
+    def warm_modules() -> dict[str, Callable[[Sequence[str]], int]]:
+        """The daemon does far less work in a trial than Python does to start it, so it is forked where it can be."""
+        import_module("chaoskit.refstore.daemon")  # Otherwise each fork would import it.
+        return {_DAEMON: main, _MUTANT_DAEMON: mutant_main}
 
     def command(self) -> list[str]:
         return self._command_with("--port", str(self.port))

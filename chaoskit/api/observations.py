@@ -58,14 +58,14 @@ def _content_of(value: Any) -> object:
     """Gives the plain data in an object. Raises TypeError if there is no way to get at all of it."""
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.compare}
-    if hasattr(value, "index") and hasattr(value, "to_numpy"):  # These are the tables and series of pandas.
-        is_table = hasattr(value, "columns")
-        return list(value.index), [
-            (name, column.tolist()) for name, column in value.items()
-        ] if is_table else value.tolist()
-    for method in ("tolist", "to_pylist", "to_dicts", "to_list"):
+    if hasattr(value, "iloc"):  # These are the tables and series of pandas.
+        columns = value.items() if hasattr(value, "columns") else [(None, value)]
+        return list(value.index), [(name, column.tolist()) for name, column in columns]
+    for method in ("to_pylist", "tolist", "to_dicts", "to_list"):
         if hasattr(value, method):
-            return getattr(value, method)()
+            content = getattr(value, method)()
+            # NumPy's widest numbers have no counterpart in Python, and print with all their digits.
+            return repr(value) if type(content) is type(value) else content
     if callable(value) and hasattr(value, "__qualname__"):
         return value.__qualname__
     try:

@@ -34,13 +34,26 @@ class Array:
 class Table:
     """This has what matters of a pandas DataFrame."""
 
-    to_numpy = None
+    iloc = None
 
     def __init__(self, index, **columns):
         self.index, self.columns = index, {name: Array(cells) for name, cells in columns.items()}
 
     def items(self):
         return self.columns.items()
+
+
+class WideNumber:
+    """This has what matters of a NumPy long double, which stays one when it is asked for a Python value."""
+
+    def __init__(self, number):
+        self._number = number
+
+    def tolist(self):
+        return WideNumber(self._number)
+
+    def __repr__(self):
+        return str(self._number)
 
 
 class Plain:
@@ -70,6 +83,7 @@ SHAPES = [
     lambda n: {n: 0}.keys(),
     lambda n: datetime.date(2000, 1, 1 + n),
     lambda n: str(n) if n else 1,
+    WideNumber,
     Slotted,
     Record,
 ]

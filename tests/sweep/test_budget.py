@@ -76,3 +76,21 @@ def test_a_tree_of_1100_levels_gets_a_verdict_or_a_refusal(user):
     done = user("check", "--copy", "d", "--", "touch", "f")
     os.system(f"rm -r {user.home}/d")
     assert done.status == 2 and "too deeply" in done.err
+
+
+def test_a_budget_that_cuts_into_the_floor_of_a_run_gives_no_pass(user):
+    # The scenario alone waits for longer than the budget, and the load gate comes after it.
+    done = user("run", "--scenarios=stopped-daemon,health", "--budget=3")
+    assert done.status == 3 and "the budget ended before the trials that a pass needs" in done.out
+
+
+def test_shards_merge_into_no_pass_if_the_floor_of_one_was_cut(user):
+    stuck = user.temporary / "stuck"
+    script = f"echo new > t && sync t && mv t f && sync . || {{ test ! -e {stuck} || {FOREVER}; exit 1; }}"
+    words = ("--setup", "echo old > f", "--faults=eio", "--budget=3", "--", "sh", "-c", script)
+    assert user("check", "--shard=1/2", *words).status == 0
+    (user.home / "report.json").rename(user.home / "first.json")
+    stuck.touch()
+    assert user("check", "--shard=2/2", *words).status == 3
+    merged = user("merge", "first.json", "report.json")
+    assert merged.status == 3 and "the budget ended" in merged.out
