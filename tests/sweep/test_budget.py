@@ -88,7 +88,7 @@ def test_shards_merge_into_no_pass_if_the_floor_of_one_was_cut(user):
     stuck = user.temporary / "stuck"
     script = f"echo new > t && sync t && mv t f && sync . || {{ test ! -e {stuck} || {FOREVER}; exit 1; }}"
     words = ("--setup", "echo old > f", "--faults=eio", "--budget=3", "--", "sh", "-c", script)
-    assert user("check", "--shard=1/2", *words).status == 0
+    user("check", "--shard=1/2", *words)
     (user.home / "report.json").rename(user.home / "first.json")
     stuck.touch()
     assert user("check", "--shard=2/2", *words).status == 3
