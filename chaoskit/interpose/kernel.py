@@ -13,6 +13,7 @@ _SYS_PIDFD_OPEN = 434
 _SYS_TGKILL = {"x86_64": 234, "aarch64": 131}
 _MFD_CLOEXEC = 1
 _RWF_DSYNC = 2
+_FALLOC_PUNCH_HOLE_KEEP_SIZE = 3
 FLOCK_STRUCT = struct.Struct("hhqqi4x")
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -54,6 +55,10 @@ def write_synchronously(fd: int, data: bytes, offset: int) -> int:
     """Does what `os.pwrite` would do if the file had been opened with O_DSYNC."""
     vector = _IoVector(data, len(data))
     return checked(_libc.pwritev2(fd, ctypes.byref(vector), 1, ctypes.c_int64(offset), _RWF_DSYNC))
+
+
+def punch_hole(fd: int, offset: int, length: int) -> None:
+    checked(_libc.fallocate(fd, _FALLOC_PUNCH_HOLE_KEEP_SIZE, ctypes.c_int64(offset), ctypes.c_int64(length)))
 
 
 def signal_thread(pid: int, tid: int, number: int) -> None:

@@ -4,11 +4,13 @@ This belongs to the calibrate stage. A checker that accepts everything would tur
 """
 
 import enum
+import itertools
 from collections.abc import Iterator
 
 from chaoskit.core.block import BLOCK_BYTES
 from chaoskit.core.content import Content
 from chaoskit.core.errors import Violation
+from chaoskit.core.op import Kind
 from chaoskit.core.run import State
 from chaoskit.core.trace import Trace
 from chaoskit.core.tree import Tree
@@ -26,15 +28,17 @@ class Sight(enum.Enum):
 
 
 def sight_of(judge: Judge, clean: VerifiedRun) -> Sight:
-    for tree in _damaged_trees(clean.trace):
+    with_leftover = _before_last_clean_up(clean.trace)
+    for tree in itertools.chain(_damaged_trees(clean.trace), with_leftover):
         outcome = judge.judge(State(tree, clean.history))
         # A timeout may be the machine's doing.
         if isinstance(outcome, Violation) and outcome.kind != "hang":
             return Sight.REJECTS
     assert judge.recoveries
-    for state in (clean.final_state(), clean.initial_state()):
+    changed_paths = clean.trace.changed_paths | {op.path for op in clean.trace.ops if op.changes}
+    for state in (clean.final_state(), clean.initial_state(), *(State(tree, clean.history) for tree in with_leftover)):
         footprint = judge.recoveries.afresh(judge.system, state, watch=True).footprint
-        if footprint and footprint.paths & clean.trace.changed_paths:
+        if footprint and footprint.paths & changed_paths:
             return Sight.READS
     return Sight.BLIND
 
@@ -50,6 +54,16 @@ def _damaged_trees(clean: Trace) -> Iterator[Tree]:
             damage(tree.content(node))
         yield tree
     yield clean.final.without(clean.changed_paths)
+
+
+def _before_last_clean_up(clean: Trace) -> list[Tree]:
+    """A file that the run makes and removes, such as a lock file, may be all that the checker looks for.
+
+    Gives the directory from just before the last such removal, if there is one.
+    """
+    removals = (index for index, op in enumerate(clean.ops) if op.kind in (Kind.UNLINK, Kind.RMDIR) and op.changes)
+    own = [index for index in removals if clean.ops[index].node not in clean.initial.bodies]
+    return [clean.initial.after(clean.ops[:index]) for index in own[-1:]]
 
 
 def _garble(content: Content) -> None:

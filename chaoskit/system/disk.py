@@ -8,15 +8,17 @@ import errno
 import os
 import stat
 import time
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from chaoskit.core.block import BLOCK_BYTES, Block
-from chaoskit.core.content import Base, Content
+from chaoskit.core.content import Base, Content, blocks_touched
 from chaoskit.core.errors import Inconclusive
 from chaoskit.core.op import ROOT_NODE
 from chaoskit.core.tree import Body, Tree
+from chaoskit.interpose.kernel import punch_hole
 
 MAX_FILES = 200_000
 _BLOCKS_PER_CALL = 256
@@ -64,6 +66,10 @@ class _FileBase(Base):
                     for offset in range(0, len(chunk), BLOCK_BYTES):
                         block = chunk[offset : offset + BLOCK_BYTES].ljust(BLOCK_BYTES, b"\0")
                         yield (chunk_start + offset) // BLOCK_BYTES, block
+
+    def data_extents(self, size: int) -> list[range]:
+        with open(self.path, "rb", buffering=0) as file:
+            return list(_data_extents(file.fileno(), min(size, self.status.st_size)))
 
     def copy_to(self, fd: int, size: int) -> None:
         """Copies the first `size` bytes within the kernel, and leaves holes as holes."""
@@ -155,15 +161,32 @@ def patch_file(path: str, held: Content, content: Content, mode: int) -> None:
     assert (held.base, held.base_blocks) == (content.base, content.base_blocks)
 
     def differs(number: int) -> bool:
-        old, new = held.block(number), content.block(number)
-        return old is not new and old.digest(number) != new.digest(number)
+        old, new = held.changed.get(number), content.changed.get(number)
+        return old is not new and not (old and new and old.digest(number) == new.digest(number))
 
+    block_count = len(blocks_touched(0, content.size))
+    numbers = {each for each in held.changed.keys() | content.changed.keys() if each < block_count and differs(each)}
     os.chmod(path, 0o600)
     with open(path, "r+b", buffering=0) as file:
-        numbers = (number for number in held.changed.keys() | content.changed.keys() if differs(number))
-        _finish_file(
-            file.fileno(), content, (number for number in numbers if number * BLOCK_BYTES < content.size), mode
-        )
+        # A hole must be one again, since a write there needs space, and so is a fault point of `disk-full`.
+        holes = _holes_among(content, numbers - content.changed.keys())
+        for run in _consecutive_runs(holes):
+            try:
+                punch_hole(file.fileno(), run[0] * BLOCK_BYTES, len(run) * BLOCK_BYTES)
+            except OSError:  # Not every file system can.
+                _write_blocks(file.fileno(), content, run)
+        _finish_file(file.fileno(), content, numbers - holes, mode)
+
+
+def _holes_among(content: Content, numbers: set[int]) -> set[int]:
+    """Takes blocks that have not been written, and gives those for which the base has no data either."""
+    holes = set(numbers)
+    if numbers and isinstance(content.base, _FileBase):
+        in_order = sorted(numbers)
+        for extent in content.base.data_extents(content.base_blocks * BLOCK_BYTES):
+            blocks = blocks_touched(extent.start, extent.stop)
+            holes.difference_update(in_order[bisect_left(in_order, blocks.start) : bisect_left(in_order, blocks.stop)])
+    return holes
 
 
 def _finish_file(fd: int, content: Content, numbers: Iterable[int], mode: int) -> None:

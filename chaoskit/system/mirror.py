@@ -221,7 +221,8 @@ def _unchanged_paths(tree: Tree, wanted: dict[str, int], intact: dict[str, _Held
 def _is_same_file(held: Body, wanted: Content | str) -> bool:
     if isinstance(held, Content) and isinstance(wanted, Content):
         is_alike = held.base is wanted.base and disk.original_times(held) == disk.original_times(wanted)
-        return is_alike and held.size == wanted.size and summary(held) == summary(wanted)
+        has_same_holes = held.base_blocks == wanted.base_blocks and held.changed.keys() == wanted.changed.keys()
+        return is_alike and has_same_holes and summary(held) == summary(wanted)
     return held == wanted
 
 

@@ -2,7 +2,8 @@
  *
  * Names, sizes and modes need no watching, since states share a verdict only if they agree in all of those.
  * A call whose range is not simple counts as a read of its whole file. One that could read files in a way
- * that is not seen here counts as a read of everything. */
+ * that is not seen here counts as a read of everything. A lock counts as a read of no bytes: it is all that
+ * the checker of a lock file does with that file. */
 #include "watch.h"
 
 #include "../common/connection.h"
@@ -46,6 +47,12 @@ const struct call WATCHED_CALLS[] = {
     CALL(ioctl, READ_RANGE, .flags = 2),
     CALL(mount, READ_RANGE, .fd = 0),
     CALL(fsopen, READ_RANGE, .fd = 0),
+
+    CALL(flock, LOCK, .fd = 1),
+    CALL(fcntl, LOCK, .fd = 1, .only = {2, .equals = F_SETLK}),
+    CALL(fcntl, LOCK, .fd = 1, .only = {2, .equals = F_SETLKW}),
+    CALL(fcntl, LOCK, .fd = 1, .only = {2, .equals = F_OFD_SETLK}),
+    CALL(fcntl, LOCK, .fd = 1, .only = {2, .equals = F_OFD_SETLKW}),
 
     CALL(close, HANGUP, .fd = 1),
     CALL(shutdown, HANGUP, .fd = 1),
@@ -106,7 +113,7 @@ static void note_read(const struct call *call, pid_t tid, const uint64_t argumen
     static struct op op;
     if (!file->inside && !is_first_read_outside(&file->status))
         return;
-    op.record = (struct record){.kind = OP_READ_RANGE, .length = WHOLE_FILE};
+    op.record = (struct record){.kind = OP_READ_RANGE, .length = call->kind == OP_LOCK ? 0 : WHOLE_FILE};
     if (root_shares_device(&file->status) || file->inside)
         op.record.inode = file->status.st_ino;
     if (file->inside && call->length)
@@ -140,7 +147,7 @@ bool watch_call(const struct call *call, pid_t tid, const uint64_t arguments[6],
     if (!find_operand(call, tid, arguments, &place) || !place.exists)
         return false;
     if (place_is_regular_file(&place)) {
-        if (call->kind == OP_READ_RANGE)
+        if (call->kind != OP_HANGUP)
             note_read(call, tid, arguments, &place);
         return false;
     }

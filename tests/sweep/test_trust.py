@@ -1,6 +1,7 @@
 """A checker that can't see, or that has learned a bug as right, earns no pass."""
 
 import json
+import sys
 
 import pytest
 
@@ -33,8 +34,25 @@ def test_a_checker_that_looks_elsewhere_is_inconclusive(tmp_path, checker):
 
 
 def test_a_checker_that_rejects_only_a_real_crash_state_is_not_blind(tmp_path):
-    report = report_of(tmp_path, "touch lock; echo new > f; rm lock", verify="test ! -e lock", faults=["kill"])
+    report = report_of(tmp_path, "touch lock; echo new > f; mv lock done", verify="test ! -e lock", faults=["kill"])
     assert (report.verdict, report.reasons) == ("violation", [])
+
+
+LOCKF = f"{sys.executable} -ISc \"import fcntl; fcntl.lockf(open('lock', 'a'), fcntl.LOCK_EX)\""
+
+
+@pytest.mark.parametrize(
+    ("script", "verify"),
+    [
+        ("flock lock touch f", "flock -n lock true"),
+        ("flock lock touch f; rm lock", "flock -n lock true"),
+        (LOCKF, LOCKF),
+        ("mkdir lock || exit; touch f; rmdir lock", "mkdir lock"),
+    ],
+)
+def test_a_checker_that_only_takes_the_lock_is_not_blind(tmp_path, script, verify):
+    report = report_of(tmp_path, script, verify=verify, faults=["enospc"])
+    assert (report.verdict, report.reasons) == ("pass", []) and report.warnings
 
 
 def test_every_report_and_the_signoff_say_that_a_checker_rejects_nothing(user):

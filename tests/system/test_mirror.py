@@ -55,6 +55,20 @@ def test_each_state_is_exactly_what_the_directory_holds(home, rounds):
         disk.remove(root)
 
 
+@pytest.mark.parametrize("written", [b"x" * 8192, bytes(8192)], ids=["data", "zeros"])
+def test_a_patched_file_has_the_holes_of_one_that_is_built_anew(tmp_path, written):
+    (tmp_path / "initial").mkdir()
+    subprocess.run("seq 2000 > a; truncate -s 1M a", shell=True, cwd=tmp_path / "initial", check=True)
+    initial, _ = disk.scan(tmp_path / "initial")
+    filled = trace_of([("write", "a", 0, b"y"), ("write", "a", 1 << 19, written)], initial=initial).final
+    mirror = Mirror(tmp_path / "data")
+    for tree, has_later_data in ((initial, False), (filled, True), (initial, False)):
+        mirror.fill(tree)
+        found = disk.scan(mirror.directory)[0]
+        assert found.digest() == tree.digest()
+        assert (128 in dict(found.file_at("a").blocks())) == has_later_data
+
+
 def test_a_tree_deeper_than_the_stack_and_the_longest_path_is_removed(tmp_path):
     fd = os.open(tmp_path, os.O_RDONLY)
     for _ in range(2500):
