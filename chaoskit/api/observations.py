@@ -11,13 +11,14 @@ import enum
 import fractions
 import pathlib
 import uuid
-from collections import OrderedDict
+from collections import OrderedDict, UserString
 from collections.abc import Mapping, MappingView, Sequence, Set
 from typing import Any
 
 # The printed form of these shows all of the value.
 _PRINTED_WHOLE = (
     *(type(None), bool, int, float, complex, str, bytes, bytearray, range, type, enum.Enum, pathlib.PurePath),
+    UserString,
     *(
         datetime.date,
         datetime.time,

@@ -35,6 +35,8 @@ def command(program: tuple[str, ...], settings: "Settings", resume: bool, **outp
     project = project_file.load()
     if resume and not program and names_no_run(settings):
         sweep = RecordedSweep.resumed(CheckRequest, None)
+    elif resume and not program:
+        raise click.UsageError("--resume keeps the options of the interrupted run. Give it alone, or with --jobs.")
     elif not program:
         raise click.UsageError("Missing argument '-- CMD...'.")
     elif resume:

@@ -21,6 +21,7 @@ def names_no_run(settings: "Settings") -> bool:
 def run_with_progress(sweep: "RecordedSweep", project: "Project") -> "Report":
     from chaoskit.cli.progress import progress_bar
     from chaoskit.report import terminal
+    from chaoskit.report.findings import plural
     from chaoskit.sweep.pipeline import Interrupted
 
     try:
@@ -30,5 +31,5 @@ def run_with_progress(sweep: "RecordedSweep", project: "Project") -> "Report":
         if isinstance(interruption, Interrupted):
             click.echo(f"\n{terminal.render(interruption.report)}")
         if sweep.kept_trials is not None:
-            click.echo(f"\nchaoskit: {sweep.kept_trials} trials are kept. --resume completes the run.", err=True)
+            click.echo(f"\nchaoskit: kept {plural(sweep.kept_trials, 'trial')}. --resume completes the run.", err=True)
         raise

@@ -19,18 +19,31 @@ Choice = Sequence[Change]
 
 
 def suspicious_choices(unsynced: Unsynced, suspicion: Suspicion, point_index: int) -> Iterator[Choice]:
-    """Yields the few losses that show the bug which is suspected at the moment's point, if it is there."""
+    """Yields the few losses that show the bug which is suspected at the moment's point, or that any point may have."""
     changes = unsynced.changes
     data = [change for change in changes if not change.is_metadata]
-    if suspicion in (Suspicion.ACKNOWLEDGED_UNSYNCED, Suspicion.ACKNOWLEDGED):
+    is_acknowledged = suspicion in (Suspicion.ACKNOWLEDGED_UNSYNCED, Suspicion.ACKNOWLEDGED)
+    if is_acknowledged:
         yield changes
         yield data
-    elif suspicion is not Suspicion.NONE:
-        # The operation reaches the disk, and what came before it does not.
-        yield [change for change in data if change.index < point_index]
+    # The operation reaches the disk, and what came before it does not.
+    yield [change for change in data if change.index < point_index]
+    if not is_acknowledged and suspicion is not Suspicion.NONE:
         yield [change for change in changes if change.index < point_index]
     if suspicion in (Suspicion.OVERWRITTEN, Suspicion.ACKNOWLEDGED_UNSYNCED):
         yield from _torn(unsynced, data)
+    yield from _only_the_start_of([change for change in data if change.index >= point_index])
+
+
+def _only_the_start_of(write: Sequence[Change]) -> Iterator[Choice]:
+    """Keeps the first block of a longer write. An append then ends there, or else goes on with zeros."""
+    later_blocks = [change for change in write if change.part is Part.BLOCK][1:]
+    if later_blocks:
+        yield later_blocks
+        yield [
+            *later_blocks,
+            *(each for each in write if each.part is Part.SIZE and each.number > later_blocks[0].number),
+        ]
 
 
 def _torn(unsynced: Unsynced, data: Sequence[Change]) -> Iterator[Choice]:

@@ -16,11 +16,21 @@ from chaoskit.oracle.protocol import ACCEPTED, Oracle, Outcome
 _CONTEXT_BYTES = 20
 # To tell a lost write from other damage, an output is compared with those at this many earlier acknowledgements.
 _LOOK_BACK = 32
+_LATE_ACKS = (
+    "all acknowledgements are printed at once, at the end, so it is not known which states are right before that. "
+    "Flush each line, or narrow --ack to the last one."
+)
 
 
 class ObserveOracle(Oracle):
-    def __init__(self, clean_acks: Sequence[Ack], *, durable: bool, needs_exact_kinds: bool = False) -> None:
-        """With `needs_exact_kinds`, a wrong output is compared with all earlier ones, however long that takes."""
+    def __init__(
+        self, clean_acks: Sequence[Ack], *, durable: bool, needs_exact_kinds: bool = False, has_late_acks: bool = False
+    ) -> None:
+        """With `needs_exact_kinds`, a wrong output is compared with all earlier ones, however long that takes.
+
+        With `has_late_acks`, the clean run has not shown the states between its first and its last.
+        """
+        self._has_late_acks = has_late_acks
         self._clean_acks = tuple(clean_acks)
         self._durable = durable
         self._look_back = len(clean_acks) if needs_exact_kinds or not durable else _LOOK_BACK
@@ -58,6 +68,8 @@ class ObserveOracle(Oracle):
             is_earlier = digest in map(expected.digest, earlier)
             if is_earlier and not self._durable:
                 return ACCEPTED
+            if self._has_late_acks and count == 0:
+                return Inconclusive(_LATE_ACKS)
             outputs = list(dict.fromkeys(map(expected.output, allowed)))
             return Violation("lost-write" if is_earlier else "neither-old-nor-new", _contrast(output, outputs))
         captured = next((ack.captured for ack in reversed(self._clean_acks[:count]) if ack.captured), "")

@@ -16,6 +16,7 @@ from chaoskit.core.result import Provenance, Report, Trial
 from chaoskit.project import records
 from chaoskit.project.provenance import provenance
 from chaoskit.project.requests import require_sense
+from chaoskit.report.findings import plural
 from chaoskit.sweep.check import CheckRunner
 from chaoskit.sweep.pipeline import Reproduction, Runner, sweep
 from chaoskit.sweep.progress import Progress
@@ -79,7 +80,9 @@ class RecordedSweep:
             raise
         report = replace(report, started=self._begun.started, provenance=self._begun.provenance)
         if earlier := progress.earlier_trials():
-            report.warnings.append(f"{len(earlier)} trials are from before the run was interrupted.")
+            report.warnings.append(
+                f"this includes {plural(len(earlier), 'trial')} from before the run was interrupted."
+            )
         try:
             records.save(report, keep_runs)
         except OSError as error:

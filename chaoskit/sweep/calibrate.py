@@ -23,6 +23,7 @@ from chaoskit.sweep.expectations import Expectations, ExpectedOn
 from chaoskit.sweep.judge import Judge
 from chaoskit.sweep.originals import Originals
 from chaoskit.sweep.recoveries import Recoveries
+from chaoskit.sweep.trust import prints_all_at_the_end
 from chaoskit.sweep.verify import VerifiedRun, verify
 from chaoskit.system.protocol import System
 
@@ -122,10 +123,15 @@ def _learn_observe(
         raise Inconclusive("--observe prints something else after each clean run. Leave out timestamps and paths.")
 
     expectations = Expectations(clean, recoveries, Observation(checker=initial), Observation(checker=result))
-    oracle = ObserveOracle(clean.history.acks, durable=durable, needs_exact_kinds=bool(system.request.allow))
+    oracle = ObserveOracle(
+        clean.history.acks,
+        durable=durable,
+        needs_exact_kinds=bool(system.request.allow),
+        has_late_acks=system.request.ack is not None and prints_all_at_the_end(system.request, clean),
+    )
     judge = Judge(system, oracle, recoveries, expectations)
     live = system.observe_before_the_end() if durable else None
-    if live and live.status == 0 and not set(live.output.splitlines()) <= set(result.output.splitlines()):
+    if live and live.status == 0 and set(live.output.splitlines()) != set(result.output.splitlines()):
         expectations.expect_at_the_end(live.output)
         return judge, result, True
     outcome = judge.decide(Observation(checker=result), clean.history)

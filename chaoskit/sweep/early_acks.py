@@ -1,7 +1,8 @@
 """Looks for signs that the clean run has acknowledged data that was still in the program's own buffers.
 
 This belongs to the calibrate stage. --observe learns what is right from the clean run, so it would learn that loss as
-if it were right. A text that --ack captures is checked by the oracle, and needs none of this.
+if it were right. A text that --ack captures is checked by the oracle, and needs none of this, unless
+--observe has shown that text before.
 
 An acknowledgement is idle if --observe shows nothing new at it. That may be harmless, as when one sync serves several
 writes. So it casts doubt only if it looks like those that do show something, and nothing speaks for it.
@@ -15,7 +16,7 @@ from chaoskit.core.run import Expected
 from chaoskit.core.timeline import quoted
 from chaoskit.sweep.verify import VerifiedRun
 
-_ADVICE = "Capture the written text in --ack, as in 'saved (\\w+)', or narrow it, or use --verify."
+_ADVICE = "Capture text in --ack that only this write adds, as in 'saved (\\w+)', or narrow it, or use --verify."
 
 
 class EarlyAcks:
@@ -65,18 +66,25 @@ class EarlyAcks:
 
     def _early_one(self, first: int, last: int) -> int | None:
         last_line = min(last, self._exit - 1)
-        idle = [number for number in range(first + 1, last_line + 1) if not self._captured[number]]
+        idle = [number for number in range(first + 1, last_line + 1) if not self._captures_news(number, first)]
         could_lag = bool(idle) or last == self._exit - 1
-        if last < self._exit and not self._captured[last] and self._shows_only_later(last, by_words=could_lag):
+        is_unchecked = last < self._exit and not self._captures_news(last, first)
+        if is_unchecked and self._shows_only_later(last, by_words=could_lag):
             return last
         if not idle or self._is_one_commit(first, last_line):
             return None
         if first == 0 and last >= self._exit - 1:
             return idle[0]
         productive = {_kind_of(self._lines[number]) for number in (first, last + 1) if 0 < number < self._exit}
-        return next(
-            (each for each in idle if _kind_of(self._lines[each]) in productive and not self._is_synced(each)), None
-        )
+        # If something new shows only after the last line, then each line may be one write ahead.
+        may_be_ahead = not self._is_idle(self._exit)
+        suspects = (each for each in idle if _kind_of(self._lines[each]) in productive)
+        return next((each for each in suspects if may_be_ahead or not self._is_synced(each)), None)
+
+    def _captures_news(self, number: int, first: int) -> bool:
+        """Says whether the acknowledgement captures a text that was not shown before its group began at `first`."""
+        captured = self._captured[number]
+        return bool(captured) and captured.encode() not in self._expected.output(max(0, first - 1))
 
     def _shows_only_later(self, number: int, *, by_words: bool) -> bool:
         """Says whether the next observation completes half a line of this one, or first has the line's words."""

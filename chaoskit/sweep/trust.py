@@ -74,14 +74,19 @@ def _examine_observe(
 
 def _warnings_about_output(request: CheckRequest, clean: VerifiedRun) -> list[str]:
     """An acknowledgement that is seen late is held against fewer states than it should be."""
-    history, ops = clean.history, clean.trace.ops
-    if not history.printed or (request.ack is None and request.verify is None):
+    if not clean.history.printed or (request.ack is None and request.verify is None):
         return []
     if clean.run.has_undated_output:
         return ["no answer of the server's was seen, so an acknowledgement counts only from when the client prints it."]
-    first_print = history.printed[0].position
-    line_count = len(history.acknowledged) - 1 if request.ack is not None else history.output.count(b"\n")
-    comes_last = not any(op.changes or op.kind in SYNCS for op in ops[first_print:])
-    if line_count > 1 and len(history.printed) == 1 and comes_last:
+    if prints_all_at_the_end(request, clean):
         return ["all output comes at once, after the last change. If it was held in a buffer, flush each line instead."]
     return []
+
+
+def prints_all_at_the_end(request: CheckRequest, clean: VerifiedRun) -> bool:
+    """Says whether several lines that may be acknowledgements come in one piece, as from a buffer at exit."""
+    history = clean.history
+    line_count = len(history.acknowledged) - 1 if request.ack is not None else history.output.count(b"\n")
+    if line_count < 2 or len(history.printed) != 1:
+        return False
+    return not any(op.changes or op.kind in SYNCS for op in clean.trace.ops[history.printed[0].position :])

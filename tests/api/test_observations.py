@@ -83,6 +83,7 @@ SHAPES = [
     lambda n: {n: 0}.keys(),
     lambda n: datetime.date(2000, 1, 1 + n),
     lambda n: str(n) if n else 1,
+    collections.UserString,
     WideNumber,
     Slotted,
     Record,

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -19,6 +20,7 @@ from chaoskit.sweep.progress import Progress
 from chaoskit.system.timeouts import Timeouts
 from chaoskit.workload.acks import AckReader
 from tests.crash.traces import trace_of
+from tests.sweep.test_shortcuts import report_of
 
 RECORD_BYTES = 8
 SETUP = [("create", "log"), ("create", "other"), ("create", "table"), ("write", "table", 0, b"0" * 5000)]
@@ -146,3 +148,16 @@ def test_a_safe_program_passes_once_its_floor_fits_and_says_what_was_left():
     assert extent.classes_tried == extent.classes and 0 < extent.acks_checked < extent.acks == 13
     assert sum(extent.untried.values()) == report.untried
     assert any(re.search(r"Missing: \d+ of .* s more, so try --budget", " ".join(each.reasons)) for each in earlier)
+
+
+@pytest.mark.parametrize(
+    ("script", "verify"),
+    [
+        ("echo v >> data; echo v >> index; sync data index", "! grep -q v index || grep -q v data"),
+        (f"head -c 9000 {sys.executable} > t; dd if=t of=data bs=9000 conv=fsync", "test $(wc -c < data) != 4096"),
+    ],
+    ids=["no barrier between two files", "an append that ends at a block"],
+)
+def test_the_floor_alone_shows_a_bug_that_needs_no_acknowledgement(tmp_path, script, verify):
+    report = report_of(tmp_path, script, setup="touch data index", verify=verify, faults=["power-loss"], states=1)
+    assert report.verdict == "violation"

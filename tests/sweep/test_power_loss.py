@@ -80,7 +80,7 @@ def test_a_retried_sync_is_caught_only_by_fsync_loss(user):
     [
         ("sed -i s/old/new/ f; sync .", "rename-before-sync", True),
         ("echo new >> f", "ack-before-sync", True),
-        ("head -c 5000 /dev/zero | tr '\\0' x | dd of=f bs=8192 conv=notrunc,fsync status=none", None, False),
+        ("head -c 5000 /dev/zero | tr '\\0' x | dd of=f bs=8k iflag=fullblock conv=notrunc,fsync", None, False),
         ("echo new > t; echo new > u; sync t u; mv t f; mv u g; sync .", "files-change-together", False),
         ("mkdir d; echo new > d/f; sync d/f; mv d e", "directory-not-synced", True),
     ],

@@ -98,6 +98,23 @@ def test_an_acknowledgement_that_rightly_shows_nothing_new_passes(tmp_path, scri
     assert report_of(tmp_path, script, **LOG).verdict == "pass"
 
 
+@pytest.mark.parametrize(
+    ("start_up", "line", "ack"),
+    [("echo 1 > pid; sync pid .", "saved", "saved"), (":", "saved $n", r"saved (\d)")],
+    ids=["start-up syncs something", "the captured text is always there"],
+)
+def test_acknowledgements_that_are_one_write_ahead_are_not_learned_as_right(tmp_path, start_up, line, ack):
+    script = f"{start_up}; for n in 1 2 3; do echo {line}; echo value $n > t && sync t && mv t f && sync .; done"
+    report = report_of(tmp_path, script, observe="echo 123; cat f", ack=ack, faults=["kill"])
+    assert report.verdict == "inconclusive" and "may acknowledge before it writes" in report.reasons[0]
+
+
+def test_acknowledgements_that_come_all_at_the_end_raise_no_false_alarm(tmp_path):
+    script = "for n in 1 2; do echo v$n >> log; sync log; echo saved; done | sort"
+    report = report_of(tmp_path, script, **LOG)
+    assert report.verdict == "inconclusive" and any("printed at once" in trial.reason for trial in report.trials)
+
+
 def test_half_a_record_at_each_acknowledgement_is_not_learned_as_right(tmp_path):
     script = "for part in a 'a\\nb' 'b\\nc'; do printf $part >>log; sync log; echo saved; done; echo c >>log; sync log"
     assert "may acknowledge before it writes" in report_of(tmp_path, script, **LOG).reasons[0]

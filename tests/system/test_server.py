@@ -118,3 +118,10 @@ def test_a_write_lost_to_the_kill_that_ends_a_clean_run_is_a_violation(user, che
     done = python_server(user, KEEPS_THE_SECOND_IN_MEMORY, client, *checker)
     assert done.status == 1 and "kill:after@write:f#1" in done.findings
     assert user("repro", "kill:after@write:f#1").status == 1
+
+
+def test_a_removal_lost_to_the_kill_that_ends_a_clean_run_is_a_violation(user):
+    server = 'open("pid", "w").close(); value = value if line == b"?\\n" else b""; caller.send(value)'
+    observe = CALL.format('; echo "?" >&3; cat <&3')
+    done = python_server(user, server, CALL.format("; echo remove >&3; cat <&3"), "--observe", observe, "--faults=kill")
+    assert done.status == 1 and any(trial_id.startswith("kill:after@") for trial_id in done.findings)
