@@ -18,8 +18,8 @@ def list_operations(system: CommandSystem) -> tuple[list[Op], Naming]:
     first = _trace_of(system, Detail.NO_DATA)
     if len(first.ops) <= _MAX_SHORT_OPS:
         runs = [first.ops, record(system).trace.ops]
-        require_activity(first)
     else:
+        require_activity(first)
         runs = [first.ops, _names_of_another_run(system, first)]
     naming = Naming(runs)
     if naming.found_temporary_names:

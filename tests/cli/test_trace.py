@@ -29,3 +29,9 @@ def test_a_long_trace_is_listed_whole_with_ids_that_hold(user, interposer):
     assert len(lines) == 6003
     assert lines[-4].endswith(" write:part-*#3000")
     assert re.fullmatch(r"6001 +write +log 5 bytes at 14995 +write:log#3000", lines[-3])
+
+
+def test_a_long_program_that_changes_nothing_is_told_so(user):
+    code = "import os; fd = os.open('f', 0); [os.fsync(fd) for _ in range(6000)]"
+    done = user("trace", "--setup", ": > f", "--", sys.executable, "-IS", "-c", code)
+    assert done.status == 3 and "changed nothing" in done.err
