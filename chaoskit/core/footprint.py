@@ -30,7 +30,6 @@ class Footprint:
     is_complete: bool
     outside: frozenset[str] = frozenset()  # These files outside the directory were read too.
     reads_output: bool = False  # One of those is $CHAOSKIT_STDOUT.
-    read_count: int = 0
 
     @staticmethod
     def of(recovery: Trace, output_path: str) -> "Footprint":
@@ -45,7 +44,7 @@ class Footprint:
                 ranges.append((path, _spans_of(reads_by_node[node], body.size)))
         outside = frozenset(read.path for read in reads if read.path.startswith("/"))
         is_complete = all(read.path for read in reads) and not any(map(recovery.indexes_of, _NOT_UNDERSTOOD))
-        return Footprint(tuple(ranges), is_complete, outside, output_path in outside, len(reads))
+        return Footprint(tuple(ranges), is_complete, outside, output_path in outside)
 
     @property
     def paths(self) -> set[str]:

@@ -57,8 +57,12 @@ def write_synchronously(fd: int, data: bytes, offset: int) -> int:
     return checked(_libc.pwritev2(fd, ctypes.byref(vector), 1, ctypes.c_int64(offset), _RWF_DSYNC))
 
 
+def fallocate(fd: int, mode: int, offset: int, length: int) -> None:
+    checked(_libc.fallocate(fd, mode, ctypes.c_int64(offset), ctypes.c_int64(length)))
+
+
 def punch_hole(fd: int, offset: int, length: int) -> None:
-    checked(_libc.fallocate(fd, _FALLOC_PUNCH_HOLE_KEEP_SIZE, ctypes.c_int64(offset), ctypes.c_int64(length)))
+    fallocate(fd, _FALLOC_PUNCH_HOLE_KEEP_SIZE, offset, length)
 
 
 def signal_thread(pid: int, tid: int, number: int) -> None:

@@ -88,7 +88,7 @@ class CheckRunner:
             return
         runs = record_clean_runs(self._system)
         clean = self._clean = runs[0]
-        self._ops_by_run = [clean.trace.ops, *map(_points_only, runs[1:])]
+        self._ops_by_run = [clean.trace.ops, *map(_without_data, runs[1:])]
         if clean.run.left_processes:
             self.warnings = [f"the program leaves processes running. They are killed {LINGER_S:g} s after it exits."]
         self._calibration = calibrate(self._system, runs)
@@ -110,7 +110,7 @@ class CheckRunner:
     def replan(self) -> Plan | None:
         """Records two more clean runs, since the first ones may have agreed by chance on a name or on a timing."""
         try:
-            self._ops_by_run += [_points_only(record(self._system)) for _ in range(2)]
+            self._ops_by_run += [_without_data(record(self._system)) for _ in range(2)]
         except BudgetSpent:
             return None
         self._executor = replace(self._executor, search=replace(self._executor.search, naming=Naming(self._ops_by_run)))
@@ -294,7 +294,7 @@ class CheckRunner:
         return self._executor.call_site(Schedule.parse(trial.id), finding)
 
 
-def _points_only(run: VerifiedRun) -> list[Op]:
+def _without_data(run: VerifiedRun) -> list[Op]:
     """A later clean run is kept only to plan by. The copies let go of its data, and of the states built from that."""
     return [replace(op, buffer=b"") if op.data_bytes else op for op in run.trace.ops]
 

@@ -13,7 +13,7 @@ from typing import Protocol
 
 from chaoskit.interpose.fuse import locks
 from chaoskit.interpose.fuse.binding import ENCODING, Opcode, request
-from chaoskit.interpose.kernel import checked, write_synchronously
+from chaoskit.interpose.kernel import checked, fallocate, write_synchronously
 
 HIDDEN_PREFIX = b".fuse_hidden"
 # The real file is opened without these, since the kernel gives each write its own offset and flags.
@@ -245,7 +245,7 @@ class Passthrough:
         return written
 
     def fallocate(self, path: bytes, mode: int, offset: int, length: int, file: FileInfo) -> None:
-        checked(_libc.fallocate(self.usable_fd(file.fh), mode, ctypes.c_int64(offset), ctypes.c_int64(length)))
+        fallocate(self.usable_fd(file.fh), mode, offset, length)
 
     def fsync(self, path: bytes, data_only: int, file: FileInfo) -> None:
         open_file = self._open_files[file.fh]
