@@ -16,8 +16,7 @@ from chaoskit.report.summary import verdict_line
 from chaoskit.sweep.check import CheckRunner, parse_trial_id
 from chaoskit.sweep.pipeline import sweep
 from chaoskit.sweep.progress import Progress
-from chaoskit.system.scratch import Scratch
-from chaoskit.system.server import system_for
+from chaoskit.system.server import scratch_for, system_for
 
 
 class Check:
@@ -94,7 +93,7 @@ def _runner(definition: CheckDefinition) -> Iterator[CheckRunner]:
     request = definition.request
     with ExitStack() as resources:
         parent = resources.enter_context(closing(WarmParent(definition.functions))) if definition.functions else None
-        scratch = resources.enter_context(Scratch(parent=parent, max_memory_bytes=request.max_memory_bytes))
+        scratch = resources.enter_context(scratch_for(request, parent))
         yield CheckRunner(system_for(request, scratch))
 
 

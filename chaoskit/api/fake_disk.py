@@ -67,5 +67,9 @@ def _require_pure_python(definition: CheckDefinition) -> None:
     steps = (request.command[0], request.setup, request.checker)
     if request.copies or any(step is not None and step not in definition.functions for step in steps):
         raise UsageError("the fake disk runs Python functions only, and copies nothing. Use check.run().")
+    if request.watch or request.home or request.user or request.ignore:
+        raise UsageError(
+            "the fake disk has one directory, so it takes no watch, home, ignore or user. Use check.run()."
+        )
     if request.client or request.reads or request.max_memory_bytes:
         raise UsageError("the fake disk has no process, so it can't do client, reads or max_memory. Use check.run().")

@@ -17,7 +17,7 @@ from chaoskit.project.requests import check_request
 Program = Step | Sequence[str | os.PathLike[str]]
 _OPTIONS = {option.keyword: option for option in project_options_of(CheckRequest).values()}
 _MAY_BE_FUNCTIONS = ("setup", "observe", "verify", "client")
-_NOT_A_LIST = "a command, copy, faults and allow are lists, as in ['sh', '-c', '...']."
+_NOT_A_LIST = "a command, copy, watch, ignore, faults and allow are lists, as in ['sh', '-c', '...']."
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,11 @@ class _RulesThenProgram(RequestCommand):
         return rest
 
 
-@click.command("inject", cls=_RulesThenProgram, only=("copy", "setup", "interposer", "seed", "timeout"))
+@click.command(
+    "inject",
+    cls=_RulesThenProgram,
+    only=("copy", "setup", "watch", "home", "ignore", "user", "interposer", "seed", "timeout"),
+)
 @click.option("--wal", metavar="PATTERN", help="The open file that unlink-wal unlinks.  [default: the point's]")
 @click.option("--soak", is_flag=True, help="Record nothing, so that it can run for long, and fast under preload.")
 @click.argument("rules", nargs=-1, required=True, metavar="RULE... -- CMD...")
@@ -36,6 +40,7 @@ def command(rules: tuple[str, ...], program: tuple[str, ...], wal: str | None, s
     A rule is FAULT@OP:PATH#N. PATH may hold * and **; without #N every such operation is struck, and with
     #N+ the Nth and all later ones. The exit status is 0 if every rule fired, and 3 if not.
     """
+    from chaoskit.cli.progress import say
     from chaoskit.core.rule import Rule
     from chaoskit.core.schedule import Schedule
     from chaoskit.project.requests import check_request
@@ -47,7 +52,7 @@ def command(rules: tuple[str, ...], program: tuple[str, ...], wal: str | None, s
     schedule = Schedule.of(*map(Rule.parse, rules))
     request = check_request(program, settings)
     keep = place_to_keep("inject")
-    run = inject(request, schedule, AttendedWorkload(Prompt(), wal, request.timeout_s, records=not soak), keep)
+    run = inject(request, schedule, AttendedWorkload(Prompt(), wal, request.timeout_s, records=not soak), keep, say)
     for line in [] if soak else timeline_lines(timeline_of(run)):
         click.echo(line, err=True)
     click.echo(f"The program {_ending_of(run)}.", err=True)

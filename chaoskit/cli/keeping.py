@@ -27,5 +27,9 @@ def place_to_keep(name: str) -> Path:
 
 
 def say_kept(place: Path) -> None:
-    shown = os.path.relpath(place) if place.is_relative_to(Path.cwd()) else place
+    from chaoskit.system.disk import home_of_copies
+
+    shown = Path(os.path.relpath(place)) if place.is_relative_to(Path.cwd()) else place
     click.echo(f"The directory is kept in {shown}")
+    if home_of_copies(place).exists():
+        click.echo(f"The further watched directories are kept in {home_of_copies(shown)}")

@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from tqdm import tqdm
 
 
+def say(text: str) -> None:
+    click.echo(f"chaoskit: {printable(text)}", err=True)
+
+
 @contextmanager
 def progress_bar(*, announces: bool = True) -> Iterator[Progress]:
     if not (sys.stderr and sys.stderr.isatty()):
@@ -39,6 +43,9 @@ class _Lines(Progress):
             self._announced.add(kind)
             heading = f"found after {time.monotonic() - self._started:.1f} s: {title_of_kind(kind)}, at {trial_id}"
             self._write(printable("\n  ".join([f"chaoskit: {heading}", *detail.splitlines()[:2]])))
+
+    def say(self, text: str) -> None:
+        self._write(f"chaoskit: {printable(text)}")
 
     def _write(self, text: str) -> None:
         click.echo(text, err=True)

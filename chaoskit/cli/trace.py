@@ -17,7 +17,7 @@ _MAX_OPERAND_WIDTH = 50
 @click.command(
     "trace",
     cls=RequestCommand,
-    only=("copy", "setup", "reads", "interposer", "timeout"),
+    only=("copy", "setup", "watch", "home", "ignore", "user", "reads", "interposer", "timeout"),
     context_settings=TAKES_A_PROGRAM,
 )
 @click.option("--target", metavar="T", help="Instead of CMD, record this target's checkpoint, and suggest its phases.")
@@ -49,21 +49,27 @@ def command(program: tuple[str, ...], target: str | None, phases: bool, settings
 
 def _record_target(target: str, settings: "Settings") -> tuple[list["Op"], "Naming", range]:
     """The range has the indexes of the operations to show."""
+    from chaoskit.cli.progress import say
     from chaoskit.project.requests import run_request
-    from chaoskit.targets.survey import survey
+    from chaoskit.sweep.restarts import until_unstopped
+    from chaoskit.targets.survey import Surveyor
 
     interposer = {"interposer": settings["interposer"]} if "interposer" in settings else {}
-    found = survey(run_request({"target": target, **interposer}))
+    surveyor = Surveyor(run_request({"target": target, **interposer}))
+    found = until_unstopped(surveyor, surveyor.survey, say)
     return found.ops, found.naming, found.phases_span
 
 
 def _record_program(program: tuple[str, ...], settings: "Settings") -> tuple[list["Op"], "Naming", range]:
     """A command has no checkpoint, so phases are suggested for all that it does."""
+    from chaoskit.cli.progress import say
     from chaoskit.project.requests import check_request
     from chaoskit.sweep.listing import list_operations
+    from chaoskit.sweep.restarts import on_system
     from chaoskit.system.command import CommandSystem
-    from chaoskit.system.scratch import Scratch
+    from chaoskit.system.server import scratch_for
 
-    with Scratch() as scratch:
-        ops, naming = list_operations(CommandSystem(check_request(program, settings), scratch))
+    request = check_request(program, settings)
+    with scratch_for(request) as scratch:
+        ops, naming = on_system(CommandSystem(request, scratch), list_operations, say)
     return ops, naming, range(len(ops))

@@ -31,6 +31,26 @@ class ToolError(RuntimeError):
     """chaoskit itself could not do its work."""
 
 
+class StartAgain(BaseException):
+    """A run was ended so that it can be set up differently. It says nothing about the program.
+
+    It is a BaseException so that no `except Exception` in a case script swallows it.
+    """
+
+
+class ChangeStopped(StartAgain):
+    """The program was about to change `path`, outside the watched directories. A rename or link has a `source` too."""
+
+    def __init__(self, path: str, source: str = "") -> None:
+        super().__init__(path, source)
+        self.path = path
+        self.source = source
+
+
+class NeedsTracer(StartAgain):
+    """A helper can be kept from the user's files only under ptrace, which is slower. It uses io_uring, for example."""
+
+
 def unknown_name(what: str, name: str, known: Iterable[str]) -> UsageError:
     """Makes the error for a name that is not among the `known` ones. It suggests the nearest, or lists them all."""
     import difflib  # It is imported here so that --help does not wait for it.

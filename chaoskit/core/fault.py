@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 
 from chaoskit.core.block import BLOCK_BYTES
 from chaoskit.core.errors import UsageError, unknown_name
-from chaoskit.core.op import CHANGES, FILE_KINDS, LOOKS, SYNCS, Flag, Kind, Op
+from chaoskit.core.op import CHANGES, FILE_KINDS, LOOKS, SETS_ATTRIBUTES, SYNCS, Flag, Kind, Op
 
 
 class Action(enum.StrEnum):
@@ -55,8 +55,8 @@ class Need(enum.Enum):
 
 # A store through a mapping makes no call, so nothing can fail it or hold it.
 _CALLS = FILE_KINDS - {Kind.STORE}
-# Removing a file or changing its mode takes no space, so a program need not expect ENOSPC there.
-_TAKES_NO_SPACE = LOOKS | {Kind.UNLINK, Kind.RMDIR, Kind.CHMOD}
+# Removing a file or changing its attributes takes no space, so a program need not expect ENOSPC there.
+_TAKES_NO_SPACE = LOOKS | SETS_ATTRIBUTES | {Kind.UNLINK, Kind.RMDIR}
 _MAY_NEED_BLOCKS = CHANGES - _TAKES_NO_SPACE - {Kind.RENAME, Kind.TRUNCATE}
 _ERRNOS = {name: number for name, number in vars(errno).items() if name.startswith("E")}
 _MAX_DELAY_MS = 3600_000
@@ -105,6 +105,7 @@ class Fault:
     delay_ms: int = field(default=0, compare=False)
     tampering: Tampering | None = field(default=None, compare=False)
     on_disk: OnDisk | None = field(default=None, compare=False)
+    holds_syncs: bool = field(default=False, compare=False)  # Its states come from a run whose syncs return late.
 
     @staticmethod
     def parse(text: str) -> "Fault":
@@ -185,6 +186,15 @@ KILL = Fault(
     action=Action.KILL,
 )
 KILL_AFTER = replace(KILL, variant="after", action=Action.KILL_AFTER)
+_POWER_LOSS = Fault(
+    "power-loss",
+    summary="the directory is rebuilt as a disk may hold it after this call",
+    kinds=FILE_KINDS,
+    is_realistic_at=_always,
+    on_disk=OnDisk.POWER_CUT,
+)
+# chaoskit adds this by itself for a program that can go on while it syncs.
+POWER_LOSS_IN_SLOW_SYNC = replace(_POWER_LOSS, variant="slow-sync", holds_syncs=True)
 
 _ROWS = (
     _failing("enospc", errno.ENOSPC, "this one call fails with ENOSPC and has no effect"),
@@ -220,13 +230,8 @@ _ROWS = (
         action=Action.PAUSE,
         tampering=Tampering.KILL_KEEPING_LOCKS,
     ),
-    Fault(
-        "power-loss",
-        summary="the directory is rebuilt as a disk may hold it after this call",
-        kinds=FILE_KINDS,
-        is_realistic_at=_always,
-        on_disk=OnDisk.POWER_CUT,
-    ),
+    _POWER_LOSS,
+    POWER_LOSS_IN_SLOW_SYNC,
     Fault(
         "fsync-loss",
         summary="the sync fails with EIO and its dirty data never reaches the disk; then the power goes",

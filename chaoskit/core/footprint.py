@@ -1,8 +1,8 @@
 """What one recovery has read. The judge stage uses it to tell which states must share a verdict.
 
-A checker that is shown the same things does the same. So take two states that agree in all their names, modes and
-sizes. Listings, `stat` and failed opens then give the same answers in both, and only bytes can differ. If the states
-also agree in each byte that the recovery of one has read, the recovery of the other reads just those, and ends alike.
+A checker that is shown the same things does the same. So take two states that agree in all their names, attributes
+and sizes. Listings, `stat` and failed opens then give the same answers in both, and only bytes can differ. If the
+states also agree in each byte that one's recovery has read, the other's reads just those, and ends alike.
 """
 
 import hashlib
@@ -42,7 +42,7 @@ class Footprint:
             body = recovery.initial.bodies[node]
             if isinstance(body, Content) and node in reads_by_node:
                 ranges.append((path, _spans_of(reads_by_node[node], body.size)))
-        outside = frozenset(read.path for read in reads if read.path.startswith("/"))
+        outside = frozenset(read.path for read in reads if read.path.startswith("/") and not read.node)
         is_complete = all(read.path for read in reads) and not any(map(recovery.indexes_of, _NOT_UNDERSTOOD))
         return Footprint(tuple(ranges), is_complete, outside, output_path in outside)
 
@@ -68,15 +68,13 @@ def _spans_of(reads: list[Op], size: int) -> tuple[Span, ...]:
 
 
 def outline(tree: Tree) -> bytes:
-    """Returns a hash of all that a recovery can learn of a directory without reading a file.
-
-    A file that has not been written keeps its old times when a state is built, so that counts too.
-    """
+    """Returns a hash of all that a recovery can learn of a directory without reading a file."""
     first_paths: dict[int, str] = {}
-    listing = []
-    for path, node in tree.walk():
+    nodes = list(tree.walk())
+    listing: list[object] = [tree.attribute_listing(nodes)]
+    for path, node in nodes:
         body = tree.bodies[node]
-        seen = (body.size, not body.changed) if isinstance(body, Content) else body if isinstance(body, str) else ()
+        seen = body.size if isinstance(body, Content) else body if isinstance(body, str) else ()
         listing.append((path, first_paths.setdefault(node, path), tree.modes[node], seen))
     return hashlib.blake2b(repr(listing).encode(), digest_size=16).digest()
 

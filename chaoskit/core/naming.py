@@ -12,7 +12,7 @@ from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 
-from chaoskit.core.op import FILE_KINDS, TWO_NAMES, Kind, Op
+from chaoskit.core.op import FILE_KINDS, TWO_NAMES, Flag, Kind, Op
 from chaoskit.core.pattern import escape, has_wildcard, matches
 from chaoskit.core.rule import Point
 
@@ -91,9 +91,9 @@ class Points(Mapping[int, Point]):
         return matching
 
     def pattern_at(self, index: int) -> str:
-        """A rename or link to the outside is named after its source, since a rule takes no absolute path."""
+        """A rename or link to the outside is named after its source, since that name may be anything."""
         op = self._ops[index]
-        return self._pattern_of(op.source if op.path.startswith("/") else op.path)
+        return self._pattern_of(op.source if op.leads_outside else op.path)
 
     def __getitem__(self, index: int) -> Point:
         if not (isinstance(index, int) and 0 <= index < len(self._numbers) and self._numbers[index]):
@@ -113,10 +113,16 @@ def _paths_of(op: Op) -> tuple[str, ...]:
 
 
 def _names_used_by(ops: Sequence[Op]) -> list[str]:
-    """Returns each name inside the directory once, in the order of its first use."""
+    """Returns each name inside the watched directories once, in the order of its first use."""
     distinct_ops = {(op.kind, op.path, op.source): op for op in ops if op.kind in FILE_KINDS}
-    paths = dict.fromkeys(path for op in distinct_ops.values() for path in _paths_of(op))
-    return list(dict.fromkeys(name for path in paths if not path.startswith("/") for name in path.split("/")))
+    paths = dict.fromkeys(path for op in distinct_ops.values() for path in _paths_inside(op))
+    return list(dict.fromkeys(name for path in paths for name in path.split("/")))
+
+
+def _paths_inside(op: Op) -> tuple[str, ...]:
+    if op.leads_outside:
+        return (op.source,)
+    return (op.path,) if op.flags & Flag.FROM_OUTSIDE else _paths_of(op)
 
 
 def _counterparts(name: str, position: int, temporary_by_run: list[list[str]]) -> list[str]:

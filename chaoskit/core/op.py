@@ -1,10 +1,11 @@
 """One operation of the program under test. The record stage makes a trace of these, and every later stage reads it.
 
-Two terms are used throughout:
+Three terms are used throughout:
 
 - A node is a number that identifies a file, a directory or a symlink, whatever names it has. It is like an inode
   number, but is never reused within a trace.
 - A point, or fault point, is an operation at which a fault can be injected.
+- A volume is a watched directory, which counts as a disk of its own. The directory under test is volume 0.
 
 The numbers of the kinds and the flags must be the same as in op.h, under faults/.
 """
@@ -14,8 +15,8 @@ from dataclasses import dataclass, field
 
 from chaoskit.core.block import Block, Sliceable
 
-NO_NODE = 0  # This stands for none, or for something outside the directory.
-ROOT_NODE = 1  # This is the watched directory itself.
+NO_NODE = 0  # This stands for none, or for something outside the watched directories.
+ROOT_NODE = 1  # This is the directory under test itself.
 
 
 class Kind(enum.IntEnum):
@@ -27,6 +28,9 @@ class Kind(enum.IntEnum):
     UNLINK = enum.auto()
     RMDIR = enum.auto()
     CHMOD = enum.auto()
+    CHOWN = enum.auto()
+    SETXATTR = enum.auto()  # An extended attribute, such as an ACL, was set or removed. `data` has all that are left.
+    UTIME = enum.auto()
     TRUNCATE = enum.auto()
     WRITE = enum.auto()
     FALLOCATE = enum.auto()
@@ -40,7 +44,7 @@ class Kind(enum.IntEnum):
     LOCK = enum.auto()
     PRINT = enum.auto()  # The program wrote `data` to its standard output.
     EXIT = enum.auto()  # The program exited, with the status `length`.
-    OUTSIDE = enum.auto()  # The program changed `path`, which is outside the directory.
+    OUTSIDE = enum.auto()  # The program changed `path`, which is outside and was let through.
     UNKNOWN = enum.auto()  # The program made a call that is not understood, and `path` describes it.
     SEND = enum.auto()  # The program wrote something to a socket or a FIFO.
     SPECIAL = enum.auto()  # The program made a socket or a FIFO in the directory.
@@ -48,6 +52,11 @@ class Kind(enum.IntEnum):
     RECEIVE = enum.auto()  # A watched helper received something from a socket or a FIFO.
     RECEIVE_END = enum.auto()  # It found that the other end had hung up.
     HANGUP = enum.auto()  # A server may have closed a connection.
+    CAVEAT = enum.auto()  # `path` is a sentence that limits the verdict, and is printed beside it.
+    CONCURRENT = enum.auto()  # A sync has run while the program could go on beside it.
+    # These mark the other end of an operation that takes time. interpose/records.py turns them into `Op.concurrent`.
+    BEGIN = enum.auto()
+    END = enum.auto()
 
     def __str__(self) -> str:
         return self._name_.lower()
@@ -57,7 +66,8 @@ MAKES_NODE = frozenset({Kind.CREATE, Kind.MKDIR, Kind.SYMLINK})
 TWO_NAMES = frozenset({Kind.LINK, Kind.RENAME})
 CHANGES_NAMES = MAKES_NODE | TWO_NAMES | {Kind.UNLINK, Kind.RMDIR}
 CHANGES_CONTENT = frozenset({Kind.TRUNCATE, Kind.WRITE, Kind.FALLOCATE, Kind.STORE})
-CHANGES = CHANGES_NAMES | CHANGES_CONTENT | {Kind.CHMOD}
+SETS_ATTRIBUTES = frozenset({Kind.CHMOD, Kind.CHOWN, Kind.SETXATTR, Kind.UTIME})
+CHANGES = CHANGES_NAMES | CHANGES_CONTENT | SETS_ATTRIBUTES
 SYNCS = frozenset({Kind.FSYNC, Kind.FDATASYNC, Kind.MSYNC, Kind.SYNC})
 LOOKS = frozenset({Kind.OPEN, Kind.READ, Kind.LOCK})  # These change nothing on disk.
 FILE_KINDS = CHANGES | SYNCS | LOOKS
@@ -76,11 +86,20 @@ class Flag:
     DIRECT = 64  # The file is open with O_DIRECT.
     FAULTED = 128  # A fault was injected here.
     CUT = 256  # The fault let only a part of the write through.
+    IGNORED = 512  # --ignore names its file, so it is no fault point.
+    WITH_METADATA = 1024  # A sync of a range secures the metadata that an fsync would, as with O_SYNC.
+    FROM_OUTSIDE = 2048  # The old name in a rename or a link is outside the watched directories.
+
+
+_NO_POINT = Flag.IMPLIED | Flag.IGNORED
 
 
 @dataclass(slots=True)
 class Op:
-    """An operation on `node`. Its `path` is only the name that it has at the time, relative to the directory."""
+    """An operation on `node`. Its `path` is only the name that it has at the time.
+
+    A path in the directory under test is relative to that. Any other is absolute.
+    """
 
     kind: Kind
     path: str = ""
@@ -89,7 +108,9 @@ class Op:
     source: str = ""  # This is the old name in a rename or a link, and the target of a symlink.
     source_parent: int = NO_NODE  # This is the directory from which a rename takes `source`.
     replaced: int = NO_NODE  # This is what `path` named before a rename.
-    offset: int = 0  # For output and for what happens on a connection, this is the time in nanoseconds.
+    # For output and for what happens on a connection, this is the time in nanoseconds. An operation that makes a file
+    # or sets its attributes has the file's owner here: see `Attributes`.
+    offset: int = 0
     length: int = 0  # This is a count of bytes, a truncate's new size, an exit's status, or the number of a connection.
     mode: int = 0o644
     flags: int = 0
@@ -98,6 +119,11 @@ class Op:
     buffer: Sliceable = b""
     data_start: int = 0
     data_bytes: int = 0
+    volume: int = 0
+    time_ns: int = 0  # This is the modification time that the operation has left, or 0 if that is not known.
+    # A sync stands in the trace where it returns. It does not secure these changes, which were not done when it began.
+    concurrent: tuple["Op", ...] = field(default=(), repr=False, compare=False)
+    overtakes_a_sync: bool = False  # It took effect while a sync was under way.
     # A write keeps the whole blocks that it makes, so that every replay shares them and their digests.
     whole_blocks: tuple[Block, ...] | None = field(default=None, init=False, repr=False, compare=False)
 
@@ -107,12 +133,17 @@ class Op:
 
     @property
     def is_point(self) -> bool:
-        return self.kind in FILE_KINDS and not self.flags & Flag.IMPLIED
+        return self.kind in FILE_KINDS and not self.flags & _NO_POINT
 
     @property
     def changes(self) -> bool:
         """Says whether the operation has changed the directory."""
         return self.kind in CHANGES and not self.error
+
+    @property
+    def leads_outside(self) -> bool:
+        """Says whether `path` is a new name outside the watched directories."""
+        return self.kind in TWO_NAMES and self.parent == NO_NODE and self.path.startswith("/")
 
 
 def last_name(path: str) -> str:

@@ -84,6 +84,14 @@ class CheckRequest(Options, tag="check", frozen=True, kw_only=True):
     origin: str  # This is the directory in which chaoskit was started.
     copies: Annotated[list[Copied], Option("copy", TEXTS, "PATH", "Copy this into the scratch directory.")] = []
     setup: Annotated[str | None, Option("setup", TEXT, "SH", "Run this once there, after the copies.")] = None
+    watch: Annotated[
+        list[str], Option("watch", TEXTS, "PATH", "Watch this directory too, in a private copy at that very path.")
+    ] = []
+    home: Annotated[bool, Option("home", SWITCH, "", "Lead $HOME and $XDG_* into the scratch directory.")] = False
+    ignore: Annotated[
+        list[str], Option("ignore", TEXTS, "GLOB", "Neither fault nor judge these files. Outside, let them be changed.")
+    ] = []
+    user: Annotated[str | None, Option("user", TEXT, "NAME", "Run the program and its helpers as this user.")] = None
     verify: Annotated[
         str | None, Option("verify", TEXT, "SH", "Exits 0 if the state in its working directory is acceptable.")
     ] = None

@@ -68,7 +68,8 @@ class Loss(Struct, frozen=True, omit_defaults=True):
 
     `op` is the id of its fault point. An operation that is no point is given by the last point before it, and `later`
     says how many changing operations after that it comes. Unless it is lost `whole`, `blocks` has the offsets of its
-    lost blocks, and `sizes` the file sizes that it did not reach.
+    lost blocks, and `sizes` the file sizes that it did not reach. With `time`, what is lost is the modification time
+    that the operation gave its file.
     """
 
     op: str
@@ -76,6 +77,7 @@ class Loss(Struct, frozen=True, omit_defaults=True):
     whole: bool = False
     blocks: list[int] = []
     sizes: list[int] = []
+    time: bool = False
 
 
 class Crash(Struct, frozen=True, kw_only=True):
@@ -206,6 +208,8 @@ class Report(Struct, kw_only=True):
     trials: list[Trial]
     reasons: list[str] = []  # These say why the run as a whole is inconclusive.
     warnings: list[str] = []
+    watched: list[str] = []  # These directories were watched besides the one under test, each in a private copy.
+    ignored: list[str] = []  # The program has changed these paths, which --ignore names. Only the first are kept.
     untried: int = 0
     not_applicable: dict[str, str] = {}  # This gives the reason for each fault or id that does not apply.
     extent: Extent | None = None  # A report of one trial has none, nor has one from before this was recorded.

@@ -80,8 +80,8 @@ class Point:
         if not parts or len(parts["path"].encode(errors="replace")) > MAX_PATTERN_BYTES:
             raise UsageError(f"malformed point {text[:200]!r}. {_FORMS} N counts from 1.")
         pattern = _LEADING_DOT_SLASHES.sub("", parts["path"]) or "."
-        if pattern.startswith(("/", "../")):
-            raise UsageError(f"the path in {text!r} must be relative to the data directory.")
+        if pattern.startswith("../"):
+            raise UsageError(f"the path in {text!r} must be relative to the data directory, or absolute.")
         first = int(parts["first"] or 1)
         if parts["last"]:
             last = int(parts["last"])

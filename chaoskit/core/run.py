@@ -1,7 +1,7 @@
-"""The values that a system and the pipeline hand each other: a volume, a run on it, a state, and an observation."""
+"""The values that a system and the pipeline hand each other: a start, a run from it, a state, and an observation."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -15,12 +15,13 @@ from chaoskit.core.tree import Tree
 
 
 @dataclass(frozen=True)
-class Volume:
-    """A watched directory at the start of a run. It counts as a disk with its own unsynced changes."""
+class Start:
+    """The watched directories at the start of a run."""
 
-    root: Path
+    root: Path  # This is the directory under test, at the path that it has for chaoskit itself.
     initial: Tree
-    nodes: Mapping[int, int]  # This gives the node in `initial` of each inode number.
+    nodes: Mapping[int, int]  # This gives the node in `initial` of each file, by its `file_id`.
+    copies: Mapping[str, Path] = field(default_factory=dict)  # This gives each further volume's private copy.
 
 
 @dataclass(frozen=True)

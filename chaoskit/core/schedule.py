@@ -81,6 +81,10 @@ class Schedule:
         return len(self.rules) == 1 and self.rule.fault.cuts_power
 
     @property
+    def holds_syncs(self) -> bool:
+        return any(rule.fault.holds_syncs for rule in self.rules)
+
+    @property
     def armed_rules(self) -> tuple[Rule, ...]:
         """The rules that an interposer applies while the program runs."""
         return tuple(rule for rule in self.rules if rule.fault.action)

@@ -4,8 +4,8 @@ Read it in this order:
 
 - moments.py: when the power may go.
 - unsynced.py: the changes that may be lost at one moment, and the directory that a loss leaves.
-- page_cache.py and file_changes.py: how the operations of a trace make changes, and how syncs secure them.
-- persistence.py and models/: the part of that which differs between file systems.
+- page_cache.py, file_changes.py and times.py: how the operations of a trace make changes, and how syncs secure them.
+- persistence.py and models/: the part of that which differs between file systems. volumes.py applies it to each disk.
 - dirt.py and aim.py: which points are alike, and which are suspicious.
 - choices.py and explore.py: which crash states are tried, and in what order.
 - shrink.py and diagnosis.py: the smallest form of a failing state, and its cause.

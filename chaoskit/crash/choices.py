@@ -58,7 +58,7 @@ def _torn(unsynced: Unsynced, data: Sequence[Change]) -> Iterator[Choice]:
 
 
 def choices(unsynced: Unsynced, seed: str) -> Iterator[Choice]:
-    """Yields sets of changes to lose. It ends only when every state has been given, some of them more than once."""
+    """Yields sets of changes to lose. It ends only when all contents and names have been given, some more than once."""
     yield from _systematic(unsynced)
     yield from _at_random(unsynced, random.Random(seed))
 
@@ -86,6 +86,10 @@ def _systematic(unsynced: Unsynced) -> Iterator[Choice]:
     yield unsynced.metadata
     blocks = [change for change in data if change.part is Part.BLOCK]
     yield blocks
+    if unsynced.times:
+        yield unsynced.times
+        yield [*changes, *unsynced.times]
+        yield [*unsynced.metadata, *unsynced.times]
 
     operations = _from_both_ends([list(own) for _, own in itertools.groupby(changes, lambda change: change.index)])
     singles = _from_both_ends([[change] for change in changes])

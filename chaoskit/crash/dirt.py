@@ -15,6 +15,7 @@ from chaoskit.core.tree import Tree
 from chaoskit.crash.file_changes import range_end
 from chaoskit.crash.persistence import PersistenceModel
 from chaoskit.crash.unsynced import Change, Part
+from chaoskit.crash.volumes import Volumes, done_before, is_of_a_range, reaches
 
 # The shape tells apart one, two, and three or more unsynced things of a sort.
 _MAX_COUNTED = 3
@@ -23,6 +24,7 @@ _MAX_COUNTED = 3
 @dataclass(slots=True)
 class DirtyFile:
     label: str
+    first_write: Op
     spans: list[tuple[int, int]] = field(default_factory=list)  # These bytes have been written since the last sync.
 
     def add(self, start: int, end: int) -> None:
@@ -44,7 +46,7 @@ class Dirt:
         self.files: dict[int, DirtyFile] = {}  # These have unsynced data, by node.
         self.metadata: list[Change] = []
         self.shape = 0  # This is equal at two moments if the same sorts of things are unsynced at both.
-        self._persistence = persistence
+        self._volumes = Volumes(initial, persistence)
         self._label = label
         self._sizes = {node: body.size for node, body in initial.bodies.items() if isinstance(body, Content)}
         self._durable_sizes = dict(self._sizes)
@@ -86,8 +88,11 @@ class Dirt:
             self._sizes[op.node] = end
         elif op.kind is Kind.TRUNCATE or (op.kind is Kind.FALLOCATE and not op.flags & Flag.ZERO):
             return
+        self._add_data(op, start, end)
+
+    def _add_data(self, op: Op, start: int, end: int) -> None:
         if op.node not in self.files:
-            self.files[op.node] = DirtyFile(self._label(op.path))
+            self.files[op.node] = DirtyFile(self._label(op.path), op)
             self._count(self.files[op.node].label, 1)
         self.files[op.node].add(start, end)
 
@@ -103,30 +108,30 @@ class Dirt:
                 self.shape ^= hash((sort, count))
 
     def _sync(self, sync: Op) -> None:
-        model = self._persistence
+        self._secure_metadata(sync)
         if sync.kind is Kind.SYNC:
-            self._secure_metadata(sync, lambda sync, earlier: True)
-            for node in list(self.files):
+            for node in [node for node, file in self.files.items() if reaches(sync, file.first_write)]:
                 self._secure_data(node)
-        elif sync.kind in (Kind.MSYNC, Kind.WRITE):
-            self._secure_metadata(sync, model.range_sync_secures)
+        elif is_of_a_range(sync):
             self._secure_range(sync)
         elif self.is_file(sync.node):
-            self._secure_metadata(sync, model.file_sync_secures)
             self._secure_data(sync.node)
-        else:
-            self._secure_metadata(sync, model.directory_sync_secures)
+        for op in sync.concurrent:
+            if op.kind in (Kind.WRITE, Kind.STORE) and (op.node == sync.node or sync.kind is Kind.SYNC):
+                self._add_data(op, op.offset, range_end(op))
 
-    def _secure_metadata(self, sync: Op, secures: Callable[[Op, Op], bool]) -> None:
+    def _secure_metadata(self, sync: Op) -> None:
+        if not self.metadata:
+            return
+        secures = self._volumes.secures(sync, is_of_directory=not self.is_file(sync.node))
         is_of_whole_file = sync.kind in (Kind.FSYNC, Kind.FDATASYNC)
         covered = [
             change
-            for change in self.metadata
-            if secures(sync, change.op)
-            or (is_of_whole_file and change.part is Part.CUT and change.op.node == sync.node)
+            for change in done_before(sync, self.metadata)
+            if secures(change.op) or (is_of_whole_file and change.part is Part.CUT and change.op.node == sync.node)
         ]
         if covered:
-            secured = set(self._persistence.secured_along_with(covered, self.metadata))
+            secured = set(self._volumes.secured_along_with(covered, self.metadata))
             self.metadata = [change for change in self.metadata if change not in secured]
             for change in secured:
                 self._count((change.op.kind, self._label(change.op.path)), -1)

@@ -56,7 +56,7 @@ class Exploration:
             remaining = itertools.islice(choices(unsynced, f"{self._seed} {moment.done}"), start, None)
             yield from _states(moment, unsynced, itertools.islice(remaining, stop - start))
             self.taken[moment] = stop
-            if not unsynced.changes or (start and next(remaining, None) is None):
+            if not (unsynced.changes or unsynced.times) or (start and next(remaining, None) is None):
                 self.exhausted.add(moment)
 
     def _suspicious_choices(self, moment: Moment, unsynced: Unsynced, suspicion: Suspicion) -> Iterator[Choice]:

@@ -71,6 +71,31 @@ def thinned(pending: Sequence[Change]) -> list[Change]:
     return list(latest.values())
 
 
+def split_at_start_of(sync: Op, pending: list[Change]) -> tuple[list[Change], list[Change]]:
+    """Splits a file's changes into those that the sync covers, and those that were not done when it began.
+
+    An asynchronous write may be under way while a later one is done. Where the later one replaces it, it is covered.
+    """
+    if not sync.concurrent:
+        return pending, []
+    concurrent = set(map(id, sync.concurrent))
+    covered, later = [], []
+    covered_blocks: set[int] = set()
+    has_covered_size = has_covered_cut = False
+    for change in reversed(pending):
+        is_replaced = change.number in covered_blocks if change.part is Part.BLOCK else has_covered_size
+        if id(change.op) in concurrent and not is_replaced and not has_covered_cut:
+            later.append(change)
+            continue
+        covered.append(change)
+        if change.part is Part.BLOCK:
+            covered_blocks.add(change.number)
+        else:
+            has_covered_size = True
+            has_covered_cut |= change.part is Part.CUT
+    return covered[::-1], later[::-1]
+
+
 def range_end(op: Op) -> int:
     """Returns the offset just past the bytes that a write, an msync or an fallocate is about."""
     return op.offset + (op.data_bytes or op.length)

@@ -7,7 +7,7 @@ instead, such as `rename:f#1`, and each point has one or more moments.
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from chaoskit.core.op import LOOKS, Flag, Kind, Op
+from chaoskit.core.op import LOOKS, SYNCS, Flag, Kind, Op
 from chaoskit.core.result import Model
 from chaoskit.core.trace import Trace
 from chaoskit.crash.page_cache import PageCache
@@ -45,7 +45,9 @@ def moments_of(ops: Sequence[Op], index: int) -> list[Moment]:
         for at in range(index, next_point)
         if ops[at].kind is Kind.WRITE and ops[at].flags & Flag.SYNCED and ops[at].node == ops[index].node
     ]
-    return [*during_writes, Moment(next_point)]
+    # An asynchronous write with O_SYNC is a plain write, and an implied sync where the program learns of its end.
+    before_syncs = [Moment(at) for at in range(index + 1, next_point) if ops[at].kind in SYNCS]
+    return [*sorted([*during_writes, *before_syncs]), Moment(next_point)]
 
 
 def follow(trace: Trace, model: Model, moments: Iterable[Moment]) -> Iterator[tuple[Moment, Unsynced]]:

@@ -1,9 +1,11 @@
 """Follows a trace as the kernel's page cache would, and keeps track of what a power loss could still undo.
 
 The search stage builds its crash states from what this says is unsynced. The persistence model decides what becomes
-of names, modes and cuts (truncates that shrink a file). File data behaves alike in every model:
+of names, attributes and cuts (truncates that shrink a file). File data behaves alike in every model:
 
 - A file's fsync or fdatasync makes its data, its size and its cuts durable. `sync` makes everything durable.
+- A sync secures only what was done before it began, and only once it has returned.
+- A file's time is secured by its fsync, by any sync that secures a new size, and along with later metadata.
 - An O_SYNC write or an msync covers its own range, the size that reaches it, and the cuts that are in its way.
 - Otherwise each block holds any version that it has had, independently, and the size is any that it has had, or
   a block boundary or the end of an fallocate between. Bytes that never arrived are zeros.
@@ -13,7 +15,9 @@ With `failed_syncs_lose_data`, the dirty blocks of a sync that was made to fail 
 are written again.
 """
 
+import math
 from collections.abc import Sequence
+from operator import attrgetter
 
 from chaoskit.core.op import CHANGES_CONTENT, MAKES_NODE, SYNCS, Flag, Kind, Op
 from chaoskit.core.result import Model
@@ -21,7 +25,9 @@ from chaoskit.core.tree import Tree
 from chaoskit.crash import file_changes
 from chaoskit.crash.models import model_named
 from chaoskit.crash.persistence import entries_changed_by
-from chaoskit.crash.unsynced import Change, Part, Unsynced, drop_pages_past, page_end
+from chaoskit.crash.times import PendingTimes
+from chaoskit.crash.unsynced import Change, Part, Unsynced, apply_in_order, drop_pages_past, page_end
+from chaoskit.crash.volumes import Volumes, done_before, is_of_a_range, reaches
 
 # Once a file has more pending changes than this, only some of the versions that it has had are kept and tried.
 _MAX_PENDING = 20_000
@@ -32,13 +38,14 @@ class PageCache:
 
     def __init__(self, initial: Tree, model: Model) -> None:
         self._model = model
-        self._persistence = model_named(model.name)
+        self._volumes = Volumes(initial, model_named(model.name))
         self._live = initial.copy()  # This is the directory as the program sees it.
         self._durable = initial.copy()
-        # The next three become the fields of `Unsynced` that have the same names, and are explained there.
+        # The next four become the fields of `Unsynced` that have the same names, and are explained there.
         self._durable_sizes: dict[int, int] = {}
         self._metadata: list[Change] = []
         self._by_file: dict[int, list[Change]] = {}
+        self._times = PendingTimes()
         self._count_after_thinning: dict[int, int] = {}
         self._generation = 0
 
@@ -55,8 +62,9 @@ class PageCache:
             durable_sizes=dict(self._durable_sizes),
             metadata=metadata,
             by_file={node: tuple(changes) for node, changes in self._by_file.items() if changes and node in named},
-            ordered_sequences=self._persistence.ordered_sequences(metadata),
-            lost_cut_hides_later_writes=self._persistence.lost_cut_hides_later_writes,
+            times=tuple(time for time in self._times.snapshot() if time.op.node in named),
+            ordered_sequences=self._volumes.ordered_sequences(metadata),
+            lost_cut_hides_later_writes=self._volumes.model.lost_cut_hides_later_writes,
         )
 
     def begin(self, index: int, op: Op) -> None:
@@ -74,6 +82,7 @@ class PageCache:
             self._generation += 1
         else:
             self._metadata.append(Change(index, Part.NAME, 0, op))
+            self._times.note_metadata_change()
 
     def finish(self, op: Op) -> None:
         """Notes that the operation has returned. If it is a sync, what it covers is durable from now on."""
@@ -83,12 +92,11 @@ class PageCache:
             if op.kind in SYNCS and op.flags & Flag.FAULTED and self._model.failed_syncs_lose_data:
                 self._forget_dirty_blocks(op)
         elif op.kind is Kind.SYNC:
-            self._sync_everything()
-        elif op.kind is Kind.MSYNC or (op.kind is Kind.WRITE and op.flags & Flag.SYNCED):
-            self._sync_range(op)
+            self._sync_everything(op)
         elif op.kind in SYNCS and isinstance(self._live.bodies.get(op.node), dict):
-            self._sync_directory(op)
-        elif op.kind in SYNCS:
+            secures = self._volumes.secures(op, is_of_directory=True)
+            self._secure_metadata([change for change in done_before(op, self._metadata) if secures(change.op)])
+        elif op.kind in SYNCS or op.flags & Flag.SYNCED:
             self._sync_file(op)
 
     def _change_content(self, index: int, op: Op) -> None:
@@ -105,68 +113,79 @@ class PageCache:
         pending += changes
         if content.size < old_size:
             self._metadata += [change for change in changes if change.part is Part.CUT]
-        elif op.kind is Kind.FALLOCATE and content.size == old_size and not op.flags & Flag.KEEP_SIZE:
+            self._times.note_metadata_change()
+            self._times.note_write(index, op)
+            self._times.note_metadata_change()
+            return
+        self._times.note_write(index, op)
+        if op.kind is Kind.FALLOCATE and content.size == old_size and not op.flags & Flag.KEEP_SIZE:
             # ext4 records the end of an fallocate as the size at once, although the file in memory is already longer.
             file_changes.insert_size(pending, self._durable_sizes[op.node], op.offset + op.length)
 
     def _forget_dirty_blocks(self, sync: Op) -> None:
         """Linux marks a page clean when its write-back fails, so no later sync writes it."""
-        self._by_file[sync.node] = [
-            change
-            for change in self._by_file.get(sync.node, [])
-            if not file_changes.is_written_back_by(sync, change, self._model.block_bytes)
-        ]
+        pending = self._by_file.get(sync.node, [])
+        block_bytes = self._model.block_bytes
+        written = {
+            each for each in done_before(sync, pending) if file_changes.is_written_back_by(sync, each, block_bytes)
+        }
+        self._by_file[sync.node] = [change for change in pending if change not in written]
 
-    def _sync_everything(self) -> None:
-        self._secure_metadata(self._metadata)
-        for node in list(self._by_file):
-            self._secure_data(node)
-
-    def _sync_directory(self, sync: Op) -> None:
-        secures = self._persistence.directory_sync_secures
-        self._secure_metadata([change for change in self._metadata if secures(sync, change.op)])
+    def _sync_everything(self, sync: Op) -> None:
+        self._secure_metadata([change for change in done_before(sync, self._metadata) if reaches(sync, change.op)])
+        for node, pending in list(self._by_file.items()):
+            # A file has no pending change here if a failed sync has made it forget them all.
+            if not pending or reaches(sync, pending[0].op):
+                self._secure_data(sync, node)
+        self._secure_times([time for time in done_before(sync, self._times.snapshot()) if reaches(sync, time.op)])
 
     def _sync_file(self, sync: Op) -> None:
-        secures = self._persistence.file_sync_secures
-        covered = [
-            change
-            for change in self._metadata
-            if (change.op.node == sync.node and change.part is Part.CUT) or secures(sync, change.op)
-        ]
-        self._secure_metadata(covered)
-        self._secure_data(sync.node)
-
-    def _sync_range(self, sync: Op) -> None:
-        end = min(file_changes.range_end(sync), self._live.content(sync.node).size)
+        """Carries out a sync of a file, or of a range of it."""
+        node = sync.node
+        end = min(file_changes.range_end(sync), self._live.content(node).size) if is_of_a_range(sync) else math.inf
         # A cut below the end of the range is in the way: if it arrived later, it would take synced bytes with it.
-        cuts = [change for change in self._by_file.get(sync.node, []) if change.part is Part.CUT]
+        candidates = done_before(sync, self._metadata)
+        cuts = [change for change in candidates if change.part is Part.CUT and change.op.node == node]
         last_in_the_way = max((cut.index for cut in cuts if cut.number < end), default=-1)
-        secures = self._persistence.range_sync_secures
-        covered = [
-            change
-            for change in self._metadata
-            if (change.index <= last_in_the_way and change.op.node == sync.node and change.part is Part.CUT)
-            or secures(sync, change.op)
-        ]
-        self._secure_metadata(covered)
-        if self._by_file.get(sync.node):
-            self._secure_data_in_range(sync, end)
+        in_the_way = {cut for cut in cuts if cut.index <= last_in_the_way}
+        secures = self._volumes.secures(sync, is_of_directory=False)
+        self._secure_metadata([change for change in candidates if change in in_the_way or secures(change.op)])
+
+        size_before = self._durable_sizes.get(node)
+        if not is_of_a_range(sync):
+            self._secure_data(sync, node)
+        elif self._by_file.get(node):
+            self._secure_data_in_range(sync, int(end))
+        writes_inode = sync.kind is Kind.FSYNC or sync.flags & Flag.WITH_METADATA
+        if writes_inode or self._durable_sizes.get(node) != size_before:
+            self._secure_times([time for time in done_before(sync, self._times.snapshot()) if time.op.node == node])
+
+    def _secure_times(self, times: Sequence[Change]) -> None:
+        """An earlier call that has set the same file's time is secured too, since it would otherwise undo this one."""
+        if not times:
+            return
+        latest = {time.op.node: time.index for time in times}
+        self._secure_metadata(
+            [each for each in self._metadata if each.op.kind is Kind.UTIME and each.index < latest.get(each.op.node, 0)]
+        )
+        apply_in_order(self._durable, (), self._times.take(set(times).__contains__))
 
     def _secure_metadata(self, covered: Sequence[Change]) -> None:
         """Makes these pending metadata changes durable, with all that cannot stay behind when they go to disk."""
         if not covered:
             return
-        secured = self._persistence.secured_along_with(covered, self._metadata)
+        secured = self._volumes.secured_along_with(covered, self._metadata)
         is_prefix = secured[-1] is self._metadata[len(secured) - 1]
         if is_prefix:
             self._metadata = self._metadata[len(secured) :]
         else:
             secured, self._metadata = _split_off_with_predecessors(secured, self._metadata)
+        last_secured = {change.op.volume: change.index for change in secured}
+        times = self._times.take(lambda time: time.index <= last_secured.get(time.op.volume, -1))
+        apply_in_order(self._durable, (change for change in secured if change.part is Part.NAME), times)
         for change in secured:
             if change.part is Part.CUT:
                 self._secure_cut(change)
-            else:
-                self._durable.apply(change.op)
 
     def _secure_cut(self, cut: Change) -> None:
         """What was pending before the cut may still arrive, but only in the pages that the cut leaves."""
@@ -179,23 +198,28 @@ class PageCache:
         earlier = [change for change in pending[:at] if change.part is Part.BLOCK and change.number < freed_from]
         self._leave_pending(node, earlier + pending[at + 1 :])
 
-    def _secure_data(self, node: int) -> None:
-        """Makes all the blocks of a file durable, and its present size."""
+    def _secure_data(self, sync: Op, node: int) -> None:
+        """Makes durable the blocks and the size that a file had when the sync began."""
+        covered, later = file_changes.split_at_start_of(sync, self._by_file.pop(node, []))
+        if not covered and not later and node not in self._durable_sizes:
+            return
         content = self._durable.content(node)
-        for change in self._by_file.pop(node, []):
+        for change in covered:
             if change.part is Part.BLOCK:
                 change.write_to(content, self._model.block_bytes)
-        self._durable_sizes[node] = self._live.content(node).size
-        content.resize(self._durable_sizes[node])
+            else:
+                self._durable_sizes[node] = change.number
+        self._leave_pending(node, later)
 
     def _secure_data_in_range(self, sync: Op, end: int) -> None:
         """Makes durable the blocks of a file that the sync covers, and the size that reaches them."""
         node = sync.node
-        size = file_changes.size_after_range_sync(self._by_file[node], self._durable_sizes[node], end)
+        covered, later = file_changes.split_at_start_of(sync, self._by_file[node])
+        size = file_changes.size_after_range_sync(covered, self._durable_sizes[node], end)
         self._durable_sizes[node] = size
         still_pending = []
         follows_a_cut = False
-        for change in self._by_file[node]:
+        for change in covered:
             if change.part is Part.CUT:
                 follows_a_cut = True
             if file_changes.is_written_back_by(sync, change, self._model.block_bytes):
@@ -203,12 +227,14 @@ class PageCache:
             # A size up to the durable one is done with, unless a pending cut may make the file shorter again.
             elif change.part is not Part.SIZE or change.number > size or follows_a_cut:
                 still_pending.append(change)
-        self._leave_pending(node, still_pending)
+        self._leave_pending(node, sorted([*still_pending, *later], key=attrgetter("index")) if later else still_pending)
 
     def _leave_pending(self, node: int, pending: list[Change]) -> None:
         """Sets a file's pending changes. A state takes a file without any as it is, so that gets its size here."""
-        self._by_file[node] = pending
-        if not pending:
+        if pending:
+            self._by_file[node] = pending
+        else:
+            self._by_file.pop(node, None)
             self._durable.content(node).resize(self._durable_sizes[node])
 
 

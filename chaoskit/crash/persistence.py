@@ -1,8 +1,8 @@
 """What a persistence model must say: what a sync secures, and what survives in order.
 
 The search stage builds crash states under one model. All models treat file data alike, as page_cache.py describes.
-They differ in metadata changes: name operations, mode changes and cuts (truncates that shrink a file). A change is
-pending until a sync has secured it, which means that no power loss can undo it any more. The models are in models/.
+They differ in metadata changes: name operations, changes of attributes, and cuts (truncates that shrink a file). A
+change is pending until a sync has secured it, so that no power loss can undo it any more. The models are in models/.
 """
 
 from abc import abstractmethod
@@ -39,7 +39,7 @@ class PersistenceModel(Protocol):
 
     @abstractmethod
     def range_sync_secures(self, sync: Op, earlier: Op) -> bool:
-        """Says the same for an O_SYNC write or an msync. The cuts below the range's end are secured in any case."""
+        """Says the same for an O_DSYNC write or an msync. The cuts below the range's end are secured in any case."""
 
     @abstractmethod
     def secured_along_with(self, secured: Sequence[Change], pending: Sequence[Change]) -> Sequence[Change]:

@@ -68,6 +68,7 @@ def fewest_losses(state: CrashState, fails: Fails) -> CrashState:
     """Returns a state of the same moment that fails in the same way, and has lost as little as could be found."""
     unsynced = state.unsynced
     shrinker = _Shrinker(state, fails)
+    shrinker.restore(unsynced.times)
     if not shrinker.restore(unsynced.changes):
         # The data is restored first. Restoring the names first could turn the failure of an unsynced directory into
         # that of another bug.

@@ -23,13 +23,16 @@ def describe(trace: Trace, points: Mapping[int, Point], state: CrashState) -> Cr
     ops = trace.ops
     change_counts = Counter(change.index for change in state.unsynced.changes)
     losses = []
-    for index, group in itertools.groupby(state.unsynced.roots(state.lost), lambda change: change.index):
+    roots = state.unsynced.roots(state.lost)
+    for (index, is_time), group in itertools.groupby(roots, lambda change: (change.index, change.part is Part.TIME)):
         lost = list(group)
         # An implied operation has no id. It is stored as the nth changing operation after the last one that has.
         point_index = point_before(ops, index)
         point_id = str(points.get(point_index, ""))
         later = len([op for op in ops[point_index + 1 : index + 1] if op.changes])
-        if len(lost) == change_counts[index]:
+        if is_time:
+            losses.append(Loss(point_id, later, time=True))
+        elif len(lost) == change_counts[index]:
             losses.append(Loss(point_id, later, whole=True))
         else:
             blocks = [change.number for change in lost if change.part is Part.BLOCK]
@@ -49,13 +52,14 @@ def rebuild(trace: Trace, crash: Crash) -> CrashState:
     lost: list[Change] = []
     for loss in crash.lost:
         index = _index_of_loss(trace.ops, loss)
-        lost += [change for change in unsynced.changes if change.index == index and _includes(loss, change)]
+        candidates = unsynced.times if loss.time else unsynced.changes
+        lost += [change for change in candidates if change.index == index and _includes(loss, change)]
     return CrashState(moment, unsynced, unsynced.with_consequences(lost))
 
 
 def _includes(loss: Loss, change: Change) -> bool:
     numbers = loss.blocks if change.part is Part.BLOCK else loss.sizes
-    return loss.whole or change.number in numbers
+    return loss.whole or loss.time or change.number in numbers
 
 
 def _index_of_loss(ops: Sequence[Op], loss: Loss) -> int | None:

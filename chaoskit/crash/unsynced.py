@@ -3,12 +3,18 @@
 An operation is split into changes, each of which survives a power loss whole or not at all. A crash state is the
 durable tree with the surviving changes applied in order, and is identified by the set of those that are lost.
 The page cache makes an `Unsynced`, and the search stage builds the states that it judges from it.
+
+The modification time that a write gives its file goes through the journal, in order with the metadata. Such a time
+survives if later metadata does, or a size that the file has reached since. It is lost if earlier metadata is. Between
+those bounds it survives unless it is among the lost changes.
 """
 
 import enum
+import heapq
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from operator import attrgetter
 
 from msgspec import Struct
@@ -23,10 +29,11 @@ from chaoskit.core.tree import Tree
 class Part(enum.IntEnum):
     """Which part of its operation a change is. A write that appends has both blocks and sizes, for example."""
 
-    NAME = enum.auto()  # This is a whole name operation, or a change of mode.
+    NAME = enum.auto()  # This is a whole name operation, or a change of attributes.
     CUT = enum.auto()  # A truncate shrinks the file to `number` bytes. This package calls that a cut.
     SIZE = enum.auto()  # The file grows to `number` bytes.
     BLOCK = enum.auto()  # The block at the byte offset `number` gets a new version, which is in `page`.
+    TIME = enum.auto()  # The file gets the time of `op`, the last of its writes before the next metadata change.
 
 
 class Change(Struct, frozen=True, eq=False, gc=False):
@@ -44,7 +51,7 @@ class Change(Struct, frozen=True, eq=False, gc=False):
 
     @property
     def is_metadata(self) -> bool:
-        """The persistence model decides what becomes of names, modes and cuts. Sizes and blocks are called data."""
+        """The persistence model decides on names, attributes and cuts. Sizes and blocks are called data."""
         return self.part <= Part.CUT
 
     def write_to(self, content: Content, block_bytes: int) -> None:
@@ -69,15 +76,16 @@ class Unsynced:
     generation: int  # Two snapshots of one trace with the same number have the same `durable` and `durable_sizes`.
     durable: Tree  # This is what survives for certain.
     durable_sizes: Mapping[int, int]  # These are kept apart, by node, as a durable block may lie past the durable size.
-    metadata: Sequence[Change]  # These are the names, modes and cuts.
+    metadata: Sequence[Change]  # These are the names, attributes and cuts.
     by_file: Mapping[int, Sequence[Change]]  # These are the cuts, sizes and blocks, by node. A cut is in both.
+    times: Sequence[Change]
     # The persistence model gives these two: see `PersistenceModel`.
     ordered_sequences: Sequence[Sequence[Change]]
     lost_cut_hides_later_writes: bool
 
     @cached_property
     def changes(self) -> list[Change]:
-        """Every change that may be lost, once, in the order of the trace."""
+        """Every change that may be lost, but for the times. Each comes once, in the order of the trace."""
         data = (change for changes in self.by_file.values() for change in changes if not change.is_metadata)
         return sorted([*self.metadata, *data], key=attrgetter("index"))
 
@@ -105,7 +113,7 @@ class Unsynced:
     def same_as(self, others: Iterable[Change]) -> Lost:
         """Takes changes from another snapshot, and gives those that are still unsynced here with their consequences."""
         ids = set(map(change_id, others))
-        return self.with_consequences(change for change in self.changes if change_id(change) in ids)
+        return self.with_consequences(each for each in (*self.changes, *self.times) if change_id(each) in ids)
 
     def with_consequences(self, lost: Iterable[Change]) -> Lost:
         """Adds to some of `changes` all that cannot survive without them."""
@@ -127,14 +135,44 @@ class Unsynced:
                     first_of_each.append(change)
                     break
         consequences = self.with_consequences(first_of_each).difference(first_of_each)
-        return [change for change in self.changes if change in lost and change not in consequences]
+        roots = [change for change in self.changes if change in lost and change not in consequences]
+        if lost.isdisjoint(self.times):
+            return roots
+        times = set(self._surviving_times(lost.difference(self.times))).difference(self._surviving_times(lost))
+        return sorted([*roots, *times], key=attrgetter("index"))
+
+    def _surviving_times(self, lost: Lost) -> list[Change]:
+        if not self.times:
+            return []
+        last_kept: dict[int, int] = {}  # These two have indexes of metadata changes, by volume.
+        first_lost: dict[int, int] = {}
+        for change in self.metadata:
+            if change in lost:
+                first_lost.setdefault(change.op.volume, change.index)
+            else:
+                last_kept[change.op.volume] = change.index
+
+        def survives(time: Change) -> bool:
+            volume = time.op.volume
+            if time.index <= last_kept.get(volume, -1):
+                return True
+            if time not in lost and time.index < first_lost.get(volume, math.inf):
+                return True
+            return time.index <= last_size(time.op.node)
+
+        @cache
+        def last_size(node: int) -> int:
+            sizes = (change for change in reversed(self.by_file.get(node, ())) if change.part is Part.SIZE)
+            return next((size.index for size in sizes if size not in lost), -1)
+
+        return [time for time in self.times if survives(time)]
 
     def shown(self, lost: Lost) -> list[Change]:
         """Returns the surviving changes that make a difference. Losses that agree in these leave the same directory.
 
         A change makes none if a later one replaces it, if it is a block past the end, or if the file is nameless.
         """
-        shown = [change for change in self.metadata if change not in lost]
+        shown = [change for change in self.metadata if change not in lost] + self._surviving_times(lost)
         for node in self.files_that_show(lost):
             shown += self._shown_in_file(node, [change for change in self.by_file[node] if change not in lost])
         return shown
@@ -159,13 +197,21 @@ class Unsynced:
         `lost` must include its own consequences.
         """
         tree = self.durable.copy()
-        for change in self.metadata:
-            if change.part is Part.NAME and change not in lost:
-                tree.apply(change.op)
+        names = [change for change in self.metadata if change.part is Part.NAME and change not in lost]
+        apply_in_order(tree, names, self._surviving_times(lost))
         for node, changes in self.by_file.items():
             shown = self._shown_in_file(node, [change for change in changes if change not in lost])
             _replay(tree.content(node), self.durable_sizes[node], shown, self.model.block_bytes)
         return tree
+
+
+def apply_in_order(tree: Tree, names: Iterable[Change], times: Iterable[Change]) -> None:
+    """The two are merged, since a write and a call that sets the file's time each undo the other."""
+    for change in heapq.merge(names, times, key=attrgetter("index")):
+        if change.part is Part.TIME:
+            tree.stamp(change.op.node, change.op)
+        else:
+            tree.apply(change.op)
 
 
 def page_end(offset: int) -> int:

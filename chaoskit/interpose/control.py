@@ -10,6 +10,7 @@ import socket
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from chaoskit.core.errors import ChangeStopped
 from chaoskit.core.result import Usage
 from chaoskit.core.rule import Rule
 from chaoskit.interpose.failures import Failure
@@ -48,7 +49,8 @@ class TreeState:
     has_printed: bool = False  # This answers the latest `await` request.
     is_paused: bool = False
     has_ended: bool = False
-    failure: Failure | None = None  # It stays here until it has been raised.
+    failure: Failure | None = None  # This and the next stay here until they have been raised.
+    stop: ChangeStopped | None = None
     replies: list[Reply] = field(default_factory=list)
 
 
@@ -88,7 +90,7 @@ class ControlSocket:
             return False
         *lines, self._incomplete_line = (self._incomplete_line + chunk).split(b"\n")
         for line in lines:
-            self._apply(line.decode().split())
+            self._apply(line.decode().split(" "))
         return bool(chunk)
 
     def stop_sending(self) -> None:
@@ -115,6 +117,8 @@ class ControlSocket:
                 state.has_ended = True
             case ["failed", step, number]:
                 state.failure = Failure(step, int(number))
+            case ["stopped", *paths]:
+                state.stop = ChangeStopped(*(os.fsdecode(bytes.fromhex(path)) for path in paths))
             case ["fired", rule_index, pid, tid]:
                 firing = state.firings[int(rule_index)]
                 firing.count += 1

@@ -4,10 +4,14 @@ import errno
 import os
 from dataclasses import dataclass
 
-from chaoskit.core.errors import Inconclusive, ToolError, UsageError
+from chaoskit.core.errors import Inconclusive, NeedsTracer, ToolError, UsageError
 
 # For each step that reports an exceeded size limit, this says what was too large.
 _LIMITED = {"trace": "the trace, with the data that is written,", "output": "the output"}
+
+
+class NamespaceDenied(Inconclusive):
+    """The machine does not let the supervisor make its mounts."""
 
 
 @dataclass(frozen=True)
@@ -16,7 +20,7 @@ class Failure:
     number: int  # This is the errno of the call, or the limit in MiB.
 
 
-def error_for(failure: Failure, program: str) -> Exception:
+def error_for(failure: Failure, program: str) -> BaseException:
     """Makes the error to raise. Its type says whose problem this is, and so decides chaoskit's exit status."""
     if failure.step in _LIMITED:
         return Inconclusive(
@@ -28,6 +32,12 @@ def error_for(failure: Failure, program: str) -> Exception:
         if failure.number == errno.ENOENT:
             message += " If it is there, check the interpreter on its first line."
         return UsageError(message)
+    if failure.step == "listener":
+        return NeedsTracer()
+    if failure.step == "namespace":
+        return NamespaceDenied(f"a mount namespace is denied here ({reason}).")
+    if failure.step == "user":
+        return UsageError(f"cannot change to the --user: {reason}.")
     if failure.step == "fork":
         return ToolError(f"cannot start a process: {reason}.")
     if failure.step == "seccomp":

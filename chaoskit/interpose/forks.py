@@ -13,7 +13,6 @@ import json
 import os
 import signal
 import socket
-import struct
 import sys
 import threading
 import traceback
@@ -24,7 +23,9 @@ from pathlib import Path
 from typing import NoReturn, TextIO, TypedDict
 
 from chaoskit.core.errors import ToolError
+from chaoskit.interpose.joining import join_supervisor
 from chaoskit.interpose.kernel import Process
+from chaoskit.interpose.view import View
 
 # A function is given the data directory, and returns its exit status.
 Function = Callable[[Path], int]
@@ -33,11 +34,7 @@ _RUN_MODULE = (sys.executable, "-P", "-m")
 _MAX_REQUEST_BYTES = 1 << 20
 _MAX_REQUEST_FDS = 16
 _STDIO_COUNT = 3
-_PR_SET_SECCOMP = 22
 _PR_SET_CHILD_SUBREAPER = 36
-_PR_SET_NO_NEW_PRIVS = 38
-_SECCOMP_MODE_FILTER = 2
-_BPF_INSTRUCTION_BYTES = 8
 _libc = ctypes.CDLL(None)
 
 
@@ -52,6 +49,8 @@ class _SpawnRequest(TypedDict):
     fd_options: list[str]
     directory: str
     env: dict[str, str]
+    has_mounts: bool
+    ids: list[int]  # These are the ids of another user to run as, and of their groups.
 
 
 class WarmParent:
@@ -78,6 +77,7 @@ class WarmParent:
         fd_options: Mapping[str, int],
         stdio: tuple[int, int, int],
         directory: Path,
+        view: View,
         env: Mapping[str, str],
     ) -> Process:
         """Forks a function, and returns its supervisor. `fd_options` are the supervisor's options that name an fd."""
@@ -87,6 +87,8 @@ class WarmParent:
             fd_options=list(fd_options),
             directory=str(directory),
             env=dict(env),
+            has_mounts=bool(view.binds),
+            ids=[view.user.uid, *view.user.groups] if view.user else [],
         )
         with self._request_lock:
             socket.send_fds(self._connection, [json.dumps(request).encode()], [*stdio, *fd_options.values()])
@@ -127,17 +129,16 @@ class WarmParent:
             os.dup2(fd, standard_fd)
             os.close(fd)
         fd_options = dict(zip(request["fd_options"], fds[_STDIO_COUNT:], strict=True))
-        os.chdir(request["directory"])
         _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1)
-        start_reader, start_writer = os.pipe()
-        fd_options["-f"] = start_writer
+        programs_end, supervisors_end = socket.socketpair()
+        fd_options["-f"] = supervisors_end.detach()
         pid = os.fork()
         if pid == 0:
             for fd in fd_options.values():
                 os.close(fd)
             sys.argv = _module_and_arguments(request["command"]) or sys.argv
             function = self.functions[_function_named_by(request["command"])]
-            os._exit(_run_as_program(function, start_reader, request["env"]))
+            os._exit(_run_as_program(function, programs_end, request))
         os.setpgid(pid, pid)
         for fd in fd_options.values():
             os.set_inheritable(fd, True)
@@ -164,16 +165,17 @@ def _run_and_exit(work: Callable[..., object], *arguments: object) -> NoReturn:
     os._exit(0)
 
 
-def _run_as_program(function: Function, start_fd: int, env: Mapping[str, str]) -> int:
+def _run_as_program(function: Function, supervisor: socket.socket, request: _SpawnRequest) -> int:
     """Runs in the grandchild, and does around the function what a new interpreter would do. Returns the exit status."""
-    _adopt_environment(env)
+    _adopt_environment(request["env"])
     sys.dont_write_bytecode = True
     # The inherited streams may hold buffered text of chaoskit's, which they would write out if they were collected.
     # This reference keeps them alive.
     inherited_streams = (sys.stdout, sys.stderr)
     sys.stdout = _line_buffered(1)
     sys.stderr = _line_buffered(2)
-    _wait_for_supervisor(start_fd)
+    with supervisor:
+        join_supervisor(supervisor, request["directory"], has_mounts=request["has_mounts"], ids=request["ids"])
     try:
         status = function(Path.cwd())
     except SystemExit as exit_request:
@@ -204,25 +206,6 @@ def _adopt_environment(env: Mapping[str, str]) -> None:
 
 def _line_buffered(fd: int) -> TextIO:
     return open(fd, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)
-
-
-def _wait_for_supervisor(start_fd: int) -> None:
-    """Blocks until the supervisor sends the byte that starts the program.
-
-    If the supervisor traces this process, that byte is followed by a seccomp filter, which is installed here.
-    """
-    with open(start_fd, "rb") as pipe:
-        message = pipe.read()
-    if not message:
-        os._exit(127)
-    seccomp_filter = message[1:]
-    if not seccomp_filter:
-        return
-    instructions = ctypes.create_string_buffer(seccomp_filter)
-    sock_fprog = struct.pack("HP", len(seccomp_filter) // _BPF_INSTRUCTION_BYTES, ctypes.addressof(instructions))
-    _libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-    if _libc.prctl(_PR_SET_SECCOMP, ctypes.c_ulong(_SECCOMP_MODE_FILTER), sock_fprog) != 0:
-        raise ToolError("seccomp is denied here.")
 
 
 def _exit_status(exit_request: SystemExit) -> int:

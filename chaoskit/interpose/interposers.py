@@ -19,6 +19,8 @@ ABILITIES = {
     "whole-writes": "one write is one operation",
     "functions": "Python functions",
     "debugger": "gdb and sanitizers",
+    "asynchronous": "io_uring and Linux AIO",
+    "views": "further directories, and `--user`",
 }
 
 
@@ -38,7 +40,7 @@ _INTERPOSERS = (
     Interposer(
         "preload",
         start=lambda launch: ProcessTree(launch, Method.PRELOADED),
-        limits={"raw-calls": "inconclusive", "functions": "refused"},
+        limits={"raw-calls": "inconclusive", "functions": "refused", "asynchronous": "refused to the program"},
     ),
     Interposer(
         "fuse",
@@ -51,6 +53,8 @@ _INTERPOSERS = (
             "whole-writes": "may come in pieces",
             "functions": "refused",
             "debugger": "gdb waits for a held call",
+            "asynchronous": "refused to the program",
+            "views": "inconclusive",
         },
     ),
 )

@@ -3,13 +3,15 @@
 import enum
 import os
 import subprocess
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from chaoskit.core.errors import StartAgain
 from chaoskit.interpose.forks import WarmParent
 from chaoskit.interpose.kernel import Process
 from chaoskit.interpose.native_files import native_file
+from chaoskit.interpose.view import View
 
 WATCHING_INTERPOSER = "syscall"  # Only this one sees every call, and so only it can carry out a `Watch`.
 
@@ -17,7 +19,7 @@ WATCHING_INTERPOSER = "syscall"  # Only this one sees every call, and so only it
 class Method(enum.IntEnum):
     """How the supervisor sees the program's calls. The numbers are those of `enum method` in faults/supervisor/."""
 
-    UNSEEN = 0  # It sees none, and only keeps the process tree together.
+    UNSEEN = 0  # It only keeps the process tree together, and behind the fence.
     TRACED = enum.auto()  # It starts the program under ptrace.
     VISITED = enum.auto()  # It attaches to a running process, and detaches at the end.
     PRELOADED = enum.auto()  # The preload library reports from inside the program.
@@ -37,6 +39,7 @@ class Detail(enum.IntEnum):
     WHOLE = 0  # Only such a trace can be replayed.
     NO_DATA = enum.auto()  # Writes have no bytes.
     NAMES = enum.auto()  # Writes and syncs may be missing altogether.
+    NOTHING = enum.auto()  # The tracer only keeps the process tree behind the fence.
 
 
 @dataclass(frozen=True)
@@ -54,9 +57,13 @@ class Launch:
     reads: bool = False  # Opens, reads and locks count as operations only if this is set.
     watch: Watch | None = None
     detail: Detail = Detail.WHOLE
-    interposer: str | None = None  # Without one, the process tree is only kept together, and runs at full speed.
+    interposer: str | None = None  # Without one, no operation is seen, and the program runs at nearly full speed.
     parent: WarmParent | None = None  # With a parent, the command names one of its functions.
     max_memory_bytes: int | None = None
+    holds_syncs: bool = False  # A sync returns only once the rest of the program has gone as far as it can.
+    view: View = field(default_factory=View)
+    # This gives what is to be raised once the fence has stopped the program.
+    error_for_stop: Callable[[StartAgain], BaseException] = lambda stop: stop
 
 
 def start_supervisor(
@@ -64,7 +71,8 @@ def start_supervisor(
 ) -> subprocess.Popen[bytes] | Process:
     """Starts the supervisor, which holds the program back until it is sent a request to start it."""
     program = str(native_file("chaoskit-supervisor"))
-    arguments = [*_options(launch, method), *options, "--", str(launch.directory), *launch.command]
+    directory = launch.view.directory or launch.directory
+    arguments = [*_options(launch, method), *launch.view.options(), *options, "--", str(directory), *launch.command]
     candidates = {"-c": control_fd, "-s": shared_fd, "-t": launch.trace_fd, "-o": launch.output_fd}
     fd_options = {option: fd for option, fd in candidates.items() if fd >= 0}
     if launch.parent:
@@ -75,7 +83,8 @@ def start_supervisor(
                 supervisor_command=[program, *arguments],
                 fd_options=fd_options,
                 stdio=(no_input.fileno(), launch.stdout, launch.stderr),
-                directory=launch.directory,
+                directory=directory,
+                view=launch.view,
                 env=launch.env,
             )
     return subprocess.Popen(
@@ -92,6 +101,8 @@ def _options(launch: Launch, method: Method) -> list[str]:
     options = [f"-m{method:d}", f"-d{launch.detail:d}"]
     if launch.reads:
         options.append("-r")
+    if launch.holds_syncs:
+        options.append("-H")
     if launch.watch and method is Method.TRACED:
         options.append(f"-W{launch.watch:d}")
     # A program that shares the user's stdin must stay in the terminal's process group. Any other gets its own.

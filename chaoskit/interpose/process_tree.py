@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from chaoskit.core.errors import Inconclusive, ToolError, UsageError
+from chaoskit.core.errors import Inconclusive, StartAgain, ToolError, UsageError
 from chaoskit.core.result import Usage
 from chaoskit.core.rule import Rule
 from chaoskit.interpose.control import MAX_RULES, MAX_STEPS, ControlSocket, Firing, Reply, arm_request
@@ -37,6 +37,7 @@ class ProcessTree:
         self.closed = False
         self._rule_indexes = itertools.cycle(range(MAX_RULES))
         self._program = launch.command[0] if launch.command else ""
+        self._error_for_stop = launch.error_for_stop
         our_end, supervisors_end = socket.socketpair()
         self._control = ControlSocket(our_end)
         self._state = self._control.state
@@ -164,7 +165,7 @@ class ProcessTree:
         """Kills whatever still runs, reaps the supervisor and closes the sockets. A second call does no harm."""
         self.abandon()
         # A failure that is reported only now no longer matters, and must not hide an error that is being raised.
-        with suppress(ToolError, UsageError, Inconclusive):
+        with suppress(ToolError, UsageError, Inconclusive, StartAgain):
             self.wait(lambda: self.ended, _REPLY_TIMEOUT_S)
         if not self.ended:
             self._supervisor.kill()
@@ -208,4 +209,9 @@ class ProcessTree:
         failure = self._state.failure
         if failure:
             self._state.failure = None
-            raise error_for(failure, self._program)
+            error = error_for(failure, self._program)
+            raise self._error_for_stop(error) if isinstance(error, StartAgain) else error
+        stop = self._state.stop
+        if stop:
+            self._state.stop = None
+            raise self._error_for_stop(stop)

@@ -18,12 +18,13 @@ from typing import Literal, Protocol, Self
 from chaoskit.core.fault import Tampering
 from chaoskit.core.op import Kind, Op
 from chaoskit.core.rule import Rule
-from chaoskit.core.run import Volume
+from chaoskit.core.run import Start
 from chaoskit.core.trace import Trace, abridged
 from chaoskit.interpose import sites, tampering
 from chaoskit.interpose.launch import WATCHING_INTERPOSER, Detail, Watch
 from chaoskit.interpose.process_tree import Firing, Launch, ProcessTree
 from chaoskit.interpose.records import RecordReader
+from chaoskit.interpose.view import View
 
 _MAX_ERROR_BYTES = 1 << 16
 
@@ -38,7 +39,7 @@ class Launcher(Protocol):
 
 @dataclass(frozen=True)
 class RecordingOptions:
-    interposer: str | None = "syscall"  # With None the program runs at full speed, and takes no rule.
+    interposer: str | None = "syscall"  # With None the program runs at nearly full speed, and takes no rule.
     # "terminal" is a raw pty, so that runtimes don't buffer. "shared" is chaoskit's own stdin, stdout and stderr.
     streams: Literal["pipe", "terminal", "shared"] = "pipe"
     has_client: bool = False  # The command is a server, and the stdout that is recorded is its client's.
@@ -47,6 +48,7 @@ class RecordingOptions:
     stacks: bool = False  # A paused thread can be asked where in its code it is.
     records: bool = True  # Without this, rules apply and the trace stays empty.
     detail: Detail = Detail.WHOLE
+    holds_syncs: bool = False  # Only the syscall interposer heeds this.
     abridges: bool = False  # The trace is an AbridgedTrace, and may be asked for only once.
 
 
@@ -57,11 +59,13 @@ class Recording:
         self,
         launcher: Launcher,
         command: Sequence[str],
-        volume: Volume,
+        start: Start,
         env: Mapping[str, str],
         options: RecordingOptions,
+        view: View | None = None,
     ) -> None:
-        self.volume = volume
+        self.start = start
+        self.view = view or View()
         self.options = options
         self.firings: list[tuple[Rule, Firing]] = []
         self.client: ProcessTree | None = None
@@ -73,18 +77,20 @@ class Recording:
         self._stack_file = self.private_path("stack")
         self._trace_fd = self._nameless_file()
         self._errors_fd = self._nameless_file()
-        self._reader = RecordReader(self._trace_fd, volume.nodes, max(volume.initial.bodies) + 1)
+        self._reader = RecordReader(self._trace_fd, start.nodes, max(start.initial.bodies) + 1)
         self._ops: list[Op] = []
         self._client_trace_fd = -1
         launch = Launch(
             command,
-            volume.root,
+            start.root,
             sites.with_stacks(env, self._stack_file) if options.stacks else env,
             trace_fd=self._trace_fd if options.records else -1,
             reads=options.reads,
             watch=options.watch,
             detail=options.detail,
             interposer=options.interposer,
+            holds_syncs=options.holds_syncs,
+            view=self.view,
         )
         self.processes = self._resources.enter_context(closing(self._launch(launch)))
 
@@ -108,14 +114,16 @@ class Recording:
             return self._launcher.launch(replace(launch, stdout=writing_fd))
 
     def private_path(self, purpose: str) -> Path:
-        """Names a file in the scratch directory, outside the volume, that no other recording uses."""
+        """Names a file in the scratch directory, outside the volumes, that no other recording uses."""
         return self._launcher.root / f"{purpose}-{self._id}"
 
     def launch_client(self, command: Sequence[str], extra_env: Mapping[str, str]) -> ProcessTree:
         """Sets up a server's client. It takes no rule, and its stdout is recorded among the server's operations."""
         env = {**self.env, **extra_env}
         with self._stdout_writer as stdout:
-            launch = Launch(command, self.volume.root, env, stdout=stdout.fileno(), stderr=self._errors_fd)
+            launch = Launch(
+                command, self.start.root, env, stdout=stdout.fileno(), stderr=self._errors_fd, view=self.view
+            )
             if self.options.interposer == WATCHING_INTERPOSER:
                 self._client_trace_fd = self._nameless_file()
                 launch = replace(
@@ -155,9 +163,10 @@ class Recording:
 
     def tamper(self, how: Tampering, pattern: str) -> list[str]:
         """Tampers with the open files that match. Returns those that were unlinked, or whose locks are kept."""
+        directories = {"": self.start.root, **self.start.copies}
         if how is Tampering.KILL_KEEPING_LOCKS:
-            return tampering.kill_keeping_locks(self.processes, self.volume.root, pattern, self._kept_locks)
-        return tampering.unlink_open(self.processes, self.volume.root, pattern, nfs=how is Tampering.RENAME_LOG_AS_NFS)
+            return tampering.kill_keeping_locks(self.processes, directories, pattern, self._kept_locks)
+        return tampering.unlink_open(self.processes, directories, pattern, nfs=how is Tampering.RENAME_LOG_AS_NFS)
 
     def release_locks(self) -> None:
         self._kept_locks.close()
@@ -170,9 +179,9 @@ class Recording:
         """Gives the operations so far."""
         self.processes.flush()
         if self.options.abridges:
-            return abridged(self.volume.initial, self._reader.catch_up())
+            return abridged(self.start.initial, self._reader.catch_up())
         self._ops += self._reader.catch_up()
-        return Trace(self.volume.initial, self._ops if self.processes.ended else list(self._ops))
+        return Trace(self.start.initial, self._ops if self.processes.ended else list(self._ops))
 
     def trace_bytes(self) -> int:
         self.processes.flush()

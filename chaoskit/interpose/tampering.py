@@ -3,7 +3,7 @@
 import fcntl
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,10 +13,14 @@ from chaoskit.core.pattern import matches
 from chaoskit.interpose.kernel import RangeLock
 from chaoskit.interpose.process_tree import ProcessTree
 
+# This gives each watched directory by what its paths begin with in a trace. That is nothing for the one under test.
+Directories = Mapping[str, Path]
+
 
 @dataclass(frozen=True)
 class _OpenFile:
-    name: str  # The name is relative to the directory.
+    name: str  # This is its path in a trace.
+    path: Path
     pid: int
     fd: int
 
@@ -30,26 +34,29 @@ class _Lock:
     length: int  # A length of 0 reaches to the end of the file, however that grows.
 
 
-def unlink_open(process_tree: ProcessTree, directory: Path, pattern: str, *, nfs: bool) -> list[str]:
+def unlink_open(process_tree: ProcessTree, directories: Directories, pattern: str, *, nfs: bool) -> list[str]:
     """Unlinks each open file that matches, and returns their names.
 
     With `nfs` the file is renamed instead, as an NFS client does it, so its link count stays 1.
     """
-    names = sorted({file.name for file in _open_files(process_tree, directory, pattern)})
-    if not names:
+    paths = {file.name: file.path for file in _open_files(process_tree, directories, pattern)}
+    if not paths:
         raise NotApplicable(f"the program has no open file that matches {pattern!r}, so nothing was unlinked.")
-    for name in names:
-        path = directory / name
+    for path in paths.values():
         if nfs:
             path.rename(path.with_name(f".nfs{path.stat().st_ino:016x}00000001"))
         else:
             path.unlink()
-    return names
+    return sorted(paths)
 
 
-def kill_keeping_locks(process_tree: ProcessTree, directory: Path, pattern: str, holder: ExitStack) -> list[str]:
+def kill_keeping_locks(
+    process_tree: ProcessTree, directories: Directories, pattern: str, holder: ExitStack
+) -> list[str]:
     """Kills the process tree and takes over its locks, until `holder` closes. Returns the names of the locked files."""
-    locks = [lock for file in _open_files(process_tree, directory, pattern) for lock in _locks_on(file)]
+    files = list(_open_files(process_tree, directories, pattern))
+    paths = {file.name: file.path for file in files}
+    locks = [lock for file in files for lock in _locks_on(file)]
     if not locks:
         raise NotApplicable("the program holds no lock in its directory at this point, so none can go stale.")
     # An exclusive lock on a range can be taken only through a descriptor that is open for writing.
@@ -57,7 +64,7 @@ def kill_keeping_locks(process_tree: ProcessTree, directory: Path, pattern: str,
     names = sorted({lock.file_name for lock in locks})
     fds: dict[str, int] = {}
     for name in names:
-        fds[name] = os.open(directory / name, os.O_RDWR if name in needs_writing else os.O_RDONLY)
+        fds[name] = os.open(paths[name], os.O_RDWR if name in needs_writing else os.O_RDONLY)
         holder.callback(os.close, fds[name])
     process_tree.kill()
     for lock in locks:
@@ -65,24 +72,25 @@ def kill_keeping_locks(process_tree: ProcessTree, directory: Path, pattern: str,
     return names
 
 
-def _open_files(process_tree: ProcessTree, directory: Path, pattern: str) -> Iterator[_OpenFile]:
+def _open_files(process_tree: ProcessTree, directories: Directories, pattern: str) -> Iterator[_OpenFile]:
     """Yields the matching files that the process tree has open.
 
     They are found by inode, because the name that a file was opened under may be gone. For example, a lock file may be
     opened under a temporary name and then linked into place.
     """
-    names: dict[tuple[int, int], str] = {}
-    for path in directory.rglob("*"):
-        status = path.lstat()
-        if stat.S_ISREG(status.st_mode):
-            names[status.st_dev, status.st_ino] = str(path.relative_to(directory))
+    names: dict[tuple[int, int], tuple[str, Path]] = {}
+    for prefix, directory in directories.items():
+        for path in directory.rglob("*"):
+            status = path.lstat()
+            if stat.S_ISREG(status.st_mode):
+                names[status.st_dev, status.st_ino] = str(prefix / path.relative_to(directory)), path
     for pid in process_tree.holders():
         for fd_link in Path(f"/proc/{pid}/fd").glob("*"):
             with suppress(FileNotFoundError):  # A thread that is not paused may have closed it meanwhile.
                 status = fd_link.stat()
-                name = names.get((status.st_dev, status.st_ino))
-                if name and matches(pattern, name):
-                    yield _OpenFile(name, pid, int(fd_link.name))
+                found = names.get((status.st_dev, status.st_ino))
+                if found and matches(pattern, found[0]):
+                    yield _OpenFile(*found, pid, int(fd_link.name))
 
 
 def _locks_on(file: _OpenFile) -> Iterator[_Lock]:

@@ -5,7 +5,7 @@ power losses are found in chaoskit/crash/diagnosis.py.
 """
 
 import errno
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Set
 from dataclasses import dataclass, field
 
 from chaoskit.core.content import Content
@@ -35,11 +35,13 @@ class Cause:
     notes: dict[int, str] = field(default_factory=dict)  # These go into the timeline, by the index of the operation.
 
 
-def explain(trace: Trace, clean: Tree, acks_at: list[int], is_acceptable: Callable[[Tree], bool]) -> Cause:
+def explain(
+    trace: Trace, clean: Tree, acks_at: list[int], is_acceptable: Callable[[Tree], bool], sound: Set[str] = frozenset()
+) -> Cause:
     """Returns the first cause that fits the state that `trace` has left.
 
     `clean` is what the clean run left, and `acks_at` holds the indexes of the acknowledgements in `trace`.
-    `is_acceptable` asks the oracle about a changed state.
+    `is_acceptable` asks the oracle about a changed state, and `sound` has the files that it finds good by themselves.
     """
     old, new, left = trace.initial.files(), clean.files(), trace.final.files()
     strays = [path for path in left if path not in old and path not in new]
@@ -50,7 +52,7 @@ def explain(trace: Trace, clean: Tree, acks_at: list[int], is_acceptable: Callab
     paths = old.keys() | new.keys()
     changed = {path for path in paths if _differs(path, left, old)}
     unfinished = {path for path in paths if _differs(path, left, new)}
-    if cause := _neither_old_nor_new(trace, changed & unfinished, left):
+    if cause := _neither_old_nor_new(trace, (changed & unfinished) - sound, left):
         return cause
     if changed and unfinished:
         return _changed_one_by_one(trace, changed)

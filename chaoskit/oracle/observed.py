@@ -3,9 +3,11 @@
 The next is allowed because a write may be complete before it is acknowledged.
 """
 
+import copy
 import hashlib
 import os
 from collections.abc import Hashable, Sequence
+from typing import Self
 
 from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.history import Ack, History
@@ -16,6 +18,8 @@ from chaoskit.oracle.protocol import ACCEPTED, Oracle, Outcome
 _CONTEXT_BYTES = 20
 # To tell a lost write from other damage, an output is compared with those at this many earlier acknowledgements.
 _LOOK_BACK = 32
+# While a sync is held back, a program may write for up to this many acknowledgements that are still to come.
+_LOOK_AHEAD = 64
 _LATE_ACKS = (
     "all acknowledgements are printed at once, at the end, so it is not known which states are right before that. "
     "Flush each line, or narrow --ack to the last one."
@@ -34,6 +38,15 @@ class ObserveOracle(Oracle):
         self._clean_acks = tuple(clean_acks)
         self._durable = durable
         self._look_back = len(clean_acks) if needs_exact_kinds or not durable else _LOOK_BACK
+        self._look_ahead = 1
+
+    def for_run_ahead(self, history: History) -> Self:
+        """Gives the oracle for a run in which the writes may be far ahead of their acknowledgements."""
+        if history.promises != self._clean_acks:
+            raise Inconclusive("the program then prints other acknowledgements.")
+        oracle = copy.copy(self)
+        oracle._look_ahead = _LOOK_AHEAD
+        return oracle
 
     def judge(self, observation: Observation, history: History) -> Outcome:
         checker, expected = observation.checker, observation.expected
@@ -63,10 +76,11 @@ class ObserveOracle(Oracle):
     def _judge_output(self, output: bytes, count: int, expected: Expected) -> Outcome:
         digest = hashlib.sha256(output).digest()
         allowed = range(count, min(count + 1, len(self._clean_acks)) + 1)
+        ahead = range(allowed.stop, min(count + self._look_ahead, len(self._clean_acks)) + 1)
         if digest not in map(expected.digest, allowed):
             earlier = [0, *range(count - 1, max(0, count - 1 - self._look_back), -1)]
             is_earlier = digest in map(expected.digest, earlier)
-            if is_earlier and not self._durable:
+            if (is_earlier and not self._durable) or (not is_earlier and digest in map(expected.digest, ahead)):
                 return ACCEPTED
             if self._has_late_acks and count == 0:
                 return Inconclusive(_LATE_ACKS)

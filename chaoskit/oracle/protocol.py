@@ -7,6 +7,7 @@ from typing import Protocol
 from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.history import History
 from chaoskit.core.run import Observation
+from chaoskit.core.tree import Tree
 
 
 @dataclass(frozen=True)
@@ -32,3 +33,7 @@ class Oracle(Protocol):
     def lenient_histories(self, violation: Violation, history: History) -> Iterable[History]:
         """Gives other histories to recover a rejected state with. If it is right for any of them, it is accepted."""
         return ()
+
+    def sound_paths(self, tree: Tree) -> set[str]:
+        """Gives the files that are known to be good by themselves, so that no advice blames them."""
+        return set()

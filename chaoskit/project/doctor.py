@@ -17,7 +17,7 @@ from chaoskit.interpose.fuse.mounts import clear_dead_mounts, mounts
 from chaoskit.interpose.interposers import INTERPOSERS
 from chaoskit.sweep.record import record
 from chaoskit.system.command import CommandSystem
-from chaoskit.system.scratch import Scratch
+from chaoskit.system.scratch import NO_NAMESPACE_REMEDY, Scratch
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ def examine() -> Iterator[Examination]:
     yield _try("machine", _machine)
     yield _try("mounts", _mounts)
     yield _try("scratch", _scratch)
+    yield _try("namespaces", _namespaces, is_optional=True)
     for name in INTERPOSERS:
         yield _try(f"{name} interposer", partial(_injection, name), is_optional=name != Options().interposer)
 
@@ -57,6 +58,13 @@ def _scratch() -> str:
     with Scratch() as scratch:
         free_mib = shutil.disk_usage(scratch.root).free >> 20
     return f"{tempfile.gettempdir()}, {free_mib} MiB free (set TMPDIR to move it)"
+
+
+def _namespaces() -> str:
+    with Scratch() as scratch:
+        if denial := scratch.namespace_denial:
+            raise Inconclusive(f"{denial} So no place outside can be watched. {NO_NAMESPACE_REMEDY}")
+    return "a place outside the scratch directory can be watched"
 
 
 def _injection(interposer: str) -> str:

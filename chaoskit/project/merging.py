@@ -70,6 +70,8 @@ def _joined(shards: Sequence[Report]) -> Report:
         missing_shards=missing,
         reasons=_each_once(reasons),
         warnings=_each_once(warning for shard in shards for warning in shard.warnings),
+        watched=_each_once(path for shard in shards for path in shard.watched),
+        ignored=_each_once(path for shard in shards for path in shard.ignored),
         untried=sum(shard.untried for shard in shards),
         extent=_joined_extent([shard.extent for shard in shards if shard.extent]),
         not_applicable={name: reason for shard in shards for name, reason in shard.not_applicable.items()},

@@ -20,8 +20,8 @@ from chaoskit.report.findings import plural
 from chaoskit.sweep.check import CheckRunner
 from chaoskit.sweep.pipeline import Reproduction, Runner, sweep
 from chaoskit.sweep.progress import Progress
-from chaoskit.system.scratch import Scratch, scratch_home
-from chaoskit.system.server import system_for
+from chaoskit.system.scratch import scratch_home
+from chaoskit.system.server import scratch_for, system_for
 from chaoskit.targets.catalogue import catalogue
 
 _MAX_COPIED_INPUTS = 1000
@@ -30,7 +30,7 @@ _MAX_COPIED_INPUTS = 1000
 @contextmanager
 def runner_for(request: Request, reproduction: Reproduction | None = None) -> Iterator[Runner]:
     if isinstance(request, CheckRequest):
-        with Scratch(max_memory_bytes=request.max_memory_bytes) as scratch:
+        with scratch_for(request) as scratch:
             yield CheckRunner(system_for(request, scratch), reproduction)
     else:
         # This imports pytest, which `check` need not wait for.
@@ -116,6 +116,9 @@ class _Journalling(Progress):
 
     def found(self, trial_id: str, kind: str, detail: str) -> None:
         self._display.found(trial_id, kind, detail)
+
+    def say(self, text: str) -> None:
+        self._display.say(text)
 
     def record(self, trial: Trial) -> None:
         if self._journal:

@@ -6,10 +6,13 @@ from pathlib import Path
 
 from chaoskit.core.errors import UsageError, unknown_name
 from chaoskit.core.fault import Action, Fault, Need
+from chaoskit.core.ignoring import patterns_for
 from chaoskit.core.request import MAX_JOBS, CheckRequest, RunRequest
 from chaoskit.core.result import CAUSES, TITLES
+from chaoskit.interpose.interposers import INTERPOSERS
 from chaoskit.project.options import Settings
 from chaoskit.system import copies
+from chaoskit.system.places import given_places
 from chaoskit.targets.catalogue import catalogue, descriptions
 from chaoskit.targets.loader import load_target, with_source
 from chaoskit.workload.acks import AckReader
@@ -19,11 +22,25 @@ _CHECK_REFUSALS = {Need.ATTENDANT: "{fault} needs a case that acts while it last
 
 def check_request(command: Sequence[str], settings: Settings) -> CheckRequest:
     origin = Path.cwd()
-    described = [copies.describe(path, origin) for path in settings.get("copies", ())]
-    fields = {"jobs": _cores(), **settings, "copies": described}
+    leads_home = settings.get("home", False)
+    fields = {
+        "jobs": _cores(),
+        **settings,
+        "copies": [copies.describe(path, origin, leads_home=leads_home) for path in settings.get("copies", ())],
+        "watch": [place.root for place in given_places(settings.get("watch", ()), "--watch")],
+        "ignore": [_resolved(glob, leads_home=leads_home) for glob in settings.get("ignore", ())],
+    }
     request = CheckRequest(command=list(command), origin=str(origin), **fields)
     require_sense(request)
     return request
+
+
+def _resolved(glob: str, *, leads_home: bool) -> str:
+    """A trace has a path outside with all its symlinks resolved, so a glob must have it so too."""
+    if leads_home and glob.startswith("~/"):
+        return f".{glob[1:]}"
+    glob = os.path.expanduser(glob)
+    return os.path.realpath(glob) if os.path.isabs(glob) and "\0" not in glob else glob
 
 
 def run_request(settings: Settings) -> RunRequest:
@@ -64,8 +81,11 @@ def require_sense(request: CheckRequest) -> None:
         raise UsageError("a server needs both --ready, which says when it is up, and --client, which drives it.")
     for text in request.texts:
         _require_runnable(text)
-    # This raises if the pattern is no regular expression.
+    if request.user and request.interposer in INTERPOSERS and "views" in INTERPOSERS[request.interposer].limits:
+        raise UsageError(f"{request.interposer} can't run a program as another user. Leave out --interposer.")
+    # These raise if a pattern is malformed.
     AckReader(request.ack)
+    patterns_for(request.ignore)
 
 
 def _require_one_oracle(request: CheckRequest) -> None:

@@ -3,7 +3,10 @@
 This is part of the report stage. The terminal, Markdown and HTML all print these lines.
 """
 
+from chaoskit.core.pattern import escape, some_paths
+from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Coverage, Report, grouped_findings
+from chaoskit.core.timeline import printable
 from chaoskit.report.findings import plural
 from chaoskit.report.grid import count_of
 
@@ -53,7 +56,18 @@ def _crash_states(report: Report) -> Coverage | None:
 def remarks(report: Report) -> list[str]:
     """Lists what did not apply, what was inconclusive, the warnings, and what was covered."""
     warnings = [f"warning: {warning}" for warning in report.warnings]
-    return [*_not_applicable(report), *_inconclusive(report), *warnings, *coverage_lines(report)]
+    return [*_not_applicable(report), *_inconclusive(report), *warnings, *places_lines(report), *coverage_lines(report)]
+
+
+def places_lines(report: Report) -> list[str]:
+    """Says which further directories were watched, and what --ignore has left out."""
+    lines = []
+    if report.watched:
+        lines.append(f"watched: {', '.join(map(escape, report.watched))}, each in a private copy and as its own disk.")
+    if isinstance(report.request, CheckRequest) and report.request.ignore:
+        changed = some_paths(report.ignored) or "no file that the program changes"
+        lines.append(f"ignored: {changed} (--ignore {printable(' '.join(report.request.ignore))}).")
+    return lines
 
 
 def coverage_lines(report: Report) -> list[str]:

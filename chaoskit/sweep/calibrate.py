@@ -6,20 +6,19 @@ any other state, so the sweep is then inconclusive.
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from chaoskit.core.content import Content
 from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.footprint import Footprint
 from chaoskit.core.history import History
-from chaoskit.core.pattern import escape
 from chaoskit.core.run import Completed, Observation, State
 from chaoskit.core.timeline import quoted
 from chaoskit.core.tree import Tree
 from chaoskit.oracle.exit_status import ExitStatusOracle
-from chaoskit.oracle.files import FileOracle
 from chaoskit.oracle.observed import ObserveOracle
 from chaoskit.sweep.expectations import Expectations, ExpectedOn
+from chaoskit.sweep.file_judging import FileJudging
 from chaoskit.sweep.judge import Judge
 from chaoskit.sweep.originals import Originals
 from chaoskit.sweep.recoveries import Recoveries
@@ -36,6 +35,16 @@ class Calibration:
     unread: set[int] = field(default_factory=set)  # The recovery of the clean result reads none of these files.
     # The checker is sound, and still rejects what the kill at the end of a clean server run leaves.
     loses_data_at_the_end: bool = False
+    files: FileJudging | None = None  # This is there if no checker is.
+
+    def judge_for_held_back(self, run: VerifiedRun) -> Judge:
+        """Gives the judge for the crash states of a further clean run, whose syncs have returned late."""
+        oracle = self.judge.oracle
+        if self.files:
+            oracle = self.files.oracle_for_clean(run)
+        elif isinstance(oracle, ObserveOracle):
+            oracle = oracle.for_run_ahead(run.history)
+        return replace(self.judge, oracle=oracle, cache={})
 
 
 def calibrate(system: System, runs: Sequence[VerifiedRun]) -> Calibration:
@@ -47,7 +56,8 @@ def calibrate(system: System, runs: Sequence[VerifiedRun]) -> Calibration:
     system.adapt_to(clean.trace)
     durable = request.promise == "durable"
     if request.checker is None:
-        return Calibration(Judge(system, _file_oracle(runs, per_file=request.per_file, durable=durable)))
+        files = FileJudging(system, runs)
+        return Calibration(Judge(system, files.oracle), files=files)
     recoveries = Recoveries(Originals(request, clean.trace), output_counts=request.verify is None)
     with system.timeouts.learning():
         learn = _learn_observe if request.verify is None else _learn_verify
@@ -62,23 +72,6 @@ def _unread_files(tree: Tree, footprint: Footprint | None) -> set[int]:
     read = footprint.paths if footprint else set()
     files = {path: node for path, node in tree.walk() if isinstance(tree.bodies[node], Content)}
     return set(files.values()) - {files.get(path) for path in read} if read else set()
-
-
-def _file_oracle(runs: Sequence[VerifiedRun], *, per_file: bool, durable: bool) -> FileOracle:
-    advice = "Give --observe or --verify to say what matters."
-    before, after = runs[0].trace.initial, runs[0].trace.final
-    for other in runs[1:]:
-        files = after.files().keys() | other.trace.final.files().keys()
-        if differing := [path for path in after.differences(other.trace.final) if path in files]:
-            raise Inconclusive(f"two clean runs leave {escape(differing[0])} different (a timestamp?). {advice}")
-    _require_same_acks(runs)
-    # Two are allowed, since a printed line and the exit may both acknowledge the same change.
-    if len(runs[0].history.acks) > 2:
-        raise Inconclusive(f"the program acknowledges several steps, so it has more states than two. {advice}")
-    oracle = FileOracle(before, after, per_file=per_file, durable=durable)
-    if not oracle.touched:
-        raise Inconclusive(f"the clean run leaves every file as it was, so old and new look alike. {advice}")
-    return oracle
 
 
 def _learn_verify(

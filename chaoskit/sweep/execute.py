@@ -24,12 +24,15 @@ from chaoskit.core.run import Run, State
 from chaoskit.core.schedule import CLEAN, Schedule
 from chaoskit.core.timeline import timeline
 from chaoskit.crash import stored
+from chaoskit.crash.aim import Aim
 from chaoskit.oracle.protocol import Accepted, Outcome
 from chaoskit.sweep.explain import explain, timeline_of
 from chaoskit.sweep.explain_crash import Explaining
+from chaoskit.sweep.file_judging import FileJudging
 from chaoskit.sweep.judge import Judge
 from chaoskit.sweep.search import CrashSearch, points_from
 from chaoskit.sweep.search_run import Scope
+from chaoskit.sweep.stand_ins import stand_ins
 from chaoskit.sweep.verdict import Attempt
 from chaoskit.sweep.verify import VerifiedRun, verify
 from chaoskit.system import disk
@@ -42,11 +45,13 @@ _UNCONFIRMED = "a state was rejected as the budget ended. Raise --budget."
 
 @dataclass(frozen=True)
 class Executor:
-    """Tries schedules on one replica of the system. `clean` is the first clean run."""
+    """Tries schedules on one replica of the system. `clean` is a clean run, and `aim` has its classes."""
 
     system: System
     clean: VerifiedRun
+    aim: Aim
     search: CrashSearch
+    files: FileJudging | None  # This is there if no checker is.
 
     def on(self, system: System) -> "Executor":
         """Gives the executor for another replica of the system."""
@@ -59,21 +64,44 @@ class Executor:
     def with_real_fault(
         self, schedule: Schedule, keep: Path | None = None, attendant: Attendant | None = None
     ) -> Attempt:
-        armed = CLEAN if self._is_end_of_service(schedule) else schedule
-        run = self.system.run(armed, hold=(schedule.rule.point, attendant) if attendant else None)
+        if self._is_end_of_service(schedule):
+            run, tried = self.system.run(CLEAN, hold=(schedule.rule.point, attendant) if attendant else None), schedule
+        elif attendant:
+            run, tried = self.system.run(schedule, hold=(schedule.rule.point, attendant)), schedule
+        else:
+            run, tried = self._run_until_fired(schedule)
         if keep:
             self.system.keep_files(keep)
+        executor, is_in_place = self._for_states_of(run, only_the_end=True)
         started = time.monotonic()
-        outcome = self._judge_what_is_left(run)
+        outcome = executor._judge_what_is_left(run, is_in_place=is_in_place)
+        if isinstance(outcome, Accepted) and tried != schedule:
+            outcome = Accepted(f"the run did not come to this point, so {tried.rule.point} stood in for it")
         recovery_s = round(time.monotonic() - started, 4)
         attempt = Attempt(
             schedule=schedule,
             fired=not run.unfired,
-            outcome=self._explain(run, outcome) if isinstance(outcome, Violation) else outcome,
+            outcome=executor._explain(run, outcome) if isinstance(outcome, Violation) else outcome,
             recovery_s=recovery_s if isinstance(outcome, Accepted) else None,
             timeline=timeline_of(run, whole=True) if keep else None,
         )
         return with_evidence(attempt, run)
+
+    def _run_until_fired(self, schedule: Schedule, *, whole: bool = False) -> tuple[Run, Schedule]:
+        """Gives the last run that it has made, and the schedule of that."""
+        run = self.system.run(schedule, whole=whole)
+        others = stand_ins(schedule, run.trace.ops, self.clean.trace.ops, self.aim, self.search.naming)
+        while run.unfired and not run.timed_out and (other := next(others, None)):
+            run, schedule = self.system.run(other, whole=whole), other
+        return run, schedule
+
+    def _for_states_of(self, run: Run, *, only_the_end: bool = False) -> tuple["Executor", bool]:
+        """Gives the executor that judges this faulted run. Also says if the directory is still as the run left it."""
+        if not self.files or run.unfired or run.timed_out:
+            return self, True
+        oracle, has_used_system = self.files.oracle_for_faulted(self.system, run, only_the_end=only_the_end)
+        search = replace(self.search, plain_judge=replace(self._judge, oracle=oracle, cache={}))
+        return replace(self, search=search), not has_used_system
 
     def _is_end_of_service(self, schedule: Schedule) -> bool:
         """A server's kill after its last call waits for the client, which may be promised more after that call."""
@@ -83,13 +111,13 @@ class Executor:
         index = locate(schedule.rule.steps, ops)
         return index is not None and not any(op.is_point for op in ops[index + 1 :])
 
-    def _judge_what_is_left(self, run: Run) -> Outcome | None:
+    def _judge_what_is_left(self, run: Run, *, is_in_place: bool) -> Outcome | None:
         """Gives None if the run ended without reaching the point, since there is then nothing to judge."""
         if run.unfired:
             return Inconclusive("it timed out before the fault. Raise --timeout.") if run.timed_out else None
         if run.timed_out:
             return Violation("hang", f"after the fault, the program does not end in {run.wall_s:.0f} s")
-        outcome = self._judge.judge_afresh(State(run.trace.final, run.history, in_place=True))
+        outcome = self._judge.judge_afresh(State(run.trace.final, run.history, in_place=is_in_place))
         if isinstance(outcome, Violation) and self._accepts_a_copy(run, outcome):
             return Inconclusive(
                 "the state was rejected, and a copy of it accepted. The checker is flaky, or depends on "
@@ -143,15 +171,16 @@ class Executor:
 
     def with_lost_sync(self, schedule: Schedule, budget: Budget) -> Attempt:
         """Makes the sync fail in a real run, and then searches that run's crash states from the failure on."""
-        run = self.system.run(schedule, whole=True)
-        start = locate(schedule.rule.steps, run.trace.ops)
+        run, tried = self._run_until_fired(schedule, whole=True)
+        start = locate(tried.rule.steps, run.trace.ops)
         attempt = Attempt(schedule=schedule, fired=start is not None and not run.unfired)
         try:
             if attempt.fired or run.timed_out:
                 verified = self._verify(run)
                 states = self.system.request.states or _STATES_AFTER_A_LOST_SYNC
                 scope = Scope(set(points_from(run.trace, start or 0)), states, budget)
-                attempt = replace(attempt, search=self.search.after_point(verified, scope, failed_syncs_lose_data=True))
+                search = self._for_states_of(run)[0].search
+                attempt = replace(attempt, search=search.after_point(verified, scope, failed_syncs_lose_data=True))
         except Inconclusive as reason:
             attempt = replace(attempt, outcome=reason)
         return with_evidence(attempt, run)
@@ -165,14 +194,16 @@ class Executor:
         """Gives the run that the schedule's crash states are built from: the clean one, or a new one with the fault."""
         if schedule.cuts_power:
             return self.clean
-        run = self.system.run(schedule, whole=True)
+        run, _ = self._run_until_fired(schedule, whole=True)
         if run.unfired and not run.timed_out:
             raise Inconclusive(f"the fault never fired: this run did not reach {schedule.rule.point}.")
         return self._verify(run)
 
     def with_recorded_state(self, schedule: Schedule, crashes: Sequence[Crash], keep: Path, how: Explaining) -> Attempt:
         """Judges exactly the state that a finding describes, and keeps it."""
-        run, crash, result = self.search.recorded(self._run_to_crash(schedule), crashes, how)
+        run = self._run_to_crash(schedule)
+        search = self.search if schedule.cuts_power else self._for_states_of(run.run)[0].search
+        run, crash, result = search.recorded(run, crashes, how)
         disk.build(run.crash_state(crash).tree, keep)
         done = crash.moment.done
         steps = timeline(run.trace.ops[:done], {}, [(done, "power lost")], whole=True)

@@ -25,7 +25,7 @@ class Expectations:
         self._outputs: dict[int, bytes] = {}  # Only those at the two ends are kept here.
         for count, observation in ((0, first), (len(self._positions), last)):
             assert observation.checker
-            recoveries.remember((self._state_at(count).tree.digest(), count), observation)
+            recoveries.remember((self._state_at(count).tree.fingerprint(), count), observation)
             self._outputs[count] = observation.checker.output
 
     def expect_at_the_end(self, output: bytes) -> None:
@@ -45,7 +45,7 @@ class Expectations:
         if ack_count in self._outputs:
             return self._outputs[ack_count]
         state = self._state_at(ack_count)
-        checker = self._recoveries.observe(system, state, (state.tree.digest(), ack_count)).checker
+        checker = self._recoveries.observe(system, state, (state.tree.fingerprint(), ack_count)).checker
         assert checker
         if checker.status != 0:
             raise Inconclusive(f"with no fault, at acknowledgement {ack_count}, {checker.describe('--observe')}")

@@ -26,7 +26,8 @@ def explain(run: Run, violation: Violation, judge: Judge, naming: Naming, clean_
     cause = causes.Cause()
     if violation.kind != "hang":
         with suppress(BudgetSpent):
-            cause = causes.explain(run.trace, clean_result, run.history.acknowledged_at, is_acceptable)
+            sound = judge.oracle.sound_paths(run.trace.final)
+            cause = causes.explain(run.trace, clean_result, run.history.acknowledged_at, is_acceptable, sound)
     points = naming.points(run.trace.ops)
     blamed = _first_among([*sorted(cause.notes), run.trace.first_faulted()], points)
     return Finding(

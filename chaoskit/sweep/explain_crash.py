@@ -26,7 +26,7 @@ from chaoskit.crash.diagnosis import Diagnosis, MissingSync, diagnose
 from chaoskit.crash.explore import CrashState
 from chaoskit.crash.models import model_named
 from chaoskit.crash.moments import Moment, moments_of, point_before, unsynced_at
-from chaoskit.crash.unsynced import ChangeId, change_id
+from chaoskit.crash.unsynced import ChangeId, Part, change_id
 from chaoskit.oracle import causes
 from chaoskit.oracle.causes import ADVICE, Cause
 from chaoskit.oracle.protocol import Accepted, Outcome
@@ -216,7 +216,8 @@ class CrashExplainer:
             return isinstance(self._judge.judge(State(tree, history)), Accepted)
 
         so_far = Trace(self._run.trace.initial, self._ops[:done])
-        return causes.explain(so_far, self._intended_result, history.acknowledged_at, is_acceptable)
+        sound = self._judge.oracle.sound_paths(so_far.final)
+        return causes.explain(so_far, self._intended_result, history.acknowledged_at, is_acceptable, sound)
 
     def _failed_sync_relied_on(self, crash: CrashState, violation: Violation) -> int | None:
         """Gives the index of the sync that was made to fail, unless the program has stopped at that failure."""
@@ -254,7 +255,11 @@ class CrashExplainer:
     def _notes_on_losses(self, crash: CrashState) -> dict[int, str]:
         notes: dict[int, str] = {}
         for change in crash.unsynced.roots(crash.lost):
-            if change.index not in notes and len(notes) < _MAX_NOTED_LOSSES:
+            if change.index in notes or len(notes) == _MAX_NOTED_LOSSES:
+                continue
+            if change.part is Part.TIME:
+                notes[change.index] = "the file's new modification time is not on disk"
+            else:
                 parts = (other for other in crash.unsynced.changes if other.index == change.index)
                 extent = "not" if all(part in crash.lost for part in parts) else "only partly"
                 why = ": the directory is not synced" if change.op.kind in CHANGES_NAMES else ""

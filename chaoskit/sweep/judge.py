@@ -11,7 +11,7 @@ from chaoskit.sweep.expectations import Expectations, ExpectedOn
 from chaoskit.sweep.recoveries import Recoveries
 from chaoskit.system.protocol import Recovery
 
-# A state is known by the digest of its files, and by the part of its history that the oracle looks at.
+# A state is known by the fingerprint of its files, and by the part of its history that the oracle looks at.
 StateKey = tuple[bytes, Hashable]
 # Outcomes are cached, since a recovery is the slowest thing that chaoskit does, and most crash states recur.
 VerdictCache = dict[StateKey, Outcome]
@@ -34,7 +34,7 @@ class Judge:
         return replace(self, system=system)
 
     def key(self, state: State) -> StateKey:
-        return state.tree.digest(), self.oracle.relevant_part(state.history)
+        return state.tree.fingerprint(), self.oracle.relevant_part(state.history)
 
     def judge(self, state: State, key: StateKey | None = None) -> Outcome:
         """Takes every shortcut. A caller that has the state's key already may pass it."""

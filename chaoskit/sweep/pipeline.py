@@ -12,13 +12,15 @@ from pathlib import Path
 from typing import Protocol
 
 from chaoskit.core.budget import Budget, BudgetSpent
-from chaoskit.core.errors import Inconclusive
+from chaoskit.core.errors import Inconclusive, StartAgain
+from chaoskit.core.notices import Notices
 from chaoskit.core.request import Request
 from chaoskit.core.result import Crash, Finding, Report, Trial, grouped_findings, overall
 from chaoskit.core.schedule import Schedule
 from chaoskit.sweep import verdict
 from chaoskit.sweep.plan import Plan
 from chaoskit.sweep.progress import Progress
+from chaoskit.sweep.restarts import Restartable, until_unstopped
 from chaoskit.sweep.tally import Tally
 from chaoskit.sweep.versions import versions
 from chaoskit.workload.attended import Attendant
@@ -48,14 +50,14 @@ class Interrupted(KeyboardInterrupt):
         self.report = report
 
 
-class Runner(Protocol):
+class Runner(Restartable, Protocol):
     """Makes the trials of one request: CheckRunner in this process, and CaseRunner in pytest's."""
 
     @property
     def request(self) -> Request: ...
 
     @property
-    def warnings(self) -> Sequence[str]: ...
+    def notices(self) -> Notices: ...
 
     def prepare(self, budget: Budget) -> None:
         """Records the clean runs and learns from them, once. Raises Inconclusive if no trial can be based on them."""
@@ -93,7 +95,9 @@ def sweep(runner: Runner, progress: Progress, only: Schedule | None = None, budg
             request=runner.request,
             trials=trials,
             reasons=reasons,
-            warnings=[*runner.warnings, *warnings],
+            warnings=[*runner.notices.warnings, *warnings],
+            watched=runner.notices.watched,
+            ignored=runner.notices.ignored,
             untried=tally.untried.total(),
             not_applicable={**plan.not_applicable, **{trial.id: trial.reason for trial in tally.not_applicable}},
             extent=tally.extent() if plan.schedules and not only else None,
@@ -102,19 +106,24 @@ def sweep(runner: Runner, progress: Progress, only: Schedule | None = None, budg
             versions=versions(),
         )
 
+    def try_all() -> list[str]:
+        """After a restart, the trials that are finished stay. None of them has touched the place that is new."""
+        nonlocal plan
+        runner.prepare(budget)
+        plan = Plan([only]) if only else runner.plan()
+        loop.run(_in_shard(plan, shard))
+        for _ in range(0 if only else _MAX_REPLANS):
+            better_plan = runner.replan() if loop.has_missed_a_point(plan) and not budget.is_spent else None
+            if not better_plan:
+                break
+            plan = better_plan
+            loop.run(_in_shard(plan, shard))
+        budget.release()
+        return runner.doubts(list(loop.trials.values()), budget) if plan.schedules else []
+
     try:
         try:
-            runner.prepare(budget)
-            plan = Plan([only]) if only else runner.plan()
-            loop.run(_in_shard(plan, shard))
-            for _ in range(0 if only else _MAX_REPLANS):
-                better_plan = runner.replan() if loop.has_missed_a_point(plan) and not budget.is_spent else None
-                if not better_plan:
-                    break
-                plan = better_plan
-                loop.run(_in_shard(plan, shard))
-            budget.release()
-            reasons += runner.doubts(list(loop.trials.values()), budget) if plan.schedules else []
+            reasons += until_unstopped(runner, try_all, progress.say)
         except Inconclusive as reason:
             reasons.append(str(reason))
         except BudgetSpent:
@@ -211,7 +220,7 @@ def _with_call_sites(trials: list[Trial], runner: Runner, budget: Budget) -> tup
         if finding.blamed and not budget.fits(budget.trial_s):
             warnings = ["the budget left no time to find where in the code each finding is. `repro` does that."]
         elif finding.blamed:
-            with suppress(Inconclusive, BudgetSpent):
+            with suppress(Inconclusive, BudgetSpent, StartAgain):
                 site = runner.call_site(trial, finding, budget)
                 by_id[trial.id] = verdict.with_call_site(by_id[trial.id], finding, site)
     return list(by_id.values()), warnings

@@ -42,13 +42,25 @@ class Plan:
 class PointPlan:
     """The schedules for some faults at the points of the clean runs, in the order of their traces."""
 
-    def __init__(self, runs: Sequence[Sequence[Op]], faults: Sequence[Fault], naming: Naming, aim: Aim) -> None:
-        """`aim` has the classes of the first run."""
+    def __init__(
+        self,
+        runs: Sequence[Sequence[Op]],
+        faults: Sequence[Fault],
+        naming: Naming,
+        aim: Aim,
+        only: Set[int] | None = None,
+    ) -> None:
+        """`aim` has the classes of the first run. With `only`, there is one run, and these are the points to plan."""
         self._faults = faults
         self._naming = naming
         self.left_out = Counter[str]()
         if not faults:
             in_each_run: list[dict[Schedule, int]] = [{}]
+        elif only is not None:
+            is_long = len(runs[0]) > LONG_OPS
+            in_each_run = [
+                self._schedules_at(runs[0], sorted(only & _sample_of_classes(runs[0], aim) if is_long else only))
+            ]
         elif len(runs[0]) > LONG_OPS:
             # Once a trace has turned out long, the later ones are abridged, so their points can't be counted.
             ops, sample = runs[0], _sample_of_classes(runs[0], aim)

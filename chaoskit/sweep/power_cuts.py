@@ -1,4 +1,4 @@
-"""The power cuts of a `check`. They are all built from the first clean run, so one search serves all their trials."""
+"""The power cuts of a `check`. They are built from one clean run, so one search serves all their trials."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Set
@@ -7,7 +7,6 @@ from chaoskit.core.budget import Budget, BudgetSpent
 from chaoskit.core.errors import Violation
 from chaoskit.core.result import Usage
 from chaoskit.core.schedule import Schedule
-from chaoskit.crash.aim import Aim
 from chaoskit.crash.moments import Moment, point_before
 from chaoskit.oracle.protocol import Outcome
 from chaoskit.sweep.allowed import allows_a_cause, has_standing
@@ -30,7 +29,6 @@ class PowerCuts:
         self,
         executor: Executor,
         pool: Pool,
-        aim: Aim,
         indexes: Mapping[Schedule, int],
         floor: Set[Schedule],
         budget: Budget,
@@ -48,7 +46,7 @@ class PowerCuts:
         states = self._request.states or max(_MIN_STATES, _STATES_FOR_EACH_POWER_CUT * len(indexes))
         scope = Scope(self._schedules.keys(), states, budget, {indexes[each] for each in indexes.keys() & floor})
         self.search = executor.search.begin(
-            executor.clean, aim, scope, Explaining(budget, on_found=self._announce), self._judge_all
+            executor.clean, executor.aim, scope, Explaining(budget, on_found=self._announce), self._judge_all
         )
 
     def deliver(self, take: Callable[[Attempt], None], *, only_findings: bool = False) -> None:

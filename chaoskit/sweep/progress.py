@@ -21,5 +21,8 @@ class Progress:
     def found(self, trial_id: str, kind: str, detail: str) -> None:
         """A violation is confirmed. It may not be explained yet, and its trial may not be over."""
 
+    def say(self, text: str) -> None:
+        """The sweep starts again, and this says why."""
+
     def record(self, trial: Trial) -> None:
         """The trial's verdict is final."""

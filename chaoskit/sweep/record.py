@@ -1,15 +1,21 @@
 """The first stage: runs the program without any fault, and makes sure that a plan can be made from those runs."""
 
+import time
+
+from chaoskit.core.content import Content
 from chaoskit.core.errors import Inconclusive
 from chaoskit.core.naming import Naming
 from chaoskit.core.op import CHANGES, Kind
 from chaoskit.core.pattern import some_paths
 from chaoskit.core.run import Run
-from chaoskit.core.schedule import CLEAN
+from chaoskit.core.schedule import CLEAN, Schedule
 from chaoskit.core.timeline import excerpt
 from chaoskit.core.trace import Trace, require_understood
+from chaoskit.core.tree import summary
 from chaoskit.sweep.verify import VerifiedRun, verify
 from chaoskit.system.protocol import System
+
+_TICK_S = 1.05
 
 
 class _Failed(Inconclusive):
@@ -21,10 +27,29 @@ def record_clean_runs(system: System) -> list[VerifiedRun]:
 
     If there are such names it makes a third, since two random names may have some characters in common by chance.
     """
-    runs = [_first_run(system), record(system)]
+    runs = [_first_run(system)]
+    # The run may have saved the same time as --setup has. Whether a second has ticked must not decide what is judged.
+    if system.request.checker is None and _rewrites_a_file_unchanged(runs[0].trace):
+        time.sleep(max(0, min(_TICK_S - runs[0].run.wall_s, system.timeouts.budget.left_s)))
+        runs.insert(0, record(system))
+    else:
+        runs.append(record(system))
     if Naming([run.trace.ops for run in runs]).found_temporary_names:
         runs.append(record(system))
     return runs
+
+
+def _rewrites_a_file_unchanged(trace: Trace) -> bool:
+    """Only a file that was made just now, as by --setup, can hold the present time."""
+    initial, final = trace.initial, trace.final
+    recently_ns = time.time_ns() - 2 * _TICK_S * 1e9
+    for path in trace.changed_paths:
+        old, new = initial.node_at(path), final.node_at(path)
+        body = initial.bodies.get(old)
+        is_rewritten = isinstance(body, Content) and body.size > 0 and summary(body) == summary(final.bodies.get(new))
+        if is_rewritten and (initial.attributes_of(old).time_ns or 0) > recently_ns:
+            return True
+    return False
 
 
 def _first_run(system: System) -> VerifiedRun:
@@ -37,11 +62,11 @@ def _first_run(system: System) -> VerifiedRun:
     return record(system)
 
 
-def record(system: System) -> VerifiedRun:
+def record(system: System, schedule: Schedule = CLEAN) -> VerifiedRun:
     """Makes one clean run. Raises Inconclusive unless it succeeds, changes the directory and can be verified."""
     usage = system.meter()
     with system.timeouts.learning():
-        run = system.run(CLEAN)
+        run = system.run(schedule, whole=schedule.holds_syncs)
     limit_bytes = system.request.max_memory_bytes
     if limit_bytes and usage().peak_bytes > limit_bytes:
         raise Inconclusive(
@@ -54,7 +79,6 @@ def record(system: System) -> VerifiedRun:
 
 
 def require_clean(system: System, run: Run) -> None:
-    system.require_user_files_unchanged(run.trace, "No fault was injected.")
     if system.request.client:
         _require_served(run)
     else:
@@ -74,9 +98,10 @@ def _require_success(run: Run) -> None:
     require_understood(run.trace)
     if status := run.history.exit_status:
         said = excerpt(run.errors) or excerpt(run.history.output)
+        refused = "".join(f" Note that {caveat}" for caveat in run.trace.notes(Kind.CAVEAT))
         raise _Failed(
             f"the program exits {status} without any fault. It runs in a scratch directory: "
-            f"give it its files with --copy or --setup.\n{said}".strip()
+            f"give it its files with --copy or --setup.{refused}\n{said}".strip()
         )
 
 
@@ -87,7 +112,7 @@ def require_activity(trace: Trace) -> None:
     where = f"It wrote to {some_paths(outside)}." if outside else "It wrote no file anywhere."
     raise Inconclusive(
         f"the program changed nothing in the data directory. {where} "
-        "Make it keep its data in its working directory, or pass it {dir} or $CHAOSKIT_DIR."
+        "Make it keep its data in its working directory, pass it {dir}, or name a directory with --watch."
     )
 
 

@@ -24,7 +24,7 @@ from chaoskit.core.trace import AbridgedTrace
 from chaoskit.crash.aim import Aim, Suspicion
 from chaoskit.crash.explore import CrashState, Exploration
 from chaoskit.crash.moments import Moment, moments_of
-from chaoskit.crash.unsynced import change_id
+from chaoskit.crash.unsynced import Change, Part, change_id
 from chaoskit.oracle.protocol import Outcome
 from chaoskit.sweep.explain_crash import CrashExplainer
 from chaoskit.sweep.judge import Judge, StateKey
@@ -243,11 +243,11 @@ class RunSearch:
     def _identify(self, crash: CrashState) -> tuple[StateKey, State | None]:
         """Most states are duplicates, so one is built only if no earlier one has had the same changes showing."""
         shown = crash.unsynced.shown(crash.lost)
-        recipe = (crash.unsynced.generation, *map(change_id, shown)) if len(shown) <= _MAX_REMEMBERED_CHANGES else None
+        recipe = (crash.unsynced.generation, *map(_recipe_of, shown)) if len(shown) <= _MAX_REMEMBERED_CHANGES else None
         if recipe in self._digests:
             return (self._digests[recipe], self._relevant_history(crash.moment.done)), None
         state = self.run.crash_state(crash)
-        key = state.tree.digest(), self._relevant_history(crash.moment.done)
+        key = state.tree.fingerprint(), self._relevant_history(crash.moment.done)
         if recipe:
             self._digests[recipe] = key[0]
         return key, state
@@ -277,3 +277,8 @@ class RunSearch:
             except Inconclusive as reason:
                 self._visits[crash.moment].reason = str(reason)
             del self._unexplained[0]
+
+
+def _recipe_of(change: Change) -> Hashable:
+    """A change of time keeps its id when a later write replaces it."""
+    return (change.index, id(change.op)) if change.part is Part.TIME else change_id(change)

@@ -6,10 +6,11 @@ A finding needs none of this. So it is done after the likeliest states have been
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from chaoskit.core.op import SYNCS
+from chaoskit.core.op import ROOT_NODE, SYNCS
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.run import State
 from chaoskit.core.timeline import quoted
+from chaoskit.core.trace import Trace
 from chaoskit.core.tree import Tree
 from chaoskit.oracle.protocol import Accepted
 from chaoskit.sweep.early_acks import EarlyAcks
@@ -47,11 +48,16 @@ def examine(request: CheckRequest, judge: Judge, clean: VerifiedRun, ack_numbers
         trust.warnings.append(_UNDISCERNING)
     if judge.expectations:
         _examine_observe(trust, request, ExpectedOn(judge.expectations, judge.system), clean, ack_numbers)
-    elif isinstance(judge.judge(State(Tree(), clean.history)), Accepted):
+    elif isinstance(judge.judge(State(_emptied(clean.trace), clean.history)), Accepted):
         trust.warnings.append("--verify accepts an emptied directory, so it may not notice lost data.")
     elif _promises_lines(request) and isinstance(judge.judge(State(clean.trace.initial, clean.history)), Accepted):
         trust.warnings.append("--verify accepts the initial state after the last --ack, so it may miss a lost write.")
     return trust
+
+
+def _emptied(clean: Trace) -> Tree:
+    """A further volume loses only what the run has changed there. The rest of it is none of the program's data."""
+    return clean.final.without([*(path for path, _ in clean.final.walk_below(ROOT_NODE)), *clean.changed_paths])
 
 
 def _promises_lines(request: CheckRequest) -> bool:
@@ -84,9 +90,9 @@ def _warnings_about_output(request: CheckRequest, clean: VerifiedRun) -> list[st
 
 
 def prints_all_at_the_end(request: CheckRequest, clean: VerifiedRun) -> bool:
-    """Says whether several lines that may be acknowledgements come in one piece, as from a buffer at exit."""
+    """Says whether several lines that may be acknowledgements all come after the work, as from a buffer at exit."""
     history = clean.history
     line_count = len(history.acknowledged) - 1 if request.ack is not None else history.output.count(b"\n")
-    if line_count < 2 or len(history.printed) != 1:
+    if line_count < 2:
         return False
     return not any(op.changes or op.kind in SYNCS for op in clean.trace.ops[history.printed[0].position :])

@@ -17,7 +17,10 @@ from chaoskit.oracle.protocol import Accepted
 from chaoskit.sweep.allowed import has_standing, worth_showing
 from chaoskit.sweep.search_result import SearchResult
 
-_POINT_UNREACHED = "the fault never fired: this run did not reach the point. Make the program do the same in every run."
+_POINT_UNREACHED = (
+    "the fault never fired: no run came to this point again, nor to another of its class. The program may depend on "
+    "what an earlier run has left outside, such as a file in /tmp or one that --ignore names."
+)
 _PHASE_UNREACHED = "the fault never fired: the store did its work without this phase. Check how the phase is declared."
 
 

@@ -7,6 +7,7 @@ Without a checker nothing is run, and the oracle looks at the files themselves.
 import copy
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -14,9 +15,11 @@ from typing import Self
 from msgspec.structs import replace
 
 from chaoskit.core.content import Content
-from chaoskit.core.errors import Inconclusive, UsageError
+from chaoskit.core.errors import ChangeStopped, StartAgain, UsageError
 from chaoskit.core.fault import PAUSE, PAUSE_PROCESS
-from chaoskit.core.op import Kind
+from chaoskit.core.ignoring import patterns_for
+from chaoskit.core.notices import Notices
+from chaoskit.core.op import Flag, Kind
 from chaoskit.core.pattern import some_paths
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Usage
@@ -25,17 +28,21 @@ from chaoskit.core.run import Completed, Observation, Run, State
 from chaoskit.core.schedule import CLEAN, Schedule
 from chaoskit.core.trace import LONG_OPS, Trace
 from chaoskit.core.tree import Tree
-from chaoskit.interpose.launch import Detail
+from chaoskit.interpose.interposers import INTERPOSERS
+from chaoskit.interpose.launch import WATCHING_INTERPOSER, Detail
 from chaoskit.interpose.recording import Recording, RecordingOptions
-from chaoskit.system import copies, disk
+from chaoskit.interpose.view import View
+from chaoskit.system import copies, disk, environment, users
+from chaoskit.system.places import Places, given_places, widened
+from chaoskit.system.private_copies import copy_places
 from chaoskit.system.resolver import Resolver
 from chaoskit.system.scratch import Scratch
 from chaoskit.system.timeouts import CLEAN_TIMEOUT_S, Timeouts
-from chaoskit.system.workspace import Workspace
+from chaoskit.system.workspace import Surroundings, Workspace
 from chaoskit.workload.attended import Attendant, attend_once
 from chaoskit.workload.batch import BatchWorkload
 from chaoskit.workload.protocol import Workload
-from chaoskit.workload.script import Script
+from chaoskit.workload.script import Script, with_directory
 
 # A program that finds a terminal only because of --verify is asked to write to it as it would to a pipe.
 _PLAIN_TERMINAL = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat"}
@@ -44,37 +51,88 @@ _PLAIN_TERMINAL = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER":
 class CommandSystem:
     """This is a System: see protocol.py for what its public methods promise."""
 
-    def __init__(self, request: CheckRequest, scratch: Scratch, workload: Workload | None = None) -> None:
+    def __init__(
+        self, request: CheckRequest, scratch: Scratch, workload: Workload | None = None, places: Places | None = None
+    ) -> None:
+        """Without `places`, those of --watch are watched."""
         self.timeouts = Timeouts(request.timeout_s)
+        self.notices = Notices(patterns_for(request.ignore))
+        self.home = str(scratch.root)
         self._scratch = scratch
         self._origin = Path(request.origin)
-        self._env = _environment(self._origin)
-        self.workspace = Workspace(scratch, 0, self._env, request.interposer)
-        self.request = self._bring_in_copies(request)
+        self._places = given_places(request.watch, "--watch") if places is None else places
+        self.notices.watched = [place.root for place in self._places]
+        self._given_request = request
         self._given_workload = workload
         self._needs_terminal = request.verify is not None and request.ack is None
         self._checker: Script | None = None
         self._makes_long_traces = False
+        self._directory = scratch.root / "0" / "data"
+        self.request = self._bring_in_copies(request)
 
     def _bring_in_copies(self, request: CheckRequest) -> CheckRequest:
         """Returns the request with the content of the small copies in it, for the report."""
-        self.workspace.fill(Tree())
-        copied = [copies.bring_in(item, self.workspace.directory, self._scratch.root) for item in request.copies]
+        disk.remove(self._directory.parent)
+        self._directory.mkdir(parents=True)
+        copied = copies.bring_in(request.copies, self._directory, self._scratch.root)
+        for path in environment.XDG_DIRECTORIES.values() if request.home else ():
+            if not (self._directory / Path(path).parts[0]).is_symlink():
+                with suppress(OSError):  # A copy may have put something else there.
+                    (self._directory / path).mkdir(parents=True)
+        if self._scratch.user:
+            users.hand_over(self._scratch.user, self._directory, *self._directory.rglob("*"))
         return replace(request, copies=copied)
+
+    def restarted(self, reason: StartAgain) -> Self:
+        self._scratch.start_again(reason)
+        places = widened(self._places, reason) if isinstance(reason, ChangeStopped) else self._places
+        return type(self)(self._given_request, self._scratch, self._given_workload, places)
+
+    @property
+    def _can_mount(self) -> bool:
+        return "views" not in INTERPOSERS[self.request.interposer].limits and not self._scratch.namespace_denial
+
+    @cached_property
+    def _surroundings(self) -> Surroundings:
+        request, scratch = self.request, self._scratch
+        sources = (self._origin, *(Path(item.source) for item in request.copies))
+        return Surroundings(
+            scratch,
+            environment.inherited(self._origin, scratch.user),
+            request.interposer,
+            View(protected=[str(path.resolve()) for path in sources], ignored=self.notices.ignore_patterns),
+            leads_home=request.home,
+            private_copies=copy_places(self._places, self._directory, scratch, request.interposer),
+        )
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        return Workspace(self._surroundings, 0)
 
     @cached_property
     def _initial(self) -> Tree:
         """The initial state of every run. --setup is run only when that is first needed, so that a budget covers it."""
+        volumes = self._surroundings.private_copies.paths
         if self.request.setup:
-            limit_s = min(CLEAN_TIMEOUT_S, self.timeouts.budget.until_cutoff_s)
-            done = self.workspace.run_helper(self._script(self.request.setup, self.workspace.scan()), limit_s)
-            if done.status is None:
-                self.timeouts.require_time()
-            if done.status != 0:
-                where = "It runs in a scratch directory, which holds only what --copy names."
-                raise UsageError(f"{done.describe('--setup')}\n{where}")
+            self._run_setup(self.request.setup)
         # The tree reads its files on demand, so they move to where no trial changes them.
-        return disk.scan(self.workspace.directory.rename(self._scratch.root / "initial"))[0]
+        kept = self._scratch.root / "initial"
+        disk.remove_with_copies(kept)
+        disk.move_with_copies(self._directory, kept)
+        return disk.scan(kept, volumes)[0]
+
+    def _run_setup(self, text: str) -> None:
+        before = self.workspace.scan()
+        limit_s = min(CLEAN_TIMEOUT_S, self.timeouts.budget.until_cutoff_s)
+        done = self.workspace.run_helper(self._script(text, before), limit_s)
+        if done.status is None:
+            self.timeouts.require_time()
+        if done.status != 0:
+            where = "It runs in a scratch directory, which holds only what --copy names."
+            raise UsageError(f"{done.describe('--setup')}\n{where}")
+        if before.volumes:
+            gone = dict(before.walk()).keys() - dict(self.workspace.scan().walk()).keys()
+            self._surroundings.private_copies.require_unmoved(sorted(gone))
 
     @cached_property
     def _command(self) -> list[str]:
@@ -90,7 +148,7 @@ class CommandSystem:
 
     def _script(self, text: str, tree: Tree) -> Script:
         """A program that the text names is looked for in `tree` first, and then where the user stands."""
-        return Script(self._resolver(tree).shell(text), self._scratch.is_function([text]))
+        return Script(with_directory(self._resolver(tree).shell(text)), self._scratch.is_function([text]))
 
     def _default_workload(self) -> Workload:
         return BatchWorkload(self.request.ack, needs_terminal=self._needs_terminal)
@@ -103,8 +161,9 @@ class CommandSystem:
     ) -> Recording:
         """Gives a recording with the schedule's rules armed, whose program is not started yet."""
         reads = self.request.reads or schedule.needs_reads
+        interposer = WATCHING_INTERPOSER if schedule.holds_syncs else self.request.interposer
         options = RecordingOptions(
-            self.request.interposer, reads=reads, stacks=stacks, abridges=abridges, detail=detail
+            interposer, reads=reads, stacks=stacks, abridges=abridges, detail=detail, holds_syncs=schedule.holds_syncs
         )
         extra_env = _PLAIN_TERMINAL if self._needs_terminal else {}
         recording = self.workspace.record(self._command, self._initial, self._workload.adjust(options), extra_env)
@@ -121,6 +180,7 @@ class CommandSystem:
                 self._workload.start(recording)
             run = self._workload.finish(recording, self.timeouts.limit_s)
         self.workspace.note_run(run.trace)
+        self.notices.take_from(run.trace)
         self.timeouts.note(run.wall_s, timed_out=run.timed_out)
         self._makes_long_traces |= len(run.trace.ops) > LONG_OPS
         return run
@@ -129,7 +189,9 @@ class CommandSystem:
         """Makes a clean run whose trace can't be replayed."""
         with self.prepare(CLEAN, detail=detail) as recording:
             self._workload.start(recording)
-            return self._workload.finish(recording, self.timeouts.limit_s)
+            run = self._workload.finish(recording, self.timeouts.limit_s)
+        self.notices.take_from(run.trace)
+        return run
 
     def _start_and_hold(self, recording: Recording, point: Point, attendant: Attendant) -> None:
         # A debugger stops the other threads itself, and can't attach to a process that is stopped already.
@@ -138,15 +200,6 @@ class CommandSystem:
         self._workload.start(recording)
         if recording.processes.wait(lambda: pause.count, self.timeouts.limit_s):
             attend_once(recording, pause, attendant)
-
-    def require_user_files_unchanged(self, trace: Trace, reassurance: str) -> None:
-        homes = [self._origin, *(Path(item.source).resolve() for item in self.request.copies)]
-        outside = [path for path in map(Path, trace.notes(Kind.OUTSIDE)) if not path.is_relative_to(self._scratch.root)]
-        if changed := [str(path) for path in outside if any(path.is_relative_to(home) for home in homes)]:
-            raise Inconclusive(
-                f"the program changed your own files: {some_paths(changed)}. {reassurance} "
-                "Make it use its working directory, or pass it {dir} or $CHAOSKIT_DIR."
-            )
 
     def do_without_terminal(self) -> bool:
         had_terminal, self._needs_terminal = self._needs_terminal, False
@@ -159,12 +212,22 @@ class CommandSystem:
 
     def adapt_to(self, clean: Trace) -> None:
         """Looks for the checker only now, since it may be a file that the program itself writes."""
+        self._warn_of_leftovers(clean)
         if self.request.checker is not None:
             self._checker = self._checker_script(self.request.checker, clean.final)
 
+    def _warn_of_leftovers(self, clean: Trace) -> None:
+        """A file that the program makes in /tmp is taken for temporary. If it stays, it may well be data."""
+        made = set(self._scratch.temporary_paths()).intersection(clean.notes(Kind.OUTSIDE))
+        if left := sorted(path for path in made if os.path.isfile(path) or os.path.isdir(path)):
+            self.notices.warn(
+                f"the program leaves {some_paths(left)} behind, unjudged and shared by all trials. If that holds data, "
+                "make the directory first, so that it is watched."
+            )
+
     def recover(self, state: State, *, watch: bool = False) -> Observation:
         if not self._checker:
-            return Observation(files=self.workspace.known_files() if state.in_place else state.tree)
+            return Observation(files=self.workspace.start_as_it_is().initial if state.in_place else state.tree)
         self.timeouts.require_time()
         observation = self.workspace.recover(self._checker, state, self.timeouts.limit_s, watch=watch)
         assert observation.checker
@@ -189,7 +252,7 @@ class CommandSystem:
         return self.workspace.scan()
 
     def keep_files(self, destination: Path) -> None:
-        disk.copy(self.workspace.directory, destination)
+        disk.copy(self.workspace.directory, destination, self.notices.watched)
 
     def call_site(self, point: Point, schedule: Schedule) -> str:
         return self._site_in(self.prepare(schedule, stacks=True), self._workload, point)
@@ -204,40 +267,44 @@ class CommandSystem:
             is_paused = recording.processes.wait(lambda: pause.count, self.timeouts.limit_s)
             return recording.call_site(pause) if is_paused else ""
 
-    def stores_own_path(self, clean: Trace) -> bool:
+    def _stores_own_path(self, clean: Trace) -> bool:
         path = str(self.workspace.directory)
         encoded = os.fsencode(path)
         if any(encoded in op.data or path in op.source for op in clean.ops if op.changes):
             return True
         return any(_holds(file, encoded) for file in self._initial.files().values())
 
-    def replicas(self, count: int) -> list[Self]:
+    def replicas(self, count: int, clean: Trace) -> list[Self]:
+        """A further volume may know the directory by a hash of its path, which no search for that path would find."""
+        if count == 1:
+            return [self]
+        stores_path = self._stores_own_path(clean)
+        shares_path = (stores_path or bool(self._places)) and self._can_mount and not self._moves_files_far(clean)
+        if stores_path and not shares_path:
+            self.notices.warn("the data holds its directory's path, so trials run there, one at a time.")
+            return [self]
         systems = [self]
         for number in range(1, count):
+            disk.remove(self._scratch.root / str(number))
             replica = copy.copy(self)
-            replica.workspace = Workspace(self._scratch, number, self._env, self.request.interposer)
+            replica.workspace = Workspace(self._surroundings, number, as_the_first=shares_path)
             systems.append(replica)
         return systems
+
+    def _moves_files_far(self, clean: Trace) -> bool:
+        """A rename from or to somewhere outside the workspace would fail if that were a mount of its own."""
+        ends = (
+            op.path if op.leads_outside else op.source
+            for op in clean.ops
+            if op.leads_outside or op.flags & Flag.FROM_OUTSIDE
+        )
+        return not all(Path(path).is_relative_to(self._directory.parent) for path in ends)
 
     def meter(self) -> Callable[[], Usage]:
         return self._scratch.meter()
 
     def stop(self) -> None:
         self._scratch.stop()
-
-
-def _environment(origin: Path) -> dict[str, str]:
-    """Gives the user's own environment, such that programs and Python modules are found as from `origin`."""
-
-    def made_absolute(search_path: str) -> list[str]:
-        return [str(origin / entry) for entry in search_path.split(":") if entry]
-
-    return os.environ | {
-        "PATH": ":".join(made_absolute(os.environ.get("PATH", os.defpath))),
-        "PYTHONPATH": ":".join([*made_absolute(os.environ.get("PYTHONPATH", "")), str(origin)]),
-        # A cache beside the user's script would be a change to their directory.
-        "PYTHONDONTWRITEBYTECODE": "1",
-    }
 
 
 def _holds(file: Content | str, wanted: bytes) -> bool:

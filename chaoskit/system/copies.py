@@ -7,6 +7,7 @@ import io
 import os
 import shutil
 import tarfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from chaoskit.core.errors import UsageError
@@ -18,22 +19,57 @@ MAX_EMBEDDED_BYTES = 1 << 20
 # An archive is larger than its files, by its headers and padding.
 _MAX_ARCHIVE_BYTES = 4 * MAX_EMBEDDED_BYTES
 _PERMISSION_BITS = 0o777
-_PROJECT_RECORDS = ".chaoskit"
+PROJECT_RECORDS = ".chaoskit"
 
 
-def describe(path: str, origin: Path) -> Copied:
-    """A path below `origin` keeps its relative name. Any other is copied in under its last name."""
+class FileCopier:
+    """Copies files and symlinks with their times and extended attributes. Two names of one file remain that."""
+
+    def __init__(self) -> None:
+        self.links: list[tuple[str, str]] = []  # Each is the first copy of a file, and a further name of it.
+        self._first_copies: dict[tuple[int, int], str] = {}
+
+    def copy(self, source: str, target: str) -> None:
+        status = os.lstat(source)
+        first = self._first_copies.setdefault((status.st_dev, status.st_ino), target) if status.st_nlink > 1 else target
+        Path(target).unlink(missing_ok=True)  # Two --copy may overlap.
+        if first == target:
+            shutil.copy2(source, target, follow_symlinks=False)
+        else:
+            os.link(first, target, follow_symlinks=False)
+            self.links.append((first, target))
+
+
+def describe(path: str, origin: Path, *, leads_home: bool = False) -> Copied:
+    """A path below `origin` keeps its relative name. Any other is copied in under its last name.
+
+    If $HOME `leads_home` into the scratch directory, an absolute path in the real one keeps its name below that.
+    """
+    path = os.path.expanduser(path)
     source = Path(os.path.abspath(origin / path))
     if not source.exists():
         raise UsageError(f"--copy {path}: no such file or directory.")
     if not (source.is_file() or source.is_dir()):
         raise UsageError(f"--copy {path}: this is neither a file nor a directory.")
-    name = str(source.relative_to(origin)) if source.is_relative_to(origin) else source.name
-    return Copied(str(source), name)
+    bases = [origin]
+    if leads_home:
+        bases.insert(0 if os.path.isabs(path) else 1, Path.home())
+    names = (str(source.relative_to(base)) for base in bases if source.is_relative_to(base))
+    return Copied(str(source), next(names, source.name))
 
 
-def bring_in(copied: Copied, directory: Path, scratch_root: Path) -> Copied:
-    """Copies a --copy path into `directory`, from its archive if it has one. A small one is given back archived."""
+def bring_in(copies: Sequence[Copied], directory: Path, scratch_root: Path) -> list[Copied]:
+    """Copies the --copy paths into `directory`, each from its archive if it has one. Small ones come back archived."""
+    copier = FileCopier()
+    brought = [_bring_in(copied, directory, scratch_root, copier) for copied in copies]
+    # Each path has an archive of its own, which can't hold a link to a file in another.
+    homes = [directory / copied.name for copied in copies]
+    if any(not any(all(Path(name).is_relative_to(home) for name in link) for home in homes) for link in copier.links):
+        return list(copies)
+    return brought
+
+
+def _bring_in(copied: Copied, directory: Path, scratch_root: Path, copier: FileCopier) -> Copied:
     target = _prepare_target(copied.name, directory)
 
     def names_to_skip(parent: str, names: list[str]) -> list[str]:
@@ -44,9 +80,16 @@ def bring_in(copied: Copied, directory: Path, scratch_root: Path) -> Copied:
             _extract(copied.archive, directory)
             return copied
         if os.path.isdir(copied.source):
-            shutil.copytree(copied.source, target, symlinks=True, ignore=names_to_skip, dirs_exist_ok=True)
+            shutil.copytree(
+                copied.source,
+                target,
+                symlinks=True,
+                ignore=names_to_skip,
+                copy_function=copier.copy,
+                dirs_exist_ok=True,
+            )
         else:
-            shutil.copy2(copied.source, target)
+            copier.copy(os.path.realpath(copied.source), str(target))
         return Copied(copied.source, copied.name, _archive_if_small(target, copied.name))
     except (OSError, tarfile.TarError) as error:
         raise UsageError(f"cannot copy {copied.source}: {error}") from None
@@ -56,7 +99,7 @@ def bring_in(copied: Copied, directory: Path, scratch_root: Path) -> Copied:
 
 def _is_skipped(path: Path, scratch_root: Path) -> bool:
     """Sockets and FIFOs can't be copied. chaoskit's records and its scratch directory are not the user's data."""
-    return path.is_socket() or path.is_fifo() or path.name == _PROJECT_RECORDS or path == scratch_root
+    return path.is_socket() or path.is_fifo() or path.name == PROJECT_RECORDS or path == scratch_root
 
 
 def _prepare_target(name: str, directory: Path) -> Path:
@@ -71,6 +114,7 @@ def _prepare_target(name: str, directory: Path) -> Path:
 def _extract(packed: bytes, directory: Path) -> None:
     """Makes links, directories and small files, without special mode bits. Any other member is passed over."""
     tar_bytes = unpack(Evidence(packed), _MAX_ARCHIVE_BYTES)
+    times = {}
     with tarfile.open(fileobj=io.BytesIO(tar_bytes), mode="r:") as archive:
         for member in archive:
             target = _prepare_target(member.name, directory)
@@ -86,7 +130,11 @@ def _extract(packed: bytes, directory: Path) -> None:
                 assert content is not None
                 target.write_bytes(content.read())
                 target.chmod(mode)
-                os.utime(target, (member.mtime, member.mtime))
+            else:
+                continue
+            times[target] = member.mtime
+    for target, mtime in times.items():
+        os.utime(target, (mtime, mtime), follow_symlinks=False)
 
 
 def _archive_if_small(path: Path, name: str) -> bytes | None:

@@ -1,15 +1,15 @@
 """Reads a real directory into a Tree, and builds a real directory from one.
 
 The pipeline reads the state that a run starts from and the one that it leaves, and builds each state that it recovers.
-Symlinks are never followed. Sockets, FIFOs and devices are left out.
+Symlinks are never followed. Sockets, FIFOs and devices are left out. The private copies of further volumes lie beside
+the directory, in one that has `.watched` added to its name.
 """
 
 import errno
 import os
 import stat
-import time
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,12 +19,14 @@ from chaoskit.core.errors import Inconclusive
 from chaoskit.core.op import ROOT_NODE
 from chaoskit.core.tree import Body, Tree
 from chaoskit.interpose.kernel import punch_hole
+from chaoskit.interpose.records import file_id
+from chaoskit.system import attributes
 
 MAX_FILES = 200_000
 _BLOCKS_PER_CALL = 256
-_CLOCK_OF_FILE_TIMES = 5  # This is CLOCK_REALTIME_COARSE.
+_MAX_NAME_CHARACTERS = 40
 
-# This gives the node of each inode number.
+# This gives the node of each file, by its `file_id`.
 Nodes = dict[int, int]
 
 
@@ -94,11 +96,38 @@ def _body_of(entry: os.DirEntry[str], status: os.stat_result) -> Body | None:
     return None
 
 
-def scan(directory: Path) -> tuple[Tree, Nodes]:
-    """Reads names and modes now, and content when it is needed, so the directory must stay as it is."""
+def home_of_copies(directory: Path) -> Path:
+    return directory.with_name(f"{directory.name}.watched")
+
+
+def copies_of(volumes: Iterable[str], directory: Path) -> dict[str, Path]:
+    """Gives the place of each further volume's private copy, by the volume's path."""
+    home = home_of_copies(directory)
+    names = {path: os.path.basename(path)[:_MAX_NAME_CHARACTERS] for path in volumes}
+    return {path: home / f"{number}-{name}" for number, (path, name) in enumerate(names.items(), 1)}
+
+
+def scan(directory: Path, volumes: Sequence[str] = ()) -> tuple[Tree, Nodes]:
+    """Reads names and attributes now, and content when it is needed, so the directory must stay as it is."""
     tree = Tree()
-    nodes = {directory.stat().st_ino: ROOT_NODE}
-    unread_directories = [(str(directory), ROOT_NODE)]
+    nodes: Nodes = {}
+    _scan_into(tree, nodes, directory)
+    tree.volumes = {path: _scan_into(tree, nodes, copy) for path, copy in copies_of(volumes, directory).items()}
+    return tree, nodes
+
+
+def _scan_into(tree: Tree, nodes: Nodes, directory: Path) -> int:
+    def add(path: str, status: os.stat_result, body: Body) -> int:
+        node = nodes.setdefault(file_id(status), len(nodes) + 1)
+        if node > MAX_FILES:
+            raise Inconclusive(f"the directory holds more than {MAX_FILES:,} files. Start from a smaller one.")
+        tree.bodies[node] = body
+        tree.modes[node] = stat.S_IMODE(status.st_mode)
+        tree.attributes[node] = attributes.read(path, status)
+        return node
+
+    root = add(str(directory), directory.stat(), {})
+    unread_directories = [(str(directory), root)]
     while unread_directories:
         path, parent = unread_directories.pop()
         for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
@@ -106,20 +135,15 @@ def scan(directory: Path) -> tuple[Tree, Nodes]:
             body = _body_of(entry, status)
             if body is None:
                 continue
-            node = nodes.setdefault(status.st_ino, len(nodes) + 1)
-            if node > MAX_FILES:
-                raise Inconclusive(f"the directory holds more than {MAX_FILES:,} files. Start from a smaller one.")
-            tree.entries(parent)[entry.name] = node
-            tree.bodies[node] = body
-            tree.modes[node] = stat.S_IMODE(status.st_mode)
+            node = tree.entries(parent)[entry.name] = add(entry.path, status, body)
             if isinstance(body, dict):
                 unread_directories.append((entry.path, node))
-    return tree, nodes
+    return root
 
 
-def load(directory: Path) -> tuple[Tree, Nodes]:
+def load(directory: Path, volumes: Sequence[str] = ()) -> tuple[Tree, Nodes]:
     """Reads a directory as `scan` does, but loads all content into memory now, so that the directory may change."""
-    tree, nodes = scan(directory)
+    tree, nodes = scan(directory, volumes)
     for node, body in tree.bodies.items():
         if isinstance(body, Content):
             tree.bodies[node] = Content(body.size, changed={number: Block(data) for number, data in body.blocks()})
@@ -148,15 +172,15 @@ def _write_blocks(fd: int, content: Content, numbers: Iterable[int]) -> None:
             offset += written
 
 
-def write_file(path: str, content: Content, mode: int) -> None:
+def write_file(path: str, content: Content) -> None:
     """Makes a file that is not there yet."""
     with open(path, "xb", buffering=0) as file:
         if isinstance(content.base, _FileBase):
             content.base.copy_to(file.fileno(), content.base_blocks * BLOCK_BYTES)
-        _finish_file(file.fileno(), content, content.changed, mode)
+        _finish_file(file.fileno(), content, content.changed)
 
 
-def patch_file(path: str, held: Content, content: Content, mode: int) -> None:
+def patch_file(path: str, held: Content, content: Content) -> None:
     """Turns a file that holds `held` into one that holds `content`. The two must show the same blocks of one base."""
     assert (held.base, held.base_blocks) == (content.base, content.base_blocks)
 
@@ -175,7 +199,7 @@ def patch_file(path: str, held: Content, content: Content, mode: int) -> None:
                 punch_hole(file.fileno(), run[0] * BLOCK_BYTES, len(run) * BLOCK_BYTES)
             except OSError:  # Not every file system can.
                 _write_blocks(file.fileno(), content, run)
-        _finish_file(file.fileno(), content, numbers - holes, mode)
+        _finish_file(file.fileno(), content, numbers - holes)
 
 
 def _holes_among(content: Content, numbers: set[int]) -> set[int]:
@@ -189,57 +213,54 @@ def _holes_among(content: Content, numbers: set[int]) -> set[int]:
     return holes
 
 
-def _finish_file(fd: int, content: Content, numbers: Iterable[int], mode: int) -> None:
+def _finish_file(fd: int, content: Content, numbers: Iterable[int]) -> None:
     _write_blocks(fd, content, numbers)
     os.ftruncate(fd, content.size)
-    os.chmod(fd, mode)
-    os.utime(fd, ns=original_times(content) or (just_before_now_ns(),) * 2)
 
 
-def original_times(content: Content) -> tuple[int, int] | None:
-    """An unchanged file keeps its times of access and change, since programs such as make go by them."""
-    base = content.base
-    if not isinstance(base, _FileBase) or content.changed:
-        return None
-    is_whole = (content.size, content.base_blocks) == (base.status.st_size, base.block_count)
-    return (base.status.st_atime_ns, base.status.st_mtime_ns) if is_whole else None
-
-
-def just_before_now_ns() -> int:
-    """Gives a time that the kernel will never stamp a file with again, even within the present tick of its clock."""
-    return time.clock_gettime_ns(_CLOCK_OF_FILE_TIMES) - 1
-
-
-def build(tree: Tree, directory: Path) -> Nodes:
+def build(tree: Tree, directory: Path) -> None:
     """Makes `directory`, which must not exist, hold the tree."""
+    _build_below(tree, ROOT_NODE, directory)
+    for path, copy in copies_of(tree.volumes, directory).items():
+        copy.parent.mkdir(exist_ok=True)
+        _build_below(tree, tree.volumes[path], copy)
+
+
+def _build_below(tree: Tree, root: int, directory: Path) -> None:
     directory.mkdir()
-    nodes = {directory.stat().st_ino: ROOT_NODE}
-    built_paths: dict[int, str] = {}
-    for name, node in tree.walk():
-        path = f"{directory}/{name}"
+    built_paths = {root: str(directory)}
+    for path, node in tree.walk_below(root, f"{directory}/"):
         body = tree.bodies[node]
         if node in built_paths:
             os.link(built_paths[node], path, follow_symlinks=False)
         elif isinstance(body, Content):
-            write_file(path, body, tree.modes[node])
+            write_file(path, body)
         elif isinstance(body, str):
             os.symlink(body, path)
         else:
             os.mkdir(path)
-        built_paths[node] = path
-        nodes[os.lstat(path).st_ino] = node
-    # Directories get their modes last, and the inner ones first, since a mode may shut us out.
+        built_paths.setdefault(node, path)
+    # The inner ones get their attributes first, since a directory's mode may shut us out.
     for node, path in reversed(built_paths.items()):
-        if isinstance(tree.bodies[node], dict):
-            os.chmod(path, tree.modes[node])
-    return nodes
+        attributes.write(path, tree.attributes_of(node), tree.modes[node])
 
 
-def copy(directory: Path, destination: Path) -> None:
+def copy(directory: Path, destination: Path, volumes: Sequence[str] = ()) -> None:
     """Replaces whatever is at `destination` with a copy of the directory."""
-    remove(destination)
-    tree, _ = scan(directory)
-    build(tree, destination)
+    remove_with_copies(destination)
+    build(scan(directory, volumes)[0], destination)
+
+
+def move_with_copies(directory: Path, destination: Path) -> None:
+    directory.rename(destination)
+    if home_of_copies(directory).exists():
+        home_of_copies(directory).rename(home_of_copies(destination))
+        home_of_copies(directory).mkdir()
+
+
+def remove_with_copies(directory: Path) -> None:
+    remove(directory)
+    remove(home_of_copies(directory))
 
 
 def remove(directory: Path) -> None:

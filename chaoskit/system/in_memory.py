@@ -1,6 +1,7 @@
 """The system of the `fake_disk` fixture: Python functions that are called on pyfakefs, with no program started."""
 
 import os
+import tempfile
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
@@ -11,9 +12,10 @@ from pathlib import Path
 from typing import Self
 
 from chaoskit.core.content import Content
-from chaoskit.core.errors import UsageError
+from chaoskit.core.errors import StartAgain, UsageError
 from chaoskit.core.fault import KILL
 from chaoskit.core.footprint import Footprint
+from chaoskit.core.notices import Notices
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Usage
 from chaoskit.core.rule import Point, Rule
@@ -61,6 +63,8 @@ class InMemorySystem:
         """The request's command, setup and checker are names in `functions`."""
         self.request = request
         self.timeouts = Timeouts(request.timeout_s)
+        self.notices = Notices()
+        self.home = tempfile.gettempdir()
         self._calls = calls
         self._functions = functions
         self._program = request.command[0]
@@ -162,8 +166,8 @@ class InMemorySystem:
         assert self.request.checker
         return self._site_in(self.request.checker, state.tree, point)
 
-    def require_user_files_unchanged(self, trace: Trace, reassurance: str) -> None:
-        """No real file can be reached."""
+    def restarted(self, reason: StartAgain) -> Self:
+        raise AssertionError("no real file can be reached from the fake disk, so nothing is ever stopped")
 
     def do_without_terminal(self) -> bool:
         """Each print is recorded at once, so no terminal is needed."""
@@ -175,11 +179,7 @@ class InMemorySystem:
     def adapt_to(self, clean: Trace) -> None:
         """The checker is a function, so there is nothing to look for."""
 
-    def stores_own_path(self, clean: Trace) -> bool:
-        """Every state is recovered at the one path, so it makes no difference."""
-        return False
-
-    def replicas(self, count: int) -> list[Self]:
+    def replicas(self, count: int, clean: Trace) -> list[Self]:
         """pyfakefs patches the whole process, so there can be only one."""
         return [self]
 
@@ -207,7 +207,9 @@ def _build(tree: Tree, directory: Path) -> None:
             path.write_bytes(body.read())
             path.chmod(tree.modes[node])
         built[node] = path
-    # Directories get their modes last, and the inner ones first, since a mode may shut us out.
+    # The inner ones get their attributes first, since a directory's mode may shut us out.
     for node, path in reversed(built.items()):
+        if (time_ns := tree.attributes_of(node).time_ns) is not None:
+            os.utime(path, ns=(time_ns, time_ns), follow_symlinks=False)
         if isinstance(tree.bodies[node], dict):
             path.chmod(tree.modes[node])

@@ -1,7 +1,7 @@
-"""A real directory that is turned from one state into the next by patching. A workspace has one.
+"""A real directory that is turned from one state into the next by patching. A workspace has one for each volume.
 
 Whatever ran in it may have changed anything, so a file is used again only if its status is still the one that it was
-given here. Each is given a time that no later write can repeat. A directory in which anything differs is made anew,
+given here. Its time is from the past, so no later write repeats it. A directory in which anything differs is made anew,
 and the files are moved into it, so that the order of a listing never depends on the states that came before.
 """
 
@@ -19,8 +19,9 @@ from pathlib import Path
 from chaoskit.core.content import Base, Content
 from chaoskit.core.op import ROOT_NODE, Kind
 from chaoskit.core.trace import Trace
-from chaoskit.core.tree import Body, Tree, summary
-from chaoskit.system import disk
+from chaoskit.core.tree import Attributes, Body, Tree, summary
+from chaoskit.interpose.records import file_id
+from chaoskit.system import attributes, disk
 
 # What a run has done to a file of more than this size is taken from its trace. Any smaller one is copied anew.
 LARGE_BYTES = 16 << 20
@@ -33,12 +34,15 @@ class _Held:
 
     status: os.stat_result
     body: Body
+    attributes: Attributes
     # A run has changed the file, and `body` is what its trace says. The file still has the run's times.
     is_from_trace: bool = False
 
 
 class Mirror:
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, volume: str | None = None) -> None:
+        """With `volume`, the directory holds that further volume of each tree."""
+        self._volume = volume
         self.directory = directory
         self._former = directory.with_name("former")
         self._held: dict[str, _Held] = {}  # Parents come first.
@@ -52,7 +56,7 @@ class Mirror:
     def fill(self, tree: Tree) -> disk.Nodes:
         """Makes the directory hold exactly the tree."""
         tree = tree.copy()  # Its bodies are remembered, so no one may change them in place afterwards.
-        wanted = {_ROOT: ROOT_NODE, **dict(tree.walk())}
+        wanted = self._paths_in(tree)
         intact = self._intact()
         self._held = {}
         self._is_accounted_for = False
@@ -61,11 +65,15 @@ class Mirror:
             self._held = intact
         else:
             self._rebuild(tree, wanted, intact, kept)
-        nodes = {self._held[path].status.st_ino: node for path, node in wanted.items()}
+        nodes = {file_id(self._held[path].status): node for path, node in wanted.items()}
         # A file with the time of this very moment could be written without any change to its status.
-        now_ns = disk.just_before_now_ns()
+        now_ns = attributes.just_before_now_ns()
         self._held = {path: held for path, held in self._held.items() if _is_datable(held, now_ns)}
         return nodes
+
+    def _paths_in(self, tree: Tree) -> dict[str, int]:
+        root = ROOT_NODE if self._volume is None else tree.volumes[self._volume]
+        return {_ROOT: root, **dict(tree.walk_below(root))}
 
     def note_untraced_run(self) -> None:
         self._is_accounted_for = False
@@ -78,27 +86,26 @@ class Mirror:
         changed = trace.changed_nodes
         if not changed:
             return
-        before = dict(trace.initial.walk())
+        before = self._paths_in(trace.initial)
         self._held = {
             path: held
             for path, held in self._held.items()
             if isinstance(held.body, dict) or before.get(path) not in changed
         }
-        for path, node in trace.final.walk():
+        for path, node in self._paths_in(trace.final).items():
             body = trace.final.bodies[node]
             if node in changed and isinstance(body, Content) and body.size > LARGE_BYTES:
                 with suppress(OSError):
-                    self._held[path] = _Held(os.lstat(self._path(path)), body, is_from_trace=True)
+                    status = os.lstat(self._path(path))
+                    self._held[path] = _Held(status, body, trace.final.attributes_of(node), is_from_trace=True)
 
-    def scan(self) -> tuple[Tree, disk.Nodes]:
-        """Does what `disk.scan` does, but spares reading the files whose content is known."""
-        tree, nodes = disk.scan(self.directory)
+    def spare_reading(self, tree: Tree, nodes: disk.Nodes) -> None:
+        """Takes what `disk.scan` has just given, and puts in the content of the files for which that is known."""
         intact = self._intact()
         self._held = {path: held for path, held in self._held.items() if path in intact or isinstance(held.body, dict)}
         for held in intact.values():
             if isinstance(held.body, Content):
                 tree.bodies[nodes[held.status.st_ino]] = held.body
-        return tree, nodes
 
     def _path(self, path: str) -> str:
         return f"{self.directory}/{path}" if path else str(self.directory)
@@ -127,7 +134,7 @@ class Mirror:
         spares: dict[object, tuple[str, _Held]] = {
             _spare_key(path, held.body): (path, held)
             for path, held in intact.items()
-            if isinstance(held.body, Content) and path not in kept
+            if isinstance(held.body, Content) and path not in kept and not held.attributes.xattrs
         }
         moved: set[str] = set()
         first_paths: dict[int, str] = {}
@@ -142,17 +149,15 @@ class Mirror:
             elif node in first_paths:
                 os.link(self._path(first_paths[node]), self._path(path), follow_symlinks=False)
             else:
-                self._make(path, tree.bodies[node], tree.modes[node], spares)
+                self._make(path, tree.bodies[node], spares)
             first_paths.setdefault(node, path)
             made.append(path)
-        # Directories get their modes last, and the inner ones first, since a mode may shut us out.
+        # The inner ones get their attributes first, since a directory's mode may shut us out.
         for path in reversed(made):
-            body = tree.bodies[wanted[path]]
-            if isinstance(body, dict):
-                if path:
-                    os.chmod(self._path(path), tree.modes[wanted[path]])
-                os.utime(self._path(path), ns=(disk.just_before_now_ns(),) * 2)
-            self._held[path] = _Held(os.lstat(self._path(path)), body)
+            node = wanted[path]
+            if path not in moved:
+                attributes.write(self._path(path), tree.attributes_of(node), tree.modes[node])
+            self._held[path] = _Held(os.lstat(self._path(path)), tree.bodies[node], tree.attributes_of(node))
         self._held = {path: self._held[path] for path in wanted}
         disk.remove(self._former)
 
@@ -164,16 +169,16 @@ class Mirror:
             return False
         return True
 
-    def _make(self, path: str, body: Body, mode: int, spares: dict[object, tuple[str, _Held]]) -> None:
+    def _make(self, path: str, body: Body, spares: dict[object, tuple[str, _Held]]) -> None:
         if isinstance(body, dict):
             os.mkdir(self._path(path))
         elif isinstance(body, str):
             os.symlink(body, self._path(path))
         elif (spare := spares.pop(_spare_key(path, body), None)) and self._take(spare[0], path):
             assert isinstance(spare[1].body, Content)
-            disk.patch_file(self._path(path), spare[1].body, body, mode)
+            disk.patch_file(self._path(path), spare[1].body, body)
         else:
-            disk.write_file(self._path(path), body, mode)
+            disk.write_file(self._path(path), body)
 
 
 def _signature(status: os.stat_result) -> tuple[int, ...]:
@@ -205,9 +210,9 @@ def _unchanged_paths(tree: Tree, wanted: dict[str, int], intact: dict[str, _Held
     kept: set[str] = set()
     for path, node in reversed(wanted.items()):
         held, body = intact.get(path), tree.bodies[node]
-        if not held or held.is_from_trace or node in linked:
+        if not held or held.is_from_trace or node in linked or held.attributes != tree.attributes_of(node):
             continue
-        if path and not isinstance(body, str) and stat.S_IMODE(held.status.st_mode) != tree.modes[node]:
+        if not isinstance(body, str) and stat.S_IMODE(held.status.st_mode) != tree.modes[node]:
             continue
         if isinstance(body, dict):
             has_same_names = isinstance(held.body, dict) and held.body.keys() == body.keys()
@@ -220,9 +225,8 @@ def _unchanged_paths(tree: Tree, wanted: dict[str, int], intact: dict[str, _Held
 
 def _is_same_file(held: Body, wanted: Content | str) -> bool:
     if isinstance(held, Content) and isinstance(wanted, Content):
-        is_alike = held.base is wanted.base and disk.original_times(held) == disk.original_times(wanted)
         has_same_holes = held.base_blocks == wanted.base_blocks and held.changed.keys() == wanted.changed.keys()
-        return is_alike and has_same_holes and summary(held) == summary(wanted)
+        return held.base is wanted.base and has_same_holes and summary(held) == summary(wanted)
     return held == wanted
 
 

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from chaoskit.core.errors import StartAgain
+from chaoskit.core.notices import Notices
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Usage
 from chaoskit.core.rule import Point
@@ -33,6 +35,11 @@ class System(Recovery, Protocol):
 
     request: CheckRequest
     timeouts: Timeouts
+    notices: Notices
+    home: str  # chaoskit may make temporary files of its own in this directory.
+
+    def restarted(self, reason: StartAgain) -> "System":
+        """Gives a new system that will not be stopped for this reason. It replaces this one and all its replicas."""
 
     def run(self, schedule: Schedule, *, whole: bool = False, hold: tuple[Point, Attendant] | None = None) -> Run:
         """Runs the workload once, from the initial state, with the schedule's rules armed.
@@ -40,9 +47,6 @@ class System(Recovery, Protocol):
         A long trace may be abridged unless it is wanted `whole`. With `hold`, the program is paused at that point and
         handed to the attendant.
         """
-
-    def require_user_files_unchanged(self, trace: Trace, reassurance: str) -> None:
-        """Raises Inconclusive if the run has changed the user's own files instead of its copies."""
 
     def do_without_terminal(self) -> bool:
         """Gives the program a pipe for its stdout, if it had a terminal only for --verify's sake, and says if so."""
@@ -53,10 +57,7 @@ class System(Recovery, Protocol):
     def adapt_to(self, clean: Trace) -> None:
         """Learns from a clean run what it needs in order to recover states."""
 
-    def stores_own_path(self, clean: Trace) -> bool:
-        """Says whether the data holds the path of its directory, so that no replica could use it."""
-
-    def replicas(self, count: int) -> Sequence["System"]:
+    def replicas(self, count: int, clean: Trace) -> Sequence["System"]:
         """Gives itself and others like it, each with its own directory: at most `count` in all."""
 
     def call_site(self, point: Point, schedule: Schedule) -> str:

@@ -9,8 +9,10 @@ from chaoskit.core.request import CheckRequest
 from chaoskit.core.run import Completed
 from chaoskit.core.schedule import CLEAN
 from chaoskit.core.tree import Tree
+from chaoskit.interpose.forks import WarmParent
 from chaoskit.system.command import CommandSystem
 from chaoskit.system.scratch import Scratch
+from chaoskit.system.users import user_named
 from chaoskit.workload.client import ClientWorkload
 from chaoskit.workload.protocol import Workload
 from chaoskit.workload.script import Script, until_ready
@@ -46,6 +48,10 @@ class ServerSystem(CommandSystem):
                 done = self.workspace.run_beside(recording, replace(self._checker, prelude=""), self.timeouts.limit_s)
         self.timeouts.require_time()
         return done
+
+
+def scratch_for(request: CheckRequest, parent: WarmParent | None = None) -> Scratch:
+    return Scratch(parent=parent, max_memory_bytes=request.max_memory_bytes, user=user_named(request.user))
 
 
 def system_for(request: CheckRequest, scratch: Scratch) -> CommandSystem:

@@ -25,7 +25,7 @@ def attempts_of(case_run: CaseRun, outcome: Outcome) -> list[Attempt]:
     """
     keep = case_run.config.keep
     if keep and case_run.recordings and not Path(keep).exists():
-        case_run.keep(case_run.latest.volume.root)
+        case_run.keep(case_run.latest.start.root)
     for recording in case_run.recordings:
         recording.processes.kill()
         if not isinstance(outcome, Accepted):

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from chaoskit.core import evidence
-from chaoskit.core.run import Volume
+from chaoskit.core.run import Start
 from chaoskit.core.schedule import CLEAN
 from chaoskit.core.timeline import printable
 from chaoskit.core.tree import Tree
@@ -76,9 +76,11 @@ class Case:
 
     @contextmanager
     def unwatched(self, command: Sequence[str], directory: Path) -> Iterator[Program]:
-        """Gives a started program that runs at full speed, takes no rule, and is killed when the block ends."""
-        volume = Volume(directory, Tree(), {})
-        with Recording(self._run.scratch, command, volume, os.environ, RecordingOptions(interposer=None)) as recording:
+        """Gives a started program that runs at nearly full speed, takes no rule, and is killed when the block ends."""
+        start, options = Start(directory, Tree(), {}), RecordingOptions(interposer=None)
+        with Recording(
+            self._run.scratch, command, start, os.environ, options, self._run.view_of(directory)
+        ) as recording:
             recording.processes.start()
             yield Program(recording, ())
 
@@ -111,7 +113,7 @@ class Case:
     def note(self, event: str) -> None:
         """Adds something that the case has done or seen to the timeline of a finding."""
         latest = self._run.latest
-        text = printable(event.replace(f"{latest.volume.root}/", ""))
+        text = printable(event.replace(f"{latest.start.root}/", ""))
         self._run.notes.setdefault(latest, []).append((len(latest.trace().ops), text))
 
     def promised(self, promise: Hashable) -> None:

@@ -5,18 +5,22 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from chaoskit.core.errors import Inconclusive, StartAgain
 from chaoskit.core.result import Evidence
-from chaoskit.core.run import Run, Volume
+from chaoskit.core.run import Run, Start
 from chaoskit.core.schedule import Schedule
 from chaoskit.core.tree import Tree
 from chaoskit.interpose.process_tree import Firing
 from chaoskit.interpose.recording import Recording, RecordingOptions
+from chaoskit.interpose.view import View
 from chaoskit.sweep.search_result import SearchResult
 from chaoskit.sweep.verify import VerifiedRun, verify
 from chaoskit.system import disk
+from chaoskit.system.private_copies import PrivateCopies, copy_places, renamed_in
 from chaoskit.system.scratch import Scratch
 from chaoskit.targets.worker_config import WorkerConfig
 from chaoskit.workload.promises import Promises
@@ -37,6 +41,8 @@ class CaseRun:
 
     def __init__(self, scratch: Scratch, schedules: Sequence[Schedule], config: WorkerConfig) -> None:
         self.scratch = scratch
+        scratch.traces_helpers = config.confinement.traces_helpers
+        self.volumes = [place.root for place in config.confinement.places]
         self.schedules = schedules
         self.config = config
         self.usage = scratch.meter()
@@ -52,6 +58,7 @@ class CaseRun:
         self.ports: set[int] = set()  # These have been handed to the script, so its store may serve them.
         self.figures = Figures()
         self._left_by_latest: Tree | None = None
+        self._pristine = scratch.root / "pristine"
         self._directory_numbers = itertools.count(1)
         self._resources = ExitStack()
 
@@ -59,14 +66,40 @@ class CaseRun:
     def latest(self) -> Recording:
         return self.recordings[-1]
 
+    @cached_property
+    def _private_copies(self) -> PrivateCopies:
+        """Each directory of the script gets copies of its own, which are copied from these."""
+        self._pristine.mkdir()
+        return copy_places(self.config.confinement.places, self._pristine, self.scratch, self.config.request.interposer)
+
     def new_directory(self) -> Path:
         directory = self.scratch.root / f"data-{next(self._directory_numbers)}"
-        directory.mkdir()
+        if self.volumes:
+            disk.copy(self._pristine, directory, self._private_copies.paths)
+        else:
+            directory.mkdir()
         return directory
 
+    def view_of(self, directory: Path) -> View:
+        return self._private_copies.view_from(View(), directory) if self.volumes else View()
+
     def new_recording(self, command: Sequence[str], directory: Path, *, reads: bool = False) -> Recording:
-        options = RecordingOptions(self.config.request.interposer, reads=reads, stacks=self.config.stacks)
-        return Recording(self.scratch, command, Volume(directory, *disk.load(directory)), os.environ, options)
+        holds_syncs = self.schedules[0].holds_syncs or (self.config.holds_syncs and self.schedules[0].cuts_power)
+        options = RecordingOptions(
+            self.config.request.interposer, reads=reads, stacks=self.config.stacks, holds_syncs=holds_syncs
+        )
+        start = Start(directory, *disk.load(directory, self.volumes), disk.copies_of(self.volumes, directory))
+        return Recording(self.scratch, command, start, os.environ, options, self.view_of(directory))
+
+    def require_unstopped(self) -> None:
+        """If the fence has stopped a program, this raises that. The script may have taken it for a failure."""
+        for recording in self.recordings:
+            with suppress(StartAgain, Inconclusive):
+                recording.processes.flush()
+        if self.scratch.first_stop:
+            raise self.scratch.first_stop
+        for recording in self.recordings if self.volumes else ():
+            self._private_copies.require_unmoved(renamed_in(recording.trace()))
 
     def add_program(self, command: Sequence[str], directory: Path, *, reads: bool) -> Recording:
         self.recordings.append(self._resources.enter_context(self.new_recording(command, directory, reads=reads)))
@@ -83,12 +116,12 @@ class CaseRun:
             # A file may vanish if another of the script's programs is at work there. Nothing is saved then, and
             # `verified_run` reads the directory itself.
             with suppress(FileNotFoundError):
-                self._left_by_latest = disk.load(self.latest.volume.root)[0]
+                self._left_by_latest = disk.load(self.latest.start.root, self.volumes)[0]
 
     def verified_run(self) -> VerifiedRun:
         """Ends the last program. Raises Inconclusive unless its trace rebuilds what it has left."""
         self.latest.processes.kill()
-        left = self._left_by_latest or disk.scan(self.latest.volume.root)[0]
+        left = self._left_by_latest or disk.scan(self.latest.start.root, self.volumes)[0]
         return verify(Run(self.latest.trace(), self.promises.history()), left)
 
     def current_pause(self) -> Firing:
@@ -98,7 +131,7 @@ class CaseRun:
     def keep(self, directory: Path) -> None:
         """Under `repro`, copies the directory to where the user can inspect it. Otherwise it does nothing."""
         if self.config.keep:
-            disk.copy(directory, Path(self.config.keep))
+            disk.copy(directory, Path(self.config.keep), self.volumes)
 
     def __enter__(self) -> Self:
         return self

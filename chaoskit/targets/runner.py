@@ -11,8 +11,10 @@ from contextlib import contextmanager, suppress
 from msgspec.structs import replace
 
 from chaoskit.core.budget import Budget, BudgetSpent
-from chaoskit.core.errors import UsageError, Violation
+from chaoskit.core.errors import StartAgain, UsageError, Violation
 from chaoskit.core.fault import PAUSE
+from chaoskit.core.notices import Notices
+from chaoskit.core.op import Kind
 from chaoskit.core.request import RunRequest
 from chaoskit.core.result import Finding, Trial
 from chaoskit.core.rule import Point, Rule, locate
@@ -28,7 +30,7 @@ from chaoskit.targets.catalogue import catalogue
 from chaoskit.targets.matrix import Matrix
 from chaoskit.targets.mutants import MutantHunt
 from chaoskit.targets.scripts import run_scripts
-from chaoskit.targets.survey import Survey, survey
+from chaoskit.targets.survey import Survey, Surveyor
 from chaoskit.targets.worker_config import WorkerConfig
 from chaoskit.workload.attended import Attendant, attend_once
 
@@ -38,8 +40,6 @@ _MIN_POWER_CUTS_IN_A_PART = 4  # Each part costs a recording of its own.
 class CaseRunner:
     """This is a Runner: see sweep/pipeline.py for what its public methods promise."""
 
-    warnings: Sequence[str] = ()
-
     def __init__(
         self, request: RunRequest, reproduction: Reproduction | None = None, known: Survey | None = None
     ) -> None:
@@ -47,14 +47,22 @@ class CaseRunner:
         self.request = request
         self._reproduction = reproduction
         self._attendant = reproduction.attendant if reproduction else None
+        self.notices = Notices()
         self._survey = known
+        self._surveyor = Surveyor(request, known.confinement if known else None)
         self._matrix = Matrix(request)
         self._floor: Container[Schedule] = ()
         self._trials: dict[str, Trial] = {}
 
+    def start_again(self, reason: StartAgain) -> None:
+        self._surveyor.start_again(reason)
+        self._survey = None
+
     def prepare(self, budget: Budget) -> None:
         started = time.monotonic()
-        self._survey = self._survey or survey(self.request)
+        self._survey = self._survey or self._surveyor.survey()
+        self.notices.watched = [place.root for place in self._survey.confinement.places]
+        self.notices.take_from(self._survey.run.trace)
         budget.trial_s = (time.monotonic() - started) / 2
 
     def plan(self) -> Plan:
@@ -101,6 +109,8 @@ class CaseRunner:
         assert self._survey
         return WorkerConfig(
             request,
+            self._survey.confinement,
+            holds_syncs=bool(self._survey.run.trace.indexes_of(Kind.CONCURRENT)),
             trial_ids=[str(schedule) for schedule in schedules],
             power_cut_parts=self._power_cut_parts(schedules, len(request.tx) or request.jobs),
             temporary_names=self._survey.naming.wildcards,
@@ -166,6 +176,6 @@ class CaseRunner:
     @contextmanager
     def _paused(self, schedule: Schedule, *, stacks: bool = False) -> Iterator[CaseRun]:
         """Does the work up to the schedule's point, in this process, and keeps the store paused there."""
-        config = WorkerConfig(self.request, stacks=stacks)
+        config = WorkerConfig(self.request, self._surveyor.confinement, stacks=stacks)
         with Scratch() as scratch, CaseRun(scratch, [schedule], config) as case_run, catalogue().held(Case(case_run)):
             yield case_run

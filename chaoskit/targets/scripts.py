@@ -5,18 +5,21 @@ worker.py is the other end. Each trial comes back from it as a property of a tes
 
 import contextlib
 import io
+import json
 import os
 from unittest import mock
 
 import msgspec
 import pytest
 
-from chaoskit.core.errors import ToolError
+from chaoskit.core.errors import ChangeStopped, NeedsTracer, StartAgain, ToolError
 from chaoskit.core.result import Trial
 from chaoskit.sweep.pipeline import Deliver
-from chaoskit.targets.worker import TRIAL_PROPERTY
+from chaoskit.system.places import DirectoryMoved
+from chaoskit.targets.worker import STOP_PROPERTY, TRIAL_PROPERTY
 from chaoskit.targets.worker_config import WorkerConfig
 
+_STOPS = {kind.__name__: kind for kind in (ChangeStopped, DirectoryMoved, NeedsTracer)}
 _NO_PLUGINS = "PYTEST_DISABLE_PLUGIN_AUTOLOAD"
 # These arguments name no local path, so that they work on a remote worker too. They also keep pytest from reading the
 # configuration and conftest.py of the user's project.
@@ -43,6 +46,7 @@ class _Listener:
 
     def __init__(self, deliver: Deliver) -> None:
         self._deliver = deliver
+        self.stop: StartAgain | None = None
         self.broken_scripts: list[str] = []
         self.internal_error: BaseException | None = None
 
@@ -52,6 +56,9 @@ class _Listener:
         for name, value in report.user_properties:
             if name == TRIAL_PROPERTY and report.when == "call":
                 self._deliver(msgspec.json.decode(str(value), type=Trial))
+            elif name == STOP_PROPERTY:
+                kind, *paths = json.loads(str(value))
+                self.stop = self.stop or _STOPS[kind](*paths)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -79,6 +86,8 @@ def run_scripts(config: WorkerConfig, deliver: Deliver) -> None:
     if listener.broken_scripts or status != pytest.ExitCode.OK:
         details = listener.broken_scripts[0] if listener.broken_scripts else printed.getvalue()
         raise ToolError(f"a case script broke:\n{details}")
+    if listener.stop:
+        raise listener.stop
 
 
 def _workers(config: WorkerConfig) -> list[str]:

@@ -2,17 +2,21 @@
 
 from dataclasses import dataclass
 
-from chaoskit.core.errors import Inconclusive
+from msgspec.structs import replace
+
+from chaoskit.core.errors import ChangeStopped, Inconclusive, StartAgain
 from chaoskit.core.naming import Naming
 from chaoskit.core.op import Op
 from chaoskit.core.request import RunRequest
 from chaoskit.core.schedule import CLEAN
 from chaoskit.sweep.verify import VerifiedRun
+from chaoskit.system.places import given_places, widened
 from chaoskit.system.scratch import Scratch
 from chaoskit.targets.case import Case
 from chaoskit.targets.case_run import CaseRun
 from chaoskit.targets.catalogue import catalogue
-from chaoskit.targets.worker_config import WorkerConfig
+from chaoskit.targets.loader import load_target
+from chaoskit.targets.worker_config import Confinement, WorkerConfig
 
 
 @dataclass(frozen=True)
@@ -20,25 +24,41 @@ class Survey:
     phases_span: range  # The target's phases lie at these indexes.
     naming: Naming
     run: VerifiedRun
+    confinement: Confinement
 
     @property
     def ops(self) -> list[Op]:
         return self.run.trace.ops
 
 
-def survey(request: RunRequest) -> Survey:
-    """Records two clean runs. The plan is made from the first, and the second shows which file names are temporary."""
-    run, phases_span = _clean_run(request)
-    second_run, _ = _clean_run(request)
-    if not any(op.changes for op in run.trace.ops):
-        raise Inconclusive(
-            "the store changed nothing in its directory. Make the target keep its data in self.directory."
-        )
-    return Survey(phases_span, Naming([run.trace.ops, second_run.trace.ops]), run)
+class Surveyor:
+    def __init__(self, request: RunRequest, confinement: Confinement | None = None) -> None:
+        self._request = request
+        places = given_places(load_target(request).directories, "the target's directory")
+        self.confinement = confinement or Confinement(places)
 
+    def start_again(self, reason: StartAgain) -> None:
+        if isinstance(reason, ChangeStopped):
+            self.confinement = replace(self.confinement, places=widened(self.confinement.places, reason))
+        else:
+            self.confinement = replace(self.confinement, traces_helpers=True)
 
-def _clean_run(request: RunRequest) -> tuple[VerifiedRun, range]:
-    with Scratch() as scratch, CaseRun(scratch, [CLEAN], WorkerConfig(request)) as case_run:
-        catalogue().exercise(Case(case_run))
-        run = case_run.verified_run()
-        return run, range(case_run.phases_start, case_run.phases_end or len(run.trace.ops))
+    def survey(self) -> Survey:
+        """Records two clean runs. The plan is made from the first, and the second shows which names are temporary."""
+        run, phases_span = self._clean_run()
+        second_run, _ = self._clean_run()
+        if not any(op.changes for op in run.trace.ops):
+            raise Inconclusive(
+                "the store changed nothing in its directory. Make the target keep its data in self.directory."
+            )
+        return Survey(phases_span, Naming([run.trace.ops, second_run.trace.ops]), run, self.confinement)
+
+    def _clean_run(self) -> tuple[VerifiedRun, range]:
+        config = WorkerConfig(self._request, self.confinement)
+        with Scratch() as scratch, CaseRun(scratch, [CLEAN], config) as case_run:
+            try:
+                catalogue().exercise(Case(case_run))
+            finally:
+                case_run.require_unstopped()
+            run = case_run.verified_run()
+            return run, range(case_run.phases_start, case_run.phases_end or len(run.trace.ops))

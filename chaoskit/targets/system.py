@@ -25,7 +25,7 @@ class TargetSystem:
         self._directory = case_run.new_directory()
 
     def build(self, tree: Tree) -> Path:
-        disk.remove(self._directory)
+        disk.remove_with_copies(self._directory)
         disk.build(tree, self._directory)
         return self._directory
 
@@ -48,4 +48,4 @@ class TargetSystem:
             return Run(recording.trace(), History(), timed_out=not has_ended, errors=recording.errors())
 
     def current_files(self) -> Tree:
-        return disk.scan(self._directory)[0]
+        return disk.scan(self._directory, self._case_run.volumes)[0]

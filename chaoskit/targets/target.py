@@ -21,6 +21,9 @@ class Target:
 
     # The phases are counted from the start of `checkpoint`, or from the first `write` if there is no `checkpoint`.
     phases: ClassVar[Sequence[Phase]] = ()
+    # The store keeps files in these further directories too, such as a log on another disk. It sees a private copy of
+    # each at that very path. A phase, `wal` and `lock` name the files there by their absolute paths.
+    directories: ClassVar[Sequence[str]] = ()
     wal: ClassVar[str | None] = None  # This pattern matches the log that the store keeps open.
     lock: ClassVar[str | None] = None  # This pattern matches the files that the store keeps locked.
     exclusive: ClassVar[bool] = False  # While the store is open, it keeps a second opener out.

@@ -5,6 +5,7 @@ A script takes the `case` fixture. It is marked with the faults that it handles,
 """
 
 import ctypes
+import json
 import signal
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -16,7 +17,7 @@ import msgspec
 import pytest
 
 from chaoskit.core.budget import BudgetSpent
-from chaoskit.core.errors import Inconclusive, Violation
+from chaoskit.core.errors import Inconclusive, StartAgain, Violation
 from chaoskit.core.schedule import ScenarioKind, Schedule
 from chaoskit.interpose.forks import WarmParent
 from chaoskit.interpose.interposers import INTERPOSERS
@@ -31,6 +32,7 @@ from chaoskit.targets.loader import load_target
 from chaoskit.targets.worker_config import WorkerConfig
 
 TRIAL_PROPERTY = "chaoskit-trial"
+STOP_PROPERTY = "chaoskit-stop"
 _TIMEOUT_S = {"quick": 120.0, "nightly": 900.0}
 _PR_SET_PDEATHSIG = 1
 _CONFIG = pytest.StashKey[WorkerConfig]()
@@ -155,8 +157,14 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
     timeout_s = (request.timeout_s or _TIMEOUT_S[request.profile]) * len(case_run.schedules)
     outcome: Outcome
     try:
-        with _time_limit(timeout_s):
-            yield
+        try:
+            with _time_limit(timeout_s):
+                yield
+        finally:
+            case_run.require_unstopped()
+    except StartAgain as reason:
+        item.user_properties.append((STOP_PROPERTY, json.dumps([type(reason).__name__, *reason.args])))
+        return
     except _TimedOut:
         outcome = Violation("hang", f"the trial does not end in {timeout_s:g} s")
     except BudgetSpent:

@@ -7,10 +7,20 @@ import msgspec
 from chaoskit.core.budget import Budget
 from chaoskit.core.request import RunRequest
 from chaoskit.core.result import Crash
+from chaoskit.system.places import Places
+
+
+class Confinement(msgspec.Struct, frozen=True):
+    """What it takes to keep the store from the user's files, as far as that has been found out."""
+
+    places: Places = ()
+    traces_helpers: bool = False
 
 
 class WorkerConfig(msgspec.Struct, frozen=True):
     request: RunRequest
+    confinement: Confinement = Confinement()
+    holds_syncs: bool = False  # The power cuts are built from a run whose syncs return late.
     trial_ids: list[str] = []  # These are in the order in which to try them.
     power_cut_parts: list[list[str]] = []  # The power cuts among them are split like this, for the workers to share.
     temporary_names: list[str] = []  # These are the patterns of the names that differed between the clean runs.

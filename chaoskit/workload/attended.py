@@ -26,7 +26,7 @@ class Attendant(Protocol):
 def attend_once(recording: Recording, pause: Firing, attendant: Attendant) -> None:
     """Hands over a program that `pause` holds, and lets it go on afterwards without pausing again."""
     recording.processes.disarm(pause)
-    attendant(pause.pid, pause.tid, recording.volume.root, recording.processes.release)
+    attendant(pause.pid, pause.tid, recording.start.root, recording.processes.release)
     recording.processes.release()
 
 
@@ -80,4 +80,4 @@ class AttendedWorkload:
         elif tampering:
             recording.tamper(tampering, self.log_pattern or rule.point.pattern)
             return
-        self.attendant(firing.pid, firing.tid, recording.volume.root, recording.processes.release)
+        self.attendant(firing.pid, firing.tid, recording.start.root, recording.processes.release)

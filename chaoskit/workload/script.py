@@ -14,6 +14,9 @@ from functools import cached_property
 PRELUDE_VARIABLE = "CHAOSKIT_PRELUDE"
 _PLAIN_WORDS = re.compile(r"/[\w./,:=+ -]+", re.ASCII)  # The first is an absolute path, and a shell would change none.
 _ELF_MAGIC = b"\x7fELF"
+_DIRECTORY = re.compile(r"(?<!\$)\{dir\}")
+_QUOTED_OR_NOT = re.compile(r"""\\. | '[^']*' | "(?:\\.|[^"\\])*" | [^\\'"]+""", re.DOTALL | re.VERBOSE)
+_VARIABLE_BY_QUOTE = {"'": "'\"$CHAOSKIT_DIR\"'", '"': "${CHAOSKIT_DIR}"}
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,15 @@ class Script:
     @property
     def env(self) -> dict[str, str]:
         return {PRELUDE_VARIABLE: self.prelude} if self.is_function else {}
+
+
+def with_directory(text: str) -> str:
+    """Puts $CHAOSKIT_DIR in place of each {dir}, quoted as its place needs, so that the path stays one word."""
+
+    def filled(piece: re.Match[str]) -> str:
+        return _DIRECTORY.sub(_VARIABLE_BY_QUOTE.get(piece[0][0], '"$CHAOSKIT_DIR"'), piece[0])
+
+    return _QUOTED_OR_NOT.sub(filled, text)
 
 
 def until_ready(ready: str, giving_up: str) -> str:

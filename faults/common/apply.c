@@ -45,6 +45,7 @@ enum next_step apply_decision(struct invocation *invocation, struct progress *pr
         progress->result = -(int64_t)decision->error;
     } else if (!progress->has_called) {
         progress->has_called = true;
+        effect_begin(invocation);
         if (!can_be_cut(invocation, decision->kept_bytes))
             return NEXT_CALL;
         record->flags |= FLAG_CUT;

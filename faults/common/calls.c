@@ -5,11 +5,34 @@
 #include <linux/fs.h>
 #include <sys/mman.h>
 
+/* Older headers lack these, which have the same numbers on every architecture. */
 #ifndef SYS_fchmodat2
 #define SYS_fchmodat2 452
 #endif
+#ifndef SYS_setxattrat
+#define SYS_setxattrat 463
+#define SYS_removexattrat 466
+#endif
+#ifndef SYS_file_setattr
+#define SYS_file_setattr 469
+#endif
 
-#define CHANGING_OPEN (O_CREAT | O_TRUNC | (O_TMPFILE & ~O_DIRECTORY))
+/* The headers of these ioctls are seldom installed. XFS began the first five, and every file system has
+ * them. */
+#define RESERVE_SPACE 0x40305828
+#define RESERVE_SPACE_64 0x4030582a
+#define UNRESERVE_SPACE 0x40305829
+#define UNRESERVE_SPACE_64 0x4030582b
+#define ZERO_RANGE 0x40305839
+#define EXT4_MOVE_EXTENTS 0xc028660f
+#define XFS_EXCHANGE_RANGE 0x40285881
+#define XFS_COMMIT_RANGE 0x40585883
+#define ENABLE_VERITY 0x40806685
+
+/* A file that is open for writing can be changed later without a path, so the fence must see the open. */
+#define CHANGING_OPEN (O_WRONLY | O_RDWR | O_CREAT | O_TRUNC)
+#define PUNCHES_HOLE (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE)
+#define IOCTL(request) .fd = 1, .only = {2, .equals = request}
 #define CALL(name, op, ...) {.number = SYS_##name, .kind = OP_##op, __VA_ARGS__}
 
 // clang-format off
@@ -28,6 +51,12 @@ const struct call CALLS[] = {
     CALL(ioctl, WRITE, .shape = CLONES, .fd = 1, .source_fd = 3, .only = {2, .equals = FICLONE}),
     CALL(ioctl, WRITE, .shape = CLONES, .fd = 1, .buffer = 3, .only = {2, .equals = FICLONERANGE}),
     CALL(fallocate, FALLOCATE, .fd = 1, .flags = 2, .offset = 3, .length = 4),
+    CALL(ioctl, FALLOCATE, IOCTL(RESERVE_SPACE), .buffer = 3, .implied_flags = FALLOC_FL_KEEP_SIZE),
+    CALL(ioctl, FALLOCATE, IOCTL(RESERVE_SPACE_64), .buffer = 3, .implied_flags = FALLOC_FL_KEEP_SIZE),
+    CALL(ioctl, FALLOCATE, IOCTL(UNRESERVE_SPACE), .buffer = 3, .implied_flags = PUNCHES_HOLE),
+    CALL(ioctl, FALLOCATE, IOCTL(UNRESERVE_SPACE_64), .buffer = 3, .implied_flags = PUNCHES_HOLE),
+    CALL(ioctl, FALLOCATE, IOCTL(ZERO_RANGE), .buffer = 3, .implied_flags = FALLOC_FL_ZERO_RANGE | FALLOC_FL_KEEP_SIZE),
+    CALL(madvise, FALLOCATE, .buffer = 1, .length = 2, .only = {3, .equals = MADV_REMOVE}, .implied_flags = PUNCHES_HOLE),
     CALL(ftruncate, TRUNCATE, .fd = 1, .length = 2),
     CALL(truncate, TRUNCATE, .path = 1, .length = 2, .follows = true),
     CALL(fsync, FSYNC, .fd = 1),
@@ -37,6 +66,7 @@ const struct call CALLS[] = {
     CALL(sync, SYNC, .fd = 0),
     CALL(mmap, STORE, .shape = MAPS, .flags = 3, .fd = 5, .only = {4, .any_bit = MAP_SHARED}),
     CALL(mprotect, STORE, .shape = PROTECTS, .buffer = 1, .length = 2, .only = {3, .any_bit = PROT_WRITE}),
+    CALL(pkey_mprotect, STORE, .shape = PROTECTS, .buffer = 1, .length = 2, .only = {3, .any_bit = PROT_WRITE}),
     CALL(openat, CREATE, .shape = OPENS, .fd = 1, .path = 2, .flags = 3, .only = {3, .any_bit = CHANGING_OPEN}),
     CALL(openat2, CREATE, .shape = OPENS_HOW, .fd = 1, .path = 2, .buffer = 3),
     CALL(mknodat, CREATE, .fd = 1, .path = 2),
@@ -48,7 +78,18 @@ const struct call CALLS[] = {
     CALL(unlinkat, UNLINK, .fd = 1, .path = 2, .flags = 3),
     CALL(fchmod, CHMOD, .fd = 1),
     CALL(fchmodat, CHMOD, .fd = 1, .path = 2, .follows = true),
-    CALL(fchmodat2, CHMOD, .fd = 1, .path = 2, .follows = true),
+    CALL(fchmodat2, CHMOD, .fd = 1, .path = 2, .flags = 4, .follows = true),
+    CALL(fchown, CHOWN, .fd = 1, .owner = 2),
+    CALL(fchownat, CHOWN, .fd = 1, .path = 2, .owner = 3, .flags = 5, .follows = true),
+    CALL(utimensat, UTIME, .fd = 1, .path = 2, .buffer = 3, .flags = 4, .follows = true),
+    CALL(setxattr, SETXATTR, .path = 1, .follows = true),
+    CALL(lsetxattr, SETXATTR, .path = 1),
+    CALL(fsetxattr, SETXATTR, .fd = 1),
+    CALL(setxattrat, SETXATTR, .fd = 1, .path = 2, .flags = 3, .follows = true),
+    CALL(removexattr, SETXATTR, .path = 1, .follows = true),
+    CALL(lremovexattr, SETXATTR, .path = 1),
+    CALL(fremovexattr, SETXATTR, .fd = 1),
+    CALL(removexattrat, SETXATTR, .fd = 1, .path = 2, .flags = 3, .follows = true),
 #ifdef SYS_open /* aarch64 has only the *at forms of these. */
     CALL(open, CREATE, .shape = OPENS, .path = 1, .flags = 2, .only = {2, .any_bit = CHANGING_OPEN}),
     CALL(creat, CREATE, .shape = OPENS, .path = 1, .implied_flags = O_CREAT | O_TRUNC),
@@ -60,6 +101,11 @@ const struct call CALLS[] = {
     CALL(unlink, UNLINK, .path = 1),
     CALL(rmdir, UNLINK, .path = 1, .implied_flags = AT_REMOVEDIR),
     CALL(chmod, CHMOD, .path = 1, .follows = true),
+    CALL(chown, CHOWN, .path = 1, .owner = 2, .follows = true),
+    CALL(lchown, CHOWN, .path = 1, .owner = 2),
+    CALL(utime, UTIME, .path = 1, .buffer = 2, .follows = true),
+    CALL(utimes, UTIME, .path = 1, .buffer = 2, .follows = true),
+    CALL(futimesat, UTIME, .fd = 1, .path = 2, .buffer = 3, .follows = true),
     CALL(open, OPEN, .shape = OPENS, .path = 1, .flags = 2),
 #endif
     CALL(openat, OPEN, .shape = OPENS, .fd = 1, .path = 2, .flags = 3),
@@ -74,8 +120,22 @@ const struct call CALLS[] = {
     CALL(fcntl, LOCK, .fd = 1, .only = {2, .equals = F_OFD_SETLK}),
     CALL(fcntl, LOCK, .fd = 1, .only = {2, .equals = F_OFD_SETLKW}),
     CALL(bind, SPECIAL, .fd = 1, .buffer = 2, .length = 3),
-    CALL(io_uring_setup, UNKNOWN, .shape = REFUSED),
-    CALL(io_setup, UNKNOWN, .shape = REFUSED),
+    CALL(io_uring_setup, UNKNOWN, .shape = SUBMITS, .name = "io_uring"),
+    CALL(io_uring_register, UNKNOWN, .shape = SUBMITS, .name = "io_uring"),
+    CALL(io_uring_enter, UNKNOWN, .shape = SUBMITS, .name = "io_uring", .only = {2, .any_bit = UINT32_MAX}),
+    CALL(io_setup, UNKNOWN, .shape = SUBMITS, .name = "Linux AIO"),
+    CALL(io_submit, UNKNOWN, .shape = SUBMITS, .name = "Linux AIO"),
+    CALL(io_getevents, UNKNOWN, .shape = SUBMITS, .name = "Linux AIO"),
+    CALL(io_pgetevents, UNKNOWN, .shape = SUBMITS, .name = "Linux AIO"),
+    CALL(io_destroy, UNKNOWN, .shape = SUBMITS, .name = "Linux AIO"),
+    CALL(ioctl, UNKNOWN, .shape = OPAQUE, IOCTL(EXT4_MOVE_EXTENTS), .name = "EXT4_IOC_MOVE_EXT"),
+    CALL(ioctl, UNKNOWN, .shape = OPAQUE, IOCTL(XFS_EXCHANGE_RANGE), .name = "XFS_IOC_EXCHANGE_RANGE"),
+    CALL(ioctl, UNKNOWN, .shape = OPAQUE, IOCTL(XFS_COMMIT_RANGE), .name = "XFS_IOC_COMMIT_RANGE"),
+    CALL(ioctl, UNKNOWN, .shape = REFUSED, IOCTL(FS_IOC_SETFLAGS), .name = "chattr's flags"),
+    CALL(ioctl, UNKNOWN, .shape = REFUSED, IOCTL(FS_IOC_FSSETXATTR), .name = "chattr's flags"),
+    CALL(file_setattr, UNKNOWN, .shape = REFUSED, .name = "chattr's flags"),
+    CALL(ioctl, UNKNOWN, .shape = REFUSED, IOCTL(ENABLE_VERITY), .name = "fs-verity"),
+    CALL(open_by_handle_at, UNKNOWN, .shape = REFUSED, .only = {3, .any_bit = CHANGING_OPEN}, .name = "open_by_handle_at for writing"),
 };
 // clang-format on
 const size_t CALL_COUNT = sizeof CALLS / sizeof *CALLS;
@@ -99,4 +159,13 @@ const struct call *call_for(long number, const uint64_t arguments[6], bool with_
             return call;
     }
     return NULL;
+}
+
+bool call_needs_fence(const struct call *call) {
+    if (call->shape == SUBMITS) /* Linux AIO acts only on descriptors. */
+        return call->number == SYS_io_uring_setup || call->number == SYS_io_uring_enter;
+    if (call->kind == OP_TRUNCATE)
+        return call->path != 0;
+    return call->shape == REFUSED || call->kind == OP_SPECIAL ||
+           kind_is_in(call->kind, KINDS_THAT_CHANGE_NAMES | KINDS_THAT_SET_ATTRIBUTES);
 }

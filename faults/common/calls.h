@@ -24,7 +24,9 @@ enum shape {
     CLONES,    /* The file comes to share blocks with another. */
     MAPS,      /* It maps a file, and the flags are the protection. */
     PROTECTS,  /* It makes memory writable, which may be a mapped file. */
-    REFUSED,   /* It would hide I/O, so it fails with ENOSYS and the program falls back on other calls. */
+    SUBMITS,   /* It belongs to io_uring or to Linux AIO, which only the tracer can follow. */
+    REFUSED,   /* What it does is not modelled, so it fails as if the file system lacked it. */
+    OPAQUE,    /* It changes a file's content in a way that is not understood. */
 };
 
 /* This is one row of the table. */
@@ -35,7 +37,9 @@ struct call {
     /* Each of these says which argument has that role. They count from 1, and 0 means that none has. */
     uint8_t fd, path, source_fd, source, flags, buffer, length, offset, source_offset;
     int implied_flags; /* The call acts as if it had been given these, as rmdir does with AT_REMOVEDIR. */
-    bool follows;      /* It follows a symlink at the end of its path. */
+    bool follows;      /* It follows a symlink at the end of its path, unless it has AT_SYMLINK_NOFOLLOW. */
+    uint8_t owner;     /* This argument is a user, and the next one a group. */
+    const char *name;  /* A message calls it so, if it is refused or not understood. */
     /* The row applies only if this argument has one of the bits `any_bit`, or none of the bits `no_bit`, or
      * else if it is `equals`. The kernel lets the other calls through, at no cost. */
     struct {
@@ -49,6 +53,10 @@ extern const size_t CALL_COUNT;
 
 /* Returns the row at which a seccomp filter would stop this call, or NULL. */
 const struct call *call_for(long number, const uint64_t arguments[6], bool with_reads);
+
+/* Says whether the call can change a file that the program does not have open for writing. Only such calls
+ * need to be stopped for the fence. */
+bool call_needs_fence(const struct call *call);
 
 /* The preload library marks the calls that it has seen, so that the guard's filter lets them through. The
  * mark is in bits that the kernel ignores: the upper half of the descriptor, or of an unused sixth argument.

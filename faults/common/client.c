@@ -21,10 +21,26 @@ static struct shared *map_memory(const char *path) {
     return kernel_failed(address) ? NULL : (struct shared *)address;
 }
 
+static bool list_ends(const char list[LIST_BYTES]) {
+    return list[LIST_BYTES - 2] == '\0' && list[LIST_BYTES - 1] == '\0';
+}
+
+static bool volumes_are_sound(void) {
+    if (settings.volume_count == 0 || settings.volume_count > MAX_VOLUMES ||
+        !list_ends(settings.volume_paths))
+        return false;
+    for (unsigned i = 0; i < settings.volume_count; i++) {
+        uint32_t start = settings.volumes[i].path_start;
+        if (start >= LIST_BYTES || settings.volume_paths[start] != '/' ||
+            strlen(settings.volume_paths + start) >= PATH_MAX)
+            return false;
+    }
+    return true;
+}
+
 /* Signals are sent to the supervisor's id, where 0 or less would stand for a whole group of processes. */
 static bool settings_are_sound(void) {
-    return settings.supervisor_pid > 0 && settings.root[0] == '/' &&
-           memchr(settings.root, '\0', sizeof settings.root) &&
+    return settings.supervisor_pid > 0 && volumes_are_sound() && list_ends(settings.ignored) &&
            memchr(settings.library, '\0', sizeof settings.library);
 }
 
@@ -79,12 +95,12 @@ struct request *begin_request(enum request_kind kind) {
     return &channel->request;
 }
 
-uint32_t send_request(void) {
+uint64_t send_request(void) {
     if (!shared->closed) {
         channel->asked++;
         await_answer();
     }
-    uint32_t answer = channel->answer;
+    uint64_t answer = channel->answer;
     shared_unlock(&channel->request_lock);
     return answer;
 }
@@ -93,6 +109,14 @@ void request_set_op(struct request *request, const struct op *op) {
     request->op.record = op->record;
     strcpy(request->op.path, op->path);
     strcpy(request->op.source, op->source);
+}
+
+bool send_request_for_path(char path[PATH_MAX]) {
+    channel->asked++;
+    await_answer();
+    bool has_path = channel->answer && shared_copy_string(path, channel->request.place.path, PATH_MAX);
+    shared_unlock(&channel->request_lock);
+    return has_path;
 }
 
 void client_ask(enum request_kind kind) {

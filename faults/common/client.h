@@ -8,7 +8,9 @@ bool client_join(const char *path, enum channel_index channel_index);
 /* begin_request locks the channel, and returns the request for the caller to fill in. send_request waits
  * until the supervisor has dealt with it, unlocks the channel, and returns the answer. */
 struct request *begin_request(enum request_kind kind);
-uint32_t send_request(void);
+uint64_t send_request(void);
+/* This is send_request for an answer that is a path. It returns false if there is none. */
+bool send_request_for_path(char path[PATH_MAX]);
 void request_set_op(struct request *request, const struct op *op);
 
 /* Sends a request that needs no field but its kind. */

@@ -1,5 +1,5 @@
-/* Turns a system call that is about to run into an operation on the directory. This is the first thing that
- * the tracer, the preload library and the guard do with a call. */
+/* Turns a system call that is about to run into an operation on the directory. The tracer, the preload
+ * library and the guard do this with each call that the fence has let through. */
 #pragma once
 #include "invocation.h"
 
@@ -11,6 +11,8 @@ enum relevance {
     TELLS_OTHERS,
     /* It is no operation, but from now on stores may change the file at `place`. */
     MAPS_FILE,
+    /* It syncs a file outside, which may be moved in later. Tell outside_note() once it has succeeded. */
+    SYNCS_OUTSIDE,
     OPERATION,
 };
 

@@ -1,7 +1,9 @@
-/* Records what a call did, once it has returned. This is the last thing that apply.c does with a call. */
+/* Records what came of a call. apply.c calls these for each operation. */
 #pragma once
 #include "invocation.h"
 
-/* `result` is the call's own, and is a negative errno if it failed. Only one thread of a process may be in
- * here at a time. The supervisor has only one, and in the preload library the turn sees to it. */
+/* The call is about to run. A sync secures only what was recorded before this. */
+void effect_begin(struct invocation *invocation);
+
+/* `result` is what the call has returned, which is a negative errno if it has failed. */
 void effect_record(struct invocation *invocation, int64_t result);

@@ -2,9 +2,13 @@
 #pragma once
 
 enum hidden_reason {
+    NOT_HIDDEN,
     HIDDEN_BY_PROCESS,
     HIDDEN_BY_LONG_PATH,
     HIDDEN_BY_LACK_OF_MEMORY,
 };
 
 void note_hidden(enum hidden_reason reason);
+
+/* Returns why this thread has last failed to look into a call, and forgets that. */
+enum hidden_reason take_hidden_reason(void);

@@ -1,14 +1,16 @@
-/* Resolves descriptors, paths and addresses through /proc, which works from any process. */
+/* Resolves descriptors and paths through /proc, which works from any process. */
 #include "locate.h"
 
+#include "calls.h"
 #include "hidden.h"
 #include "kernel.h"
+#include "outside.h"
 #include "peer.h"
 #include "root.h"
 #include "shared.h"
 
 #include <errno.h>
-#include <inttypes.h>
+#include <linux/openat2.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,6 +25,7 @@ static _Thread_local struct cached_name {
     ino_t inode;
     uint64_t names_changed;
     bool inside;
+    unsigned volume;
     char path[200];
 } cached_names[CACHED_NAMES];
 
@@ -34,7 +37,7 @@ static bool path_fits(int length, size_t size) {
     return false;
 }
 
-static bool read_link(const char *link, char target[PATH_MAX]) {
+bool locate_read_link(const char *link, char target[PATH_MAX]) {
     ssize_t length = readlink(link, target, PATH_MAX - 1);
     if (length >= 0) {
         target[length] = '\0';
@@ -48,7 +51,7 @@ static bool read_link(const char *link, char target[PATH_MAX]) {
 }
 
 /* The kernel shows a lost name as "name (deleted)", and an O_TMPFILE as "#inode (deleted)". */
-static void drop_deleted_suffix(struct place *place) {
+void locate_drop_deleted_suffix(struct place *place) {
     static const char SUFFIX[] = " (deleted)";
     size_t path_bytes = strlen(place->path);
     if (path_bytes <= strlen(SUFFIX))
@@ -72,26 +75,12 @@ static void drop_deleted_suffix(struct place *place) {
 
 /* Sets `path` and `inside`, given an `access_path` that is a descriptor's link in /proc. */
 static bool read_name(struct place *place) {
-    if (!read_link(place->access_path, place->path))
+    if (!locate_read_link(place->access_path, place->path))
         return false;
-    place->inside = root_make_relative(place->path);
+    root_claim(place, place->access_path, 0);
     if (place->inside)
-        drop_deleted_suffix(place);
+        locate_drop_deleted_suffix(place);
     return true;
-}
-
-/* A file that was opened outside is inside all the same, if it has a hard link there. */
-static void prefer_name_inside(struct place *place) {
-    if (place->inside || !root_shares_device(&place->status))
-        return;
-    size_t count = smaller(shared->linked_count, MAX_LINKED_FILES);
-    for (const struct linked_file *file = shared->linked; file < shared->linked + count; file++) {
-        if (file->inode == place->status.st_ino) {
-            shared_copy_string(place->path, file->path, sizeof place->path);
-            place->inside = true;
-            return;
-        }
-    }
 }
 
 static bool name_open_file(struct place *place) {
@@ -102,17 +91,20 @@ static bool name_open_file(struct place *place) {
     if (has_one_name && cached->inode == status->st_ino && cached->device == status->st_dev &&
         cached->names_changed == names_changed) {
         place->inside = cached->inside;
+        place->volume = cached->volume;
         strcpy(place->path, cached->path);
         return true;
     }
     if (!read_name(place))
         return false;
-    prefer_name_inside(place);
+    if (!place->inside && root_shares_device(status))
+        outside_prefer_name_inside(place);
     if (has_one_name && strlen(place->path) < sizeof cached->path) {
         cached->device = status->st_dev;
         cached->inode = status->st_ino;
         cached->names_changed = names_changed;
         cached->inside = place->inside;
+        cached->volume = place->volume;
         strcpy(cached->path, place->path);
     }
     return true;
@@ -134,9 +126,10 @@ bool locate_descriptor(pid_t tid, int fd, struct place *place) {
     *end = '\0';
 
     place->inside = false;
+    place->volume = 0;
     place->parent = 0;
     place->path[0] = '\0';
-    place->exists = peer_status(fd, place->access_path, &place->status);
+    place->exists = peer_status(tid, fd, place->access_path, &place->status);
     if (!place_is_stored(place))
         return place->exists;
     return name_open_file(place);
@@ -156,8 +149,10 @@ static int translate_path(pid_t tid, int directory_fd, const char *path, char tr
             return snprintf(translated, PATH_MAX, "/proc/%d/%s%s", tid, OWN_PATHS[i].in_proc,
                             path + prefix_bytes);
     }
-    if (*path == '/')
-        return snprintf(translated, PATH_MAX, "%s", path);
+    if (*path == '/') { /* The thread may have a root directory, or mounts, of its own. */
+        int length = snprintf(translated, PATH_MAX, "/proc/%d/root%s", tid, path);
+        return length < PATH_MAX ? length : snprintf(translated, PATH_MAX, "%s", path);
+    }
     if (directory_fd == AT_FDCWD)
         return snprintf(translated, PATH_MAX, "/proc/%d/cwd/%s", tid, path);
     return snprintf(translated, PATH_MAX, "/proc/%d/fd/%d/%s", tid, directory_fd, path);
@@ -199,18 +194,25 @@ static bool describe_last_name(char *path, struct place *place) {
     *slash = '/';
     if (!has_parent)
         return false;
-    place->parent = place->inside ? place->status.st_ino : 0;
+    place->parent = place->inside ? file_id(&place->status) : 0;
     if (!append_name(place, name))
         return false;
     strcpy(place->access_path, path);
     place->exists = lstat(path, &place->status) == 0;
+    /* In a further volume, the entry may be one of the user's own files, or another volume. */
+    if (place->exists && place->volume &&
+        root_mount_of(path, AT_SYMLINK_NOFOLLOW) != settings.volumes[place->volume].mount) {
+        place->inside = false;
+        place->volume = 0;
+        place->parent = 0;
+    }
     return true;
 }
 
-/* Replaces the absolute path of a symlink with that of its target. */
-static bool follow_symlink(char path[PATH_MAX]) {
+/* Replaces the absolute path of a symlink with that of its target. `link` is how this process reaches it. */
+static bool follow_symlink(const char *link, char path[PATH_MAX]) {
     char target[PATH_MAX];
-    if (!read_link(path, target))
+    if (!locate_read_link(link, target))
         return false;
     char *replaced = *target == '/' ? path : strrchr(path, '/') + 1;
     size_t room = path + PATH_MAX - replaced;
@@ -219,7 +221,7 @@ static bool follow_symlink(char path[PATH_MAX]) {
 
 bool locate_path(pid_t tid, int directory_fd, const char *path, bool follow, struct place *place) {
     char translated[PATH_MAX];
-    if (*path == '\0') /* With AT_EMPTY_PATH, the call means the descriptor itself. */
+    if (*path == '\0' && directory_fd != AT_FDCWD) /* With AT_EMPTY_PATH, the call means the descriptor. */
         return locate_descriptor(tid, directory_fd, place);
     if (!path_fits(translate_path(tid, directory_fd, path, translated), sizeof translated))
         return false;
@@ -231,79 +233,81 @@ bool locate_path(pid_t tid, int directory_fd, const char *path, bool follow, str
             return false;
         if (!follow || !place->exists || !S_ISLNK(place->status.st_mode))
             return true;
-        if (!follow_symlink(translated))
+        if (!follow_symlink(translated, translated))
             return false;
     }
     return false;
 }
 
-/* This is one line of /proc/PID/maps. */
-struct mapping {
-    uint64_t start, end, offset, inode;
-};
-
-static FILE *open_maps(pid_t tid) {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/maps", tid);
-    int fd = kernel_open(path, O_RDONLY);
+/* Opens the path as if `root_fd` were the root directory, and writes where it leads for any process. */
+static bool resolve_in_root(int root_fd, const char *path, char absolute[PATH_MAX]) {
+    struct open_how how = {.flags = O_PATH | O_DIRECTORY | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT};
+    /* The guard need not be shown a call that changes nothing. */
+    int fd = KERNEL_CALL(openat2, with_seen_mark(root_fd), (uintptr_t)path, (uintptr_t)&how, sizeof how);
     if (fd < 0)
-        return NULL;
-    FILE *maps = fdopen(fd, "r");
-    if (!maps) {
-        close(fd);
-        note_hidden(HIDDEN_BY_LACK_OF_MEMORY);
-    }
-    return maps;
+        return false;
+    char link[32];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    bool is_resolved = locate_read_link(link, absolute);
+    close(fd);
+    return is_resolved;
 }
 
-static bool read_next_shared_mapping(FILE *maps, struct mapping *mapping) {
-    char line[PATH_MAX + 256], permissions[5] = "";
-    while (fgets(line, sizeof line, maps)) {
-        int fields = sscanf(line, "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %*s %" SCNu64, &mapping->start,
-                            &mapping->end, permissions, &mapping->offset, &mapping->inode);
-        if (fields == 5 && permissions[3] == 's')
+static bool describe_last_name_in_root(int root_fd, char *path, struct place *place) {
+    char absolute[PATH_MAX];
+    char *slash = strrchr(path, '/');
+    const char *name = strcmp(slash, "/..") == 0 ? "." : slash + 1;
+    if (name == slash + 1)
+        *slash = '\0';
+    bool has_parent = resolve_in_root(root_fd, *path ? path : "/", absolute);
+    *slash = '/';
+    if (!has_parent)
+        return false;
+    size_t used = strlen(absolute);
+    return path_fits(snprintf(absolute + used, PATH_MAX - used, "/%s", name), PATH_MAX - used) &&
+           describe_last_name(absolute, place);
+}
+
+static bool follow_in_root(int root_fd, char path[PATH_MAX], bool follow, struct place *place) {
+    for (int links = 0; links < MAX_SYMLINKS; links++) {
+        if (!describe_last_name_in_root(root_fd, path, place))
+            return false;
+        if (!follow || !place->exists || !S_ISLNK(place->status.st_mode))
             return true;
+        if (!follow_symlink(place->access_path, path))
+            return false;
     }
     return false;
 }
 
-/* Returns false unless the mapping is of a file in the directory. */
-static bool describe_mapped_file(pid_t tid, const struct mapping *mapping, struct place *place) {
-    char link[96];
-    snprintf(link, sizeof link, "/proc/%d/map_files/%" PRIx64 "-%" PRIx64, tid, mapping->start, mapping->end);
-    if (!read_link(link, place->path) || !root_make_relative(place->path))
+bool locate_path_in_root(pid_t tid, int directory_fd, const char *path, bool follow, struct place *place) {
+    char buffer[PATH_MAX];
+    translate_path(tid, directory_fd, ".", buffer);
+    int root_fd = kernel_open(buffer, O_PATH);
+    if (root_fd < 0)
         return false;
-    place->inside = true;
-    place->exists = true;
-    place->parent = 0;
-    place->status = (struct stat){.st_ino = mapping->inode, .st_mode = S_IFREG};
-    drop_deleted_suffix(place);
-    root_make_absolute(place->path, place->access_path);
-    return true;
+    bool is_found = path_fits(snprintf(buffer, sizeof buffer, "/%s", path), sizeof buffer) &&
+                    follow_in_root(root_fd, buffer, follow, place);
+    close(root_fd);
+    return is_found;
 }
 
-bool locate_mapping(pid_t tid, uint64_t address, uint64_t length, struct place *place,
-                    struct file_range *range) {
-    FILE *maps = open_maps(tid);
-    if (!maps)
+bool locate_starts_in_directory(pid_t tid, int directory_fd) {
+    char start[PATH_MAX];
+    struct stat root, here, below = {0};
+    translate_path(tid, directory_fd, ".", start);
+    if (stat(root_path(0), &root) != 0)
         return false;
-    uint64_t end_address = address + block_ceiling(length);
-    *range = (struct file_range){0};
-    for (struct mapping mapping; read_next_shared_mapping(maps, &mapping);) {
-        uint64_t from = larger(mapping.start, address);
-        uint64_t to = smaller(mapping.end, end_address);
-        if (from >= to)
-            continue;
-        uint64_t file_offset = mapping.offset + (from - mapping.start);
-        if (range->length == 0) {
-            if (!describe_mapped_file(tid, &mapping, place))
-                continue;
-            range->offset = file_offset;
-        }
-        /* The kernel splits a mapping whose parts differ in protection, so neighbours are joined again. */
-        if (mapping.inode == place->status.st_ino && file_offset == range->offset + range->length)
-            range->length += to - from;
+    int fd = kernel_open(start, O_PATH);
+    bool is_found = false;
+    while (fd >= 0 && fstat(fd, &here) == 0 && !is_same_file(&here, &below) && !is_found) {
+        is_found = is_same_file(&here, &root);
+        below = here;
+        int parent_fd = KERNEL_CALL(openat, fd, (uintptr_t)"..", O_PATH | O_CLOEXEC);
+        close(fd);
+        fd = parent_fd;
     }
-    fclose(maps);
-    return range->length > 0;
+    if (fd >= 0)
+        close(fd);
+    return is_found;
 }

@@ -10,6 +10,7 @@
 
 struct file_range {
     uint64_t offset, length;
+    uint64_t end_address; /* The next mapping may begin here. */
 };
 
 bool locate_descriptor(pid_t tid, int fd, struct place *place);
@@ -17,7 +18,17 @@ bool locate_descriptor(pid_t tid, int fd, struct place *place);
 /* The last name of the path need not exist. `follow` says whether a symlink there is followed. */
 bool locate_path(pid_t tid, int directory_fd, const char *path, bool follow, struct place *place);
 
-/* Finds the first shared mapping of a file in the directory that overlaps the addresses, and the part of the
- * file that they cover. */
+/* Does the same for openat2 with RESOLVE_IN_ROOT, which takes the descriptor for the root directory. */
+bool locate_path_in_root(pid_t tid, int directory_fd, const char *path, bool follow, struct place *place);
+
+/* Says whether a relative path starts from somewhere in the directory under test, however deep. */
+bool locate_starts_in_directory(pid_t tid, int directory_fd);
+
+/* Finds the first shared mapping that overlaps the addresses, and the part of its file that they cover. It
+ * passes over files that can't be stored to, and those that could never be inside. */
 bool locate_mapping(pid_t tid, uint64_t address, uint64_t length, struct place *place,
                     struct file_range *range);
+
+/* locate.c has these two for locate_mapping.c. */
+bool locate_read_link(const char *link, char target[PATH_MAX]);
+void locate_drop_deleted_suffix(struct place *place);

@@ -1,5 +1,5 @@
 /* What the search for stores must be told. A store through a shared mapping makes no call, so it is found by
- * comparing the file with its past. supervisor/stores.c does that, and preload/mappings_client.c asks it. */
+ * comparing the file with its past. supervisor/stores.c does that, and mappings_client.c asks it. */
 #pragma once
 #include "op.h"
 #include "place.h"

@@ -2,44 +2,52 @@
 #include "client.h"
 #include "outside.h"
 
+#include <errno.h>
 #include <string.h>
 
-static void send_path(enum request_kind kind, const char *path) {
+static struct request *begin_request_about(enum request_kind kind, const struct place *file) {
     struct request *request = begin_request(kind);
-    assert(strlen(path) < sizeof request->place.path);
-    strcpy(request->place.path, path);
+    request->place.status = file->status;
+    request->place.volume = file->volume;
+    strcpy(request->place.path, file->path);
+    strcpy(request->place.access_path, file->access_path);
+    return request;
+}
+
+int outside_admit(enum op_kind kind, const char *path, const char *source) {
+    struct request *request = begin_request(REQUEST_OUTSIDE_ADMIT);
+    request->op.record = (struct record){.kind = kind};
+    strcpy(request->op.path, path);
+    strcpy(request->op.source, source);
+    int error = send_request();
+    return shared->closed ? EPERM : error;
+}
+
+void outside_crossed(enum op_kind kind, const struct place *inside) {
+    begin_request_about(REQUEST_OUTSIDE_CROSSED, inside)->op.record = (struct record){.kind = kind};
     send_request();
 }
 
-static uint32_t send_status(enum request_kind kind, const struct stat *status) {
-    struct request *request = begin_request(kind);
-    request->place.status = *status;
-    return send_request();
-}
-
-void outside_changed(const char *path) {
-    /* A log is written to over and over, and one request for it is enough. */
-    static _Thread_local char last_path[256];
-    if (!settings.recording || strcmp(last_path, path) == 0)
+void outside_prefer_name_inside(struct place *file) {
+    char path[PATH_MAX];
+    if (!shared->has_crossed)
         return;
-    if (strlen(path) < sizeof last_path)
-        strcpy(last_path, path);
-    send_path(REQUEST_OUTSIDE_CHANGED, path);
+    begin_request_about(REQUEST_OUTSIDE_NAME_INSIDE, file);
+    file->inside = send_request_for_path(path);
+    if (file->inside)
+        strcpy(file->path, path);
 }
 
-void outside_linked(const char *path) {
-    send_path(REQUEST_OUTSIDE_LINKED, path);
-}
-
-void outside_synced(const struct stat *file) {
-    if (settings.recording)
-        send_status(REQUEST_OUTSIDE_SYNCED, file);
+void outside_note(const struct record *record, const struct place *file) {
+    begin_request_about(REQUEST_OUTSIDE_NOTE, file)->op.record = *record;
+    send_request();
 }
 
 void outside_all_synced(void) {
     client_ask(REQUEST_OUTSIDE_ALL_SYNCED);
 }
 
-bool outside_is_durable(const struct stat *file) {
-    return settings.recording && send_status(REQUEST_OUTSIDE_IS_DURABLE, file);
+uint64_t outside_durable_bytes(const struct place *file) {
+    begin_request_about(REQUEST_OUTSIDE_DURABLE_BYTES, file);
+    return send_request();
 }

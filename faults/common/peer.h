@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <sys/types.h>
 
-/* `proc_path` is the descriptor's name in /proc. */
-bool peer_status(int fd, const char *proc_path, struct stat *status);
+/* `proc_path` is the descriptor's name in /proc. For these two, `tid` may also be the supervisor's own id. */
+bool peer_status(pid_t tid, int fd, const char *proc_path, struct stat *status);
 
 /* Finds the descriptor's flags, and its file position too unless `position` is NULL. */
 bool peer_position(pid_t tid, int fd, uint64_t *position, int *open_flags);

@@ -45,8 +45,15 @@ int peer_own_copy(int fd) {
     return copy_fd;
 }
 
-bool peer_status(int fd, const char *proc_path, struct stat *status) {
-    int copy = peer_own_copy(fd);
+static int copy_of(pid_t tid, int fd) {
+    static pid_t own_pid;
+    if (!own_pid)
+        own_pid = getpid();
+    return tid == own_pid ? fd : peer_own_copy(fd);
+}
+
+bool peer_status(pid_t tid, int fd, const char *proc_path, struct stat *status) {
+    int copy = copy_of(tid, fd);
     if (copy >= 0)
         return fstat(copy, status) == 0;
     if (stat(proc_path, status) == 0)
@@ -71,7 +78,7 @@ static bool read_fdinfo(pid_t tid, int fd, uint64_t *position, int *open_flags) 
 }
 
 bool peer_position(pid_t tid, int fd, uint64_t *position, int *open_flags) {
-    int copy = peer_own_copy(fd);
+    int copy = copy_of(tid, fd);
     if (copy < 0) {
         uint64_t unwanted;
         return read_fdinfo(tid, fd, position ? position : &unwanted, open_flags);
@@ -89,6 +96,12 @@ bool peer_read(pid_t tid, uint64_t address, void *buffer, size_t count) {
     if (read_bytes < 0 && errno == EPERM)
         note_hidden(HIDDEN_BY_PROCESS);
     return read_bytes == (ssize_t)count;
+}
+
+bool peer_write(pid_t tid, uint64_t address, const void *buffer, size_t count) {
+    struct iovec here = {(void *)buffer, count};
+    struct iovec there = {(void *)address, count};
+    return process_vm_writev(tid, &here, 1, &there, 1, 0) == (ssize_t)count;
 }
 
 bool peer_read_accepted(pid_t tid, uint64_t address, void *buffer, size_t count) {

@@ -194,6 +194,8 @@ static bool fires(struct rule *rule, const struct op *op, struct decision *decis
 struct decision rules_decide(struct rules *rules, const struct op *op) {
     assert(op->record.kind <= OP_LOCK);
     struct decision decision = {0};
+    if (op->record.flags & FLAG_IGNORED)
+        return decision;
     for (uint64_t left = rules->armed; left;) {
         unsigned rule_index = take_rule_index(&left);
         struct rule *rule = &rules->by_index[rule_index];

@@ -19,7 +19,8 @@
 #define SHARED_VARIABLE "CHAOSKIT_SHARED" /* This environment variable holds a path to the memory. */
 #define WAKE_SIGNAL SIGUSR1               /* A client sends this to make the supervisor look at the memory. */
 #define RING_BYTES (4 << 20)
-#define MAX_LINKED_FILES 256
+#define MAX_VOLUMES 32 /* This counts the directory under test. */
+#define LIST_BYTES 8192
 #define RESERVATIONS 256
 
 /* A trace that is only listed need not be whole. */
@@ -27,6 +28,16 @@ enum detail {
     DETAIL_WHOLE,
     DETAIL_NO_DATA, /* A write is recorded without its bytes. */
     DETAIL_NAMES,   /* As that, and the tracer does not even stop at writes and syncs. */
+    DETAIL_NOTHING, /* Calls are stopped only for the fence. */
+};
+
+/* This is a watched directory. */
+struct volume {
+    uint32_t path_start; /* This is where its path is in `volume_paths`. */
+    /* A move between two volumes that have the same number here, other than 0, would have worked without
+     * chaoskit. */
+    uint32_t kinship;
+    uint64_t mount;
 };
 
 /* The supervisor fixes these before the program starts. Each process works from a private copy. */
@@ -37,9 +48,18 @@ struct settings {
     uint32_t detail;     /* This is a member of `enum detail`. */
     dev_t output_device; /* These two identify the program's stdout, if that is recorded. */
     ino_t output_inode;
-    dev_t root_device;
-    char root[PATH_MAX]; /* This is the directory under test. */
-    char library[64];    /* This is the preload library's entry in LD_PRELOAD. */
+    uint32_t is_fenced;  /* Changes outside are stopped. See fence.h. */
+    uint32_t has_daemon; /* The preload library is in a FUSE daemon, and not in the program. */
+    dev_t errors_device; /* These two identify the program's stderr. */
+    ino_t errors_inode;
+    /* These are the devices of the scratch directory and of the files in it, which differ on overlayfs. */
+    dev_t directory_device, file_device;
+    uint32_t volume_count;
+    struct volume volumes[MAX_VOLUMES]; /* The first is the directory under test. */
+    /* Each of these is a list of strings, and ends with an empty one. */
+    char volume_paths[LIST_BYTES];
+    char ignored[LIST_BYTES]; /* These are patterns. */
+    char library[64];         /* This is the preload library's entry in LD_PRELOAD. */
 };
 
 /* Whatever it is asked, the supervisor first moves the ring's records to the trace. */
@@ -56,11 +76,12 @@ enum request_kind {
     /* These stand for the functions of mappings.h and outside.h. */
     REQUEST_MAPPINGS_WATCH,
     REQUEST_MAPPINGS_ACCOUNT,
-    REQUEST_OUTSIDE_CHANGED,
-    REQUEST_OUTSIDE_LINKED,
-    REQUEST_OUTSIDE_SYNCED,
+    REQUEST_OUTSIDE_ADMIT,
+    REQUEST_OUTSIDE_CROSSED,
+    REQUEST_OUTSIDE_NAME_INSIDE,
+    REQUEST_OUTSIDE_NOTE,
     REQUEST_OUTSIDE_ALL_SYNCED,
-    REQUEST_OUTSIDE_IS_DURABLE,
+    REQUEST_OUTSIDE_DURABLE_BYTES,
 };
 
 /* Each kind of request uses only some of the fields. The others keep what an earlier request left there. */
@@ -76,7 +97,7 @@ struct request {
 struct channel {
     pthread_mutex_t request_lock;
     atomic_uint asked, answered;
-    uint32_t answer;
+    uint64_t answer;
     struct request request;
 };
 
@@ -89,12 +110,6 @@ struct reservation {
     uint64_t inode, start, end;
 };
 
-/* This file has the name `path` in the directory, and another name outside it. */
-struct linked_file {
-    ino_t inode;
-    char path[PATH_MAX];
-};
-
 struct shared {
     struct settings settings;
     atomic_uint dying;            /* The process tree is being killed, so nothing more may happen in it. */
@@ -104,6 +119,8 @@ struct shared {
     atomic_uint misses_output;    /* Output may come with no REQUEST_DRAIN, so each operation must ask. */
     atomic_uint releases;         /* Paused threads go on when this count changes. */
     atomic_ullong names_changed;  /* When this count changes, cached paths of files are out of date. */
+    atomic_ullong tickets;        /* This many have been given out. */
+    atomic_uint has_crossed;      /* A file has been linked across the directory's edge. */
 
     /* An operation holds the turn from its decision to its record, so that the trace has the order of the
      * effects. Mutexes are taken in this order: the turn, the ring lock, a request lock. */
@@ -112,8 +129,6 @@ struct shared {
     struct channel channels[CHANNEL_COUNT];
 
     struct reservation reservations[RESERVATIONS];
-    atomic_uint linked_count;
-    struct linked_file linked[MAX_LINKED_FILES];
     struct rules rules;
 
     /* Clients put whole trace records into the ring, and the supervisor takes them out. The two positions
@@ -136,6 +151,13 @@ void shared_unlock(pthread_mutex_t *mutex);
 /* Returns when the word may no longer be `seen`, and after a second at the latest. */
 void shared_wait(atomic_uint *word, unsigned seen);
 void shared_wake(atomic_uint *word);
+
+/* Steps through a list in the settings. It is over at the empty string. */
+static inline const char *list_next(const char *item) {
+    while (*item)
+        item++;
+    return item + 1;
+}
 
 /* Copies a string out of the shared memory. Both arrays have `size` bytes. The copy always ends in a null
  * byte, and the result is false if the original did not. */

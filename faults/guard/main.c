@@ -2,24 +2,25 @@
  *
  * The supervisor starts this beside a program that is recorded under the preload library or on a FUSE mount.
  * A seccomp filter shows it each call that may change a file and has not come through the library. It lets
- * them all run. So a call that the interposer misses is noted in the trace, and cannot lead to a pass.
+ * all run that the fence lets through. So a call that the interposer misses is noted in the trace, and cannot
+ * lead to a pass.
  *
  * It is a process of its own, since looking at a mount may block until the supervisor has answered the
  * mount's daemon. */
 #include "../common/client.h"
 #include "../common/connection.h"
 #include "../common/decode.h"
+#include "../common/listener.h"
+#include "../common/outside.h"
 #include "../common/peer_other.h"
 #include "../common/root.h"
 #include "../common/trace.h"
 
 #include <err.h>
-#include <linux/seccomp.h>
+#include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #define REMEDY " (use --interposer syscall)"
@@ -74,60 +75,41 @@ static void inspect_under_preload(const struct invocation *invocation, enum rele
         note_missed("calls that bypass the preload library, as those of static and Go programs do" REMEDY);
 }
 
-static void inspect(const struct seccomp_notif *notice) {
-    static struct invocation invocation;
-    invocation.tid = notice->pid;
-    memcpy(invocation.arguments, notice->data.args, sizeof invocation.arguments);
-    invocation.call = call_for(notice->data.nr, invocation.arguments, false);
-    if (notice->data.arch != NATIVE_ABI || !invocation.call) {
-        note_missed("calls of a 32-bit program");
-        return;
+static int inspect(struct invocation *invocation) {
+    if (invocation->call->shape == SUBMITS) {
+        trace_note_refusal(invocation->call->name);
+        return ENOSYS;
     }
-    enum relevance relevance = decode(&invocation, false);
+    enum relevance relevance = decode(invocation, false);
     if (relevance == TELLS_OTHERS)
-        record_stream_write(&invocation);
+        record_stream_write(invocation);
+    else if (relevance == SYNCS_OUTSIDE)
+        outside_note(&invocation->op.record, &invocation->place);
     else if (is_on_mount)
-        inspect_on_mount(&invocation, relevance);
+        inspect_on_mount(invocation, relevance);
     else
-        inspect_under_preload(&invocation, relevance);
-}
-
-/* Returns -1 if the program has ended before it could send one. */
-static int receive_listener(int socket_fd) {
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-    char byte;
-    struct iovec one_byte = {&byte, 1};
-    struct msghdr message = {
-        .msg_iov = &one_byte, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
-    int listener_fd = -1;
-    if (recvmsg(socket_fd, &message, 0) > 0 && CMSG_FIRSTHDR(&message))
-        memcpy(&listener_fd, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof listener_fd);
-    return listener_fd;
+        inspect_under_preload(invocation, relevance);
+    return 0;
 }
 
 /* Returns when no process is left under the filter. */
 static void watch_calls(int listener_fd) {
     struct pollfd listener = {.fd = listener_fd, .events = POLLIN};
-    while (poll(&listener, 1, -1) >= 0 && (listener.revents & POLLIN)) {
-        struct seccomp_notif notice = {0};
-        if (ioctl(listener_fd, SECCOMP_IOCTL_NOTIF_RECV, &notice) != 0)
-            continue; /* A signal has interrupted the call meanwhile. */
-        inspect(&notice);
-        struct seccomp_notif_resp go_on = {.id = notice.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
-        ioctl(listener_fd, SECCOMP_IOCTL_NOTIF_SEND, &go_on);
-    }
+    while (poll(&listener, 1, -1) >= 0 && (listener.revents & POLLIN))
+        listener_answer(listener_fd, inspect);
 }
 
 int main(int count, char **words) {
     if (count != 5 || !client_join(words[1], GUARD_CHANNEL))
         errx(2, "this program is started by chaoskit");
-    int listener_fd = receive_listener(atoi(words[2]));
+    int listener_fd = listener_receive(atoi(words[2]));
     const char *directory = words[3];
     struct stat status;
     if (stat(directory, &status) != 0)
         err(1, "%s", directory);
-    root_set(directory, status.st_dev);
     is_on_mount = strcmp(words[4], "fuse") == 0;
+    if (is_on_mount)
+        root_move(directory, status.st_dev);
     if (listener_fd >= 0)
         watch_calls(listener_fd);
     return 0;

@@ -13,7 +13,9 @@
 #include <string.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <sys/time.h>
 #include <unistd.h>
+#include <utime.h>
 
 #define PLACEHOLDER "XXXXXX"
 #define PLACEHOLDER_BYTES (sizeof PLACEHOLDER - 1)
@@ -42,6 +44,37 @@ EXPORTED int fchmodat(int directory_fd, const char *path, mode_t mode, int flags
     if (flags == 0 || (flags == AT_SYMLINK_NOFOLLOW && exists_and_is_no_symlink(directory_fd, path)))
         return INTERCEPT(fchmodat, directory_fd, (uintptr_t)path, mode);
     return NEXT(fchmodat)(directory_fd, path, mode, flags);
+}
+
+/* libc reads these times itself too, without a check of the pointer. */
+static int set_times(int directory_fd, const char *path, const struct timeval times[2], int flags) {
+    struct timespec converted[2];
+    for (int i = 0; times && i < 2; i++)
+        TIMEVAL_TO_TIMESPEC(&times[i], &converted[i]);
+    return INTERCEPT(utimensat, directory_fd, (uintptr_t)path, times ? (uintptr_t)converted : 0, flags);
+}
+
+EXPORTED int utimes(const char *path, const struct timeval times[2]) {
+    return set_times(AT_FDCWD, path, times, 0);
+}
+
+EXPORTED int lutimes(const char *path, const struct timeval times[2]) {
+    return set_times(AT_FDCWD, path, times, AT_SYMLINK_NOFOLLOW);
+}
+
+EXPORTED int futimes(int fd, const struct timeval times[2]) {
+    return set_times(fd, NULL, times, 0);
+}
+
+EXPORTED int futimesat(int directory_fd, const char *path, const struct timeval times[2]) {
+    return set_times(directory_fd, path, times, 0);
+}
+
+EXPORTED int utime(const char *path, const struct utimbuf *times) {
+    if (!times)
+        return set_times(AT_FDCWD, path, NULL, 0);
+    return set_times(AT_FDCWD, path,
+                     (struct timeval[2]){{.tv_sec = times->actime}, {.tv_sec = times->modtime}}, 0);
 }
 
 /* Returns where the template has its placeholder, or NULL. libc does not check this pointer either. */

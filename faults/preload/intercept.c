@@ -5,9 +5,10 @@
 #include "../common/client.h"
 #include "../common/connection.h"
 #include "../common/decode.h"
+#include "../common/fence.h"
 #include "../common/kernel.h"
 #include "../common/mappings.h"
-#include "../common/root.h"
+#include "../common/outside.h"
 #include "marked.h"
 #include "operate.h"
 #include "shortcut.h"
@@ -31,8 +32,7 @@ __attribute__((constructor)) static void join_run(void) {
         return;
     int former_errno = errno;
     is_inside_library = true;
-    if (client_join(path, PRELOAD_CHANNEL))
-        root_set(settings.root, settings.root_device);
+    client_join(path, PRELOAD_CHANNEL);
     is_inside_library = false;
     errno = former_errno;
 }
@@ -92,46 +92,64 @@ static long tell_others(const struct invocation *invocation, bool has_turn) {
     return result;
 }
 
+static long sync_outside(const struct invocation *invocation) {
+    long result = marked_call(invocation);
+    if (result == 0)
+        outside_note(&invocation->op.record, &invocation->place);
+    return result;
+}
+
+static long decode_and_call(struct invocation *invocation) {
+    bool has_turn;
+    enum relevance relevance = decode_in_turn(invocation, &has_turn);
+    if (relevance == OPERATION) {
+        assert(has_turn);
+        long result = operate(invocation);
+        shared_unlock(&shared->turn);
+        return result;
+    }
+    if (relevance == TELLS_OTHERS && !operate_is_in_fuse_daemon())
+        return tell_others(invocation, has_turn);
+    if (relevance == MAPS_FILE)
+        mappings_watch(&invocation->place);
+    if (has_turn)
+        shared_unlock(&shared->turn);
+    if (relevance == SYNCS_OUTSIDE)
+        return sync_outside(invocation);
+    is_inside_library = false;
+    return marked_call_cancellable(invocation);
+}
+
+/* This call needs nothing but the fence. */
+static long call_unfollowed(const struct invocation *invocation) {
+    is_inside_library = false;
+    long result = marked_call_cancellable(invocation);
+    shared->names_changed++;
+    return result;
+}
+
 /* It is not inlined, so that calls which are passed through do not pay for its large stack frame. */
 static __attribute__((noinline)) long follow(const struct call *row, const uint64_t arguments[6]) {
     struct invocation invocation; /* It is too large to be cleared for each call. */
     invocation.call = row;
     invocation.tid = gettid();
+    invocation.has_own_descriptor = false;
+    invocation.completes_later = false;
     memcpy(invocation.arguments, arguments, sizeof invocation.arguments);
 
-    long result;
-    bool has_turn;
     is_inside_library = true;
-    enum relevance relevance = decode_in_turn(&invocation, &has_turn);
-    if (relevance == OPERATION) {
-        assert(has_turn);
-        result = operate(&invocation);
-        shared_unlock(&shared->turn);
-    } else if (relevance == TELLS_OTHERS && !operate_is_in_fuse_daemon()) {
-        result = tell_others(&invocation, has_turn);
-    } else {
-        if (relevance == MAPS_FILE)
-            mappings_watch(&invocation.place);
-        if (has_turn)
-            shared_unlock(&shared->turn);
-        is_inside_library = false;
-        result = marked_call_cancellable(&invocation);
-    }
+    /* The FUSE daemon is chaoskit's own, and the program's calls have passed the guard on their way to it. */
+    long result = settings.has_daemon ? 0 : -fence_check(&invocation);
+    if (result == 0)
+        result = shortcut_skips_name(row) ? call_unfollowed(&invocation) : decode_and_call(&invocation);
     is_inside_library = false;
     return result;
 }
 
-/* Returns the kernel's result, which is a negative errno on failure. */
+/* Returns the kernel's result, which is a negative errno on failure. A call of io_uring or AIO goes without
+ * the mark, so that it is refused just as if it had come past the library. */
 static long dispatch(const struct call *row, long number, const uint64_t arguments[6]) {
-    if (!row)
-        return kernel_call(number, arguments);
-    if (row->shape == REFUSED)
-        return -ENOSYS;
-    if (!shortcut_skips_name(row))
-        return follow(row, arguments);
-    long result = kernel_call(number, arguments);
-    shared->names_changed++;
-    return result;
+    return row && row->shape != SUBMITS ? follow(row, arguments) : kernel_call(number, arguments);
 }
 
 long intercept_call(const struct call *row, long number, const uint64_t arguments[6]) {

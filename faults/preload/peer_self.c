@@ -6,7 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-bool peer_status(int fd, const char *proc_path, struct stat *status) {
+bool peer_status(pid_t tid, int fd, const char *proc_path, struct stat *status) {
+    (void)tid;
     (void)proc_path;
     return fstat(fd, status) == 0;
 }

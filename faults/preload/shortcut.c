@@ -12,7 +12,7 @@
 
 /* A call that takes a path may turn out to be any of these. */
 #define KINDS_BY_PATH                                                                                        \
-    (KINDS_THAT_CHANGE_NAMES | KIND_BIT(OP_CHMOD) | KIND_BIT(OP_TRUNCATE) | KIND_BIT(OP_OPEN))
+    (KINDS_THAT_CHANGE_NAMES | KINDS_THAT_SET_ATTRIBUTES | KIND_BIT(OP_TRUNCATE) | KIND_BIT(OP_OPEN))
 
 /* It starts at 1, so that an entry of the cache that is still empty is out of date. */
 static atomic_ullong descriptors_changed = 1;
@@ -43,7 +43,7 @@ static __attribute__((noinline)) bool concerns_no_rule(int fd, enum op_kind kind
 }
 
 bool shortcut_skips_descriptor(const struct call *call, const uint64_t arguments[6]) {
-    if (call->path || call->shape == REFUSED)
+    if (call->path || call_needs_fence(call) || call->kind > OP_LOCK)
         return false;
     if (!rules_concern(&shared->rules, KIND_BIT(call->kind), NULL))
         return true;

@@ -5,8 +5,8 @@
 #include "control.h"
 #include "injection.h"
 #include "integrity.h"
+#include "operation.h"
 #include "paused.h"
-#include "tracer.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -51,7 +51,7 @@ static bool obey(struct run *run, const char *command) {
     if (strcmp(command, "start") == 0)
         return start(run);
     if (strcmp(command, "release") == 0) {
-        tracer_release();
+        operation_release();
         paused_release();
         return true;
     }

@@ -20,7 +20,7 @@ void control_open(int fd) {
 }
 
 void control_send(const char *format, ...) {
-    char line[128];
+    static char line[4 * PATH_MAX + 128]; /* The longest has two paths in hexadecimal. */
     va_list values;
     va_start(values, format);
     int wanted_bytes = vsnprintf(line, sizeof line, format, values);

@@ -6,7 +6,6 @@
 #include "../common/shared.h"
 #include "watch.h"
 
-#include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <string.h>
@@ -30,8 +29,6 @@
 #define LOWER_HALF(argument) (offsetof(struct seccomp_data, args) + sizeof(uint64_t) * ((argument) - 1))
 #define UPPER_HALF(argument) (LOWER_HALF(argument) + sizeof(uint32_t))
 
-enum watcher { TRACER, GUARD };
-
 static struct sock_filter program[BPF_MAXINSNS];
 static unsigned short program_length;
 
@@ -41,7 +38,7 @@ static void emit(struct sock_filter instruction) {
 }
 
 static uint32_t stop_action(enum watcher watcher, uint32_t row) {
-    return watcher == GUARD ? SECCOMP_RET_USER_NOTIF : SECCOMP_RET_TRACE | row;
+    return watcher == TRACER ? SECCOMP_RET_TRACE | row : SECCOMP_RET_USER_NOTIF;
 }
 
 /* The call's number is in the accumulator before these instructions, and again after them. */
@@ -62,20 +59,25 @@ static void emit_row(enum watcher watcher, const struct call *call, size_t row) 
         else
             emit(JUMP(BPF_JEQ, call->only.equals, 0, 1));
     }
-    emit(RETURN(call->shape == REFUSED ? SECCOMP_RET_ERRNO | ENOSYS : stop_action(watcher, row)));
+    emit(RETURN(stop_action(watcher, row)));
     if (call->only.argument)
         emit(LOAD(offsetof(struct seccomp_data, nr)));
     program[first].jf = program_length - first - 1; /* A call with another number skips the whole row. */
 }
 
-static bool is_wanted(enum watcher watcher, enum op_kind kind, bool with_reads) {
+static bool is_wanted(enum watcher watcher, const struct call *call) {
+    enum op_kind kind = call->kind;
+    if (watcher == GUARD && call->shape == SUBMITS)
+        return true;
+    if (watcher == FENCE || settings.detail == DETAIL_NOTHING || (watcher == GUARD && !settings.recording))
+        return call_needs_fence(call);
     if (op_only_looks(kind))
-        return with_reads;
+        return watcher == TRACER && settings.with_reads;
     bool is_write_or_sync = kind == OP_WRITE || kind == OP_FSYNC || kind == OP_FDATASYNC;
     return !(is_write_or_sync && watcher == TRACER && settings.detail == DETAIL_NAMES);
 }
 
-static void compile(enum watcher watcher, bool with_reads) {
+static void compile(enum watcher watcher) {
     program_length = 0;
     emit(LOAD(offsetof(struct seccomp_data, arch)));
     emit(JUMP(BPF_JEQ, NATIVE_ABI, 0, 2));
@@ -86,7 +88,7 @@ static void compile(enum watcher watcher, bool with_reads) {
         if (watch_wants(&WATCHED_CALLS[row]))
             emit_row(watcher, &WATCHED_CALLS[row], FIRST_WATCHED_ROW + row);
     for (size_t row = 0; row < CALL_COUNT; row++)
-        if (is_wanted(watcher, CALLS[row].kind, with_reads))
+        if (is_wanted(watcher, &CALLS[row]))
             emit_row(watcher, &CALLS[row], row);
     emit(RETURN(SECCOMP_RET_ALLOW));
 }
@@ -99,13 +101,13 @@ static int install(int flags) {
     return syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &filter);
 }
 
-bool filter_install(bool with_reads) {
-    compile(TRACER, with_reads);
+bool filter_install(void) {
+    compile(TRACER);
     return install(0) == 0;
 }
 
-bool filter_send(int fd, bool with_reads) {
-    compile(TRACER, with_reads);
+bool filter_send(int fd, enum watcher watcher) {
+    compile(watcher);
     ssize_t size = program_length * sizeof *program;
     return write(fd, program, size) == size;
 }
@@ -123,8 +125,8 @@ static bool send_listener(int socket_fd, int listener_fd) {
     return syscall(SYS_sendmsg, with_seen_mark(socket_fd), &message, 0) == 1;
 }
 
-bool filter_install_guard(int socket_fd) {
-    compile(GUARD, false);
+bool filter_install_notifying(int socket_fd, enum watcher watcher) {
+    compile(watcher);
     int listener_fd = install(SECCOMP_FILTER_FLAG_NEW_LISTENER | WAIT_KILLABLE);
     if (listener_fd < 0)
         listener_fd = install(SECCOMP_FILTER_FLAG_NEW_LISTENER);

@@ -6,11 +6,16 @@
 /* The rows of the table in watch.c are numbered from here. */
 #define FIRST_WATCHED_ROW 0x1000
 
-/* Installs the tracer's filter, which hands over the number of the call's row. */
-bool filter_install(bool with_reads);
+enum watcher {
+    TRACER, /* Its filter hands over the number of the call's row. */
+    GUARD,  /* Its filter notifies, and lets marked calls pass. */
+    FENCE,  /* Its filter notifies the supervisor, of only those calls that the fence must see. */
+};
 
-/* Writes the tracer's filter to a process that installs it by itself. */
-bool filter_send(int fd, bool with_reads);
+bool filter_install(void);
 
-/* Installs the guard's filter, which lets marked calls pass, and sends its listener to the guard's socket. */
-bool filter_install_guard(int socket_fd);
+/* Installs a filter that notifies, and sends its listener over the socket. */
+bool filter_install_notifying(int socket_fd, enum watcher watcher);
+
+/* Writes a filter to a process that installs it by itself. */
+bool filter_send(int fd, enum watcher watcher);

@@ -40,21 +40,10 @@ void integrity_publish_settings(void) {
     memcpy(&shared->settings, &settings, sizeof settings); /* The padding is compared too. */
 }
 
-static bool linked_files_are_sound(void) {
-    unsigned count = shared->linked_count;
-    if (count > MAX_LINKED_FILES)
-        return false;
-    for (unsigned i = 0; i < count; i++)
-        if (!memchr(shared->linked[i].path, '\0', sizeof shared->linked[i].path))
-            return false;
-    return true;
-}
-
 static bool is_intact(void) {
     unsigned expected_dying = process_tree_is_dying() ? 1 : 0;
     return memcmp(&shared->settings, &settings, sizeof settings) == 0 && shared->dying == expected_dying &&
-           !shared->closed && !shared->lock_failed && linked_files_are_sound() &&
-           injection_rules_are_intact();
+           !shared->closed && !shared->lock_failed && injection_rules_are_intact();
 }
 
 void integrity_check(void) {

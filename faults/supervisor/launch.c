@@ -1,9 +1,10 @@
 /* Forks the program's first process, and the guard if one is needed.
  *
- * The child waits on a pipe until the supervisor is ready to follow it. If it then cannot run the command, it
- * writes the failed step and its errno to a second pipe. */
+ * The child waits on a socket until the supervisor is ready to follow it. If it then cannot run the command,
+ * it writes the failed step and its errno to a pipe. */
 #include "launch.h"
 
+#include "../common/listener.h"
 #include "../common/shared.h"
 #include "control.h"
 #include "filter.h"
@@ -21,7 +22,7 @@
 
 #define CANNOT_RUN_STATUS 127 /* A shell ends with this too. */
 
-static int failure_fd = -1;
+static int failure_fd = -1, library_fd = -1, guard_program_fd = -1;
 
 /* Returns the path of a file that is installed beside this program. It is valid until the next call. */
 static const char *installed_file(const char *name) {
@@ -32,6 +33,21 @@ static const char *installed_file(const char *name) {
     assert(strlen(name) <= NAME_MAX);
     strcpy(slash ? slash + 1 : path, name);
     return path;
+}
+
+static bool may_miss_calls(const struct launch *launch) {
+    return launch->method == METHOD_PRELOADED || launch->method == METHOD_MOUNTED;
+}
+
+static bool is_only_fenced(const struct launch *launch) {
+    return launch->method == METHOD_UNSEEN && settings.is_fenced;
+}
+
+void launch_prepare(const struct launch *launch) {
+    if (!may_miss_calls(launch))
+        return;
+    library_fd = open(installed_file("libchaoskit-preload.so"), O_RDONLY | O_CLOEXEC);
+    guard_program_fd = open(installed_file("chaoskit-guard"), O_RDONLY | O_CLOEXEC);
 }
 
 static bool append_to_variable(const char *name, const char *separator, const char *value) {
@@ -49,10 +65,10 @@ static bool append_to_variable(const char *name, const char *separator, const ch
 /* The library is named by a descriptor of ours, since LD_PRELOAD cannot hold a path with a space. It comes
  * last in the list, so that the user's own libraries see a call first. */
 static bool set_up_preloading(const char *shared_path) {
-    int fd = open(installed_file("libchaoskit-preload.so"), O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
+    errno = ENOENT;
+    if (library_fd < 0)
         return false;
-    snprintf(settings.library, sizeof settings.library, "/proc/%d/fd/%d", getpid(), fd);
+    snprintf(settings.library, sizeof settings.library, "/proc/%d/fd/%d", getpid(), library_fd);
     memcpy(shared->settings.library, settings.library, sizeof settings.library);
     return append_to_variable("LD_PRELOAD", " ", settings.library) &&
            append_to_variable("ASAN_OPTIONS", ":", "verify_asan_link_order=0") &&
@@ -65,8 +81,9 @@ static _Noreturn void become_guard(const struct launch *launch, const char *shar
     const char *interposer = launch->method == METHOD_MOUNTED ? "fuse" : "preload";
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     snprintf(socket_text, sizeof socket_text, "%d", dup(socket_fd)); /* The copy stays open on exec. */
-    execle(installed_file("chaoskit-guard"), "chaoskit-guard", shared_path, socket_text,
-           launch->working_directory, interposer, NULL, no_environment);
+    const char *words[] = {"chaoskit-guard",          shared_path, socket_text,
+                           launch->working_directory, interposer,  NULL};
+    fexecve(guard_program_fd, (char **)words, no_environment);
     _exit(CANNOT_RUN_STATUS);
 }
 
@@ -85,12 +102,6 @@ static int start_guard(const struct launch *launch, const char *shared_path) {
     return ends[1];
 }
 
-static bool install_filter(const struct launch *launch, int guard_fd) {
-    if (launch->method == METHOD_TRACED)
-        return filter_install(settings.with_reads);
-    return guard_fd < 0 || filter_install_guard(guard_fd);
-}
-
 static _Noreturn void give_up(int report_fd, const char *step) {
     dprintf(report_fd, "%s %d", step, errno);
     _exit(CANNOT_RUN_STATUS);
@@ -106,8 +117,12 @@ static _Noreturn void become_program(const struct launch *launch, int go_fd, int
     char go;
     if (read(go_fd, &go, 1) != 1)
         _exit(CANNOT_RUN_STATUS);
-    if (!install_filter(launch, guard_fd))
+    if (launch->method == METHOD_TRACED && !filter_install())
         give_up(report_fd, "seccomp");
+    if (guard_fd >= 0 && !filter_install_notifying(guard_fd, GUARD))
+        give_up(report_fd, "seccomp");
+    if (is_only_fenced(launch) && !filter_install_notifying(go_fd, FENCE))
+        give_up(report_fd, "listener");
     if (chdir(launch->working_directory) == 0)
         execvp(launch->command[0], launch->command);
     give_up(report_fd, "exec");
@@ -120,15 +135,15 @@ static pid_t fork_program(const struct launch *launch, int *go_fd) {
     if (launch->method == METHOD_PRELOADED && !set_up_preloading(shared_path))
         return -1;
     int guard_fd = -1;
-    bool may_miss_calls = launch->method == METHOD_PRELOADED || launch->method == METHOD_MOUNTED;
-    if (may_miss_calls && settings.recording) {
+    if (may_miss_calls(launch) && (settings.recording || settings.is_fenced)) {
         guard_fd = start_guard(launch, shared_path);
         if (guard_fd < 0)
             return -1;
     }
 
     int go[2], report[2];
-    if (pipe2(go, O_CLOEXEC) != 0 || pipe2(report, O_CLOEXEC | O_NONBLOCK) != 0)
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, go) != 0 ||
+        pipe2(report, O_CLOEXEC | O_NONBLOCK) != 0)
         return -1;
     pid_t pid = fork();
     if (pid < 0)
@@ -165,20 +180,29 @@ static bool visit_threads(pid_t pid) {
     return error == 0 || fail("ptrace");
 }
 
-static bool let_leader_go(const struct launch *launch, pid_t leader, int go_fd) {
-    bool is_traced = launch->method == METHOD_TRACED;
-    if (is_traced && !tasks_attach(leader))
+/* A child that chaoskit has forked runs none of our code. At the first byte it takes our view, and answers.
+ * It is then sent a byte that says whether its filter notifies, and the filter to install. */
+static bool let_forked_child_go(const struct launch *launch, pid_t leader, int go_fd) {
+    char answer;
+    if (write(go_fd, "", 1) != 1 || read(go_fd, &answer, 1) != 1)
+        return fail("fork");
+    if (launch->method == METHOD_TRACED && !tasks_attach(leader))
         return fail("ptrace");
     control_send("started %d", leader);
-    if (write(go_fd, "", 1) != 1)
-        return false;
-    /* A child that chaoskit has forked runs none of our code, so it is sent the filter to install. */
-    if (is_traced && launch->existing_pid)
-        return filter_send(go_fd, settings.with_reads);
-    return true;
+    char notifies = is_only_fenced(launch);
+    bool has_filter = notifies || launch->method == METHOD_TRACED;
+    return write(go_fd, &notifies, 1) == 1 &&
+           (!has_filter || filter_send(go_fd, notifies ? FENCE : TRACER)) && shutdown(go_fd, SHUT_WR) == 0;
 }
 
-bool launch_start(const struct launch *launch) {
+static bool let_own_child_go(const struct launch *launch, pid_t leader, int go_fd) {
+    if (launch->method == METHOD_TRACED && !tasks_attach(leader))
+        return fail("ptrace");
+    control_send("started %d", leader);
+    return write(go_fd, "", 1) == 1;
+}
+
+bool launch_start(struct launch *launch) {
     if (launch->method == METHOD_VISITED)
         return visit_threads(launch->existing_pid);
     int go_fd = launch->go_fd;
@@ -186,7 +210,12 @@ bool launch_start(const struct launch *launch) {
     if (leader < 0 || go_fd < 0)
         return fail("fork");
     process_tree_set_leader(leader, launch->own_group);
-    bool has_started = let_leader_go(launch, leader, go_fd);
+    bool has_started = (launch->existing_pid ? let_forked_child_go : let_own_child_go)(launch, leader, go_fd);
+    if (has_started && is_only_fenced(launch)) {
+        launch->listener_fd = listener_receive(go_fd);
+        if (launch->listener_fd < 0)
+            has_started = fail("listener");
+    }
     close(go_fd);
     return has_started;
 }

@@ -11,10 +11,14 @@ struct launch {
     /* If this is not 0, no command is run. It is the process to visit, or a child that waits on `go_fd`. */
     pid_t existing_pid;
     int go_fd;
+    int listener_fd; /* The calls of a program that is not traced come to the fence through this. */
 };
 
+/* Opens chaoskit's own files, which the program's user may not be able to reach. */
+void launch_prepare(const struct launch *launch);
+
 /* On failure, this tells chaoskit which step failed, and returns false. */
-bool launch_start(const struct launch *launch);
+bool launch_start(struct launch *launch);
 
 /* Once the leader has ended, this tells chaoskit if that was because the command could not be run. */
 void launch_report_failure(void);

@@ -1,10 +1,13 @@
 /* Waits for events in a single thread, so nothing else in the supervisor needs a lock. */
 #include "loop.h"
 
+#include "../common/listener.h"
 #include "../common/shared.h"
 #include "clock.h"
 #include "control.h"
+#include "injection.h"
 #include "integrity.h"
+#include "operation.h"
 #include "service.h"
 #include "stores.h"
 #include "trace_file.h"
@@ -12,6 +15,7 @@
 #include "usage.h"
 
 #include <err.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <sched.h>
@@ -25,7 +29,7 @@
 #define MAX_TRACE_MIB 2048
 #define MAX_OUTPUT_MIB 128
 
-enum source { SIGNALS, CONTROL, OUTPUT, SOURCE_COUNT };
+enum source { SIGNALS, CONTROL, OUTPUT, LISTENER, SOURCE_COUNT };
 enum children { CHILDREN_QUIET, CHILDREN_BUSY, CHILDREN_GONE };
 
 /* Tells chaoskit the program's exit status, unless a fault or a command has killed it. */
@@ -121,11 +125,24 @@ static bool read_ending_signal(int fd) {
     return signal.ssi_signo == SIGTERM || signal.ssi_signo == SIGHUP;
 }
 
+/* Only the tracer can see what goes through an io_uring, so chaoskit must start this helper again. */
+static int inspect_untraced_call(struct invocation *invocation) {
+    if (invocation->call->shape != SUBMITS)
+        return 0;
+    control_send("failed listener %d", ENOSYS);
+    injection_kill_all();
+    return ENOSYS;
+}
+
 /* A source that has closed gets the descriptor -1, which poll passes over. */
 static void handle_sources(struct run *run, struct pollfd sources[SOURCE_COUNT]) {
     if (sources[SIGNALS].revents && read_ending_signal(sources[SIGNALS].fd))
         commands_end_run(run);
     service_answer();
+    if (sources[LISTENER].revents & POLLIN)
+        listener_answer(sources[LISTENER].fd, inspect_untraced_call);
+    else if (sources[LISTENER].revents)
+        run->launch.listener_fd = -1;
     if (sources[CONTROL].revents && !commands_obey(run)) {
         sources[CONTROL].fd = -1;
         commands_end_run(run);
@@ -152,6 +169,7 @@ void loop_run(struct run *run, int control_fd, int output_fd, uint64_t max_memor
         [SIGNALS] = {.fd = open_signals(), .events = POLLIN},
         [CONTROL] = {.fd = control_fd, .events = POLLIN},
         [OUTPUT] = {.fd = output_fd, .events = POLLIN},
+        [LISTENER] = {.events = POLLIN},
     };
     int64_t limits_due_ms = now_ms() + LIMIT_INTERVAL_MS;
     while (!run->is_leaving) {
@@ -161,12 +179,13 @@ void loop_run(struct run *run, int control_fd, int output_fd, uint64_t max_memor
         if (process_tree_is_dying())
             process_tree_kill_children();
         report_awaited_output(run);
-        int next_delay_ms = tracer_end_delays();
+        int next_delay_ms = operation_end_waits();
         if (!process_tree_is_dying() && now_ms() >= limits_due_ms) {
             limits_due_ms = now_ms() + LIMIT_INTERVAL_MS;
             if (is_over_a_limit(run, max_memory_bytes))
                 commands_end_run(run);
         }
+        sources[LISTENER].fd = run->launch.listener_fd;
         poll(sources, SOURCE_COUNT, poll_timeout_ms(children, next_delay_ms));
         handle_sources(run, sources);
     }

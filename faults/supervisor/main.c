@@ -16,22 +16,32 @@
  *   -W N      what else is noted in the trace; see `enum watch` in watch.h
  *   -g        the program gets a process group of its own
  *   -p PID    follow this existing process, and run no command
- *   -f FD     a pipe on which that process waits until the supervisor is ready
+ *   -f FD     a socket on which that process waits until the supervisor is ready
  *   -M BYTES  kill the tree if it has more memory resident than this
+ *   -H        hold syncs back; see holding.h
+ *   -S DIR    the scratch directory; with it, changes outside are stopped; see admission.h
+ *   -P DIR    a directory of the user's, in which no file is temporary
+ *   -I GLOB   a pattern of paths that are no fault points
+ *   -B DIR    mount this at the path of the -T that follows; with -b, only if both are still there
+ *   -V TEXT   a further volume; see view.h, also for the next
+ *   -U IDS    the user to run as
  */
 #include "../common/outside.h"
-#include "../common/root.h"
 #include "../common/shared.h"
+#include "admission.h"
 #include "control.h"
+#include "holding.h"
 #include "integrity.h"
 #include "loop.h"
 #include "service.h"
 #include "stores.h"
 #include "trace_file.h"
 #include "usage.h"
+#include "view.h"
 #include "watch.h"
 
 #include <err.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -42,7 +52,9 @@ struct options {
     int control_fd, trace_fd, output_fd;
     bool with_reads;
     uint64_t max_memory_bytes;
-    const char *directory;
+    const char *directory, *scratch;
+    const char *bind_source;
+    bool is_bind_optional;
     struct launch launch;
 };
 
@@ -55,6 +67,38 @@ static int take_descriptor(const char *number) {
     int fd = atoi(number);
     fcntl(fd, F_SETFD, FD_CLOEXEC);
     return fd;
+}
+
+static void set_option_of_view(struct options *options, int letter, const char *value) {
+    switch (letter) {
+    case 'S':
+        options->scratch = value;
+        break;
+    case 'P':
+        admission_protect(value);
+        break;
+    case 'I':
+        if (!view_add_ignored(value))
+            refuse_arguments();
+        break;
+    case 'b':
+    case 'B':
+        options->bind_source = value;
+        options->is_bind_optional = letter == 'b';
+        break;
+    case 'T':
+        view_add_bind(options->bind_source, value, options->is_bind_optional);
+        break;
+    case 'V':
+        if (!view_add_volume(value))
+            refuse_arguments();
+        break;
+    case 'U':
+        view_set_user(value);
+        break;
+    default:
+        refuse_arguments();
+    }
 }
 
 static void set_option(struct options *options, int letter, const char *value) {
@@ -98,18 +142,22 @@ static void set_option(struct options *options, int letter, const char *value) {
     case 'M':
         options->max_memory_bytes = strtoull(value, NULL, 10);
         break;
+    case 'H':
+        holding_start();
+        break;
     default:
-        refuse_arguments();
+        set_option_of_view(options, letter, value);
     }
 }
 
 static struct options parse_options(int count, char **words) {
-    static const char LETTERS[] = "+c:t:o:s:m:w:rd:W:gp:f:M:";
-    struct options options = {.control_fd = -1,
-                              .trace_fd = -1,
-                              .output_fd = -1,
-                              .max_memory_bytes = UINT64_MAX,
-                              .launch = {.method = METHOD_UNSEEN, .shared_fd = -1, .go_fd = -1}};
+    static const char LETTERS[] = "+c:t:o:s:m:w:rd:W:gp:f:M:HS:P:I:b:B:T:V:U:";
+    struct options options = {
+        .control_fd = -1,
+        .trace_fd = -1,
+        .output_fd = -1,
+        .max_memory_bytes = UINT64_MAX,
+        .launch = {.method = METHOD_UNSEEN, .shared_fd = -1, .go_fd = -1, .listener_fd = -1}};
     for (int letter = getopt(count, words, LETTERS); letter != -1; letter = getopt(count, words, LETTERS))
         set_option(&options, letter, optarg);
     if (options.control_fd < 0 || optind == count)
@@ -129,21 +177,30 @@ static void restore_users_preload(void) {
     unsetenv("CHAOSKIT_LD_PRELOAD");
 }
 
+static _Noreturn void give_up(const char *step) {
+    control_send("failed %s %d", step, errno);
+    control_send("ended 0 0");
+    exit(0);
+}
+
 static void set_up(const struct options *options) {
-    struct stat status;
     restore_users_preload();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    if (!realpath(options->directory, settings.root) || stat(settings.root, &status) != 0)
-        err(1, "%s", options->directory);
-    settings.root_device = status.st_dev;
     settings.supervisor_pid = getpid();
     settings.chaoskit_pid = getppid();
     settings.with_reads = options->with_reads;
-    root_set(settings.root, settings.root_device);
-
+    settings.has_daemon = options->launch.method == METHOD_MOUNTED;
     integrity_create_memory(options->launch.shared_fd);
     control_open(options->control_fd);
     trace_open(options->trace_fd, options->output_fd);
+    launch_prepare(&options->launch);
+
+    if (!view_enter(options->directory))
+        give_up("namespace");
+    if (options->scratch)
+        admission_start(options->scratch);
+    if (!view_become_user(options->launch.own_group))
+        give_up("user");
     integrity_publish_settings();
     outside_all_synced(); /* What was there before the run counts as durable. */
 }

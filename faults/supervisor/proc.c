@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static pid_t read_status_field(pid_t tid, const char *label) {
+static pid_t read_status_field(pid_t tid, const char *label, int base) {
     char path[64], line[256];
     snprintf(path, sizeof path, "/proc/%d/status", tid);
     FILE *status = fopen(path, "re");
@@ -16,7 +16,7 @@ static pid_t read_status_field(pid_t tid, const char *label) {
     pid_t value = 0;
     while (fgets(line, sizeof line, status)) {
         if (strncmp(line, label, strlen(label)) == 0) {
-            value = atoi(line + strlen(label));
+            value = strtol(line + strlen(label), NULL, base);
             break;
         }
     }
@@ -25,11 +25,30 @@ static pid_t read_status_field(pid_t tid, const char *label) {
 }
 
 pid_t proc_process_of(pid_t tid) {
-    return read_status_field(tid, "Tgid:");
+    return read_status_field(tid, "Tgid:", 10);
 }
 
 pid_t proc_parent_of(pid_t pid) {
-    return read_status_field(pid, "PPid:");
+    return read_status_field(pid, "PPid:", 10);
+}
+
+mode_t proc_umask_of(pid_t tid) {
+    return read_status_field(tid, "Umask:", 8);
+}
+
+bool proc_blocked_call(pid_t tid, long *number, uint64_t arguments[6]) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/syscall", tid);
+    *number = -1;
+    FILE *call = fopen(path, "re");
+    if (!call)
+        return true;
+    bool is_blocked = fscanf(call, "%ld", number) == 1;
+    for (int i = 0; i < 6; i++)
+        if (!is_blocked || fscanf(call, "%" SCNx64, &arguments[i]) != 1)
+            arguments[i] = 0;
+    fclose(call);
+    return is_blocked;
 }
 
 uint64_t proc_resident_bytes(pid_t pid) {

@@ -9,6 +9,9 @@
 #include "stores.h"
 #include "trace_file.h"
 
+#include <errno.h>
+#include <string.h>
+
 /* The program can write to `original` at any time, so nothing but this function reads it. The copy is safe to
  * act on even if the result is false, which says that the original was damaged. */
 static bool copy_request(struct request *copy, const struct request *original) {
@@ -18,6 +21,7 @@ static bool copy_request(struct request *copy, const struct request *original) {
     copy->fired = original->fired;
     copy->op.record = original->op.record;
     copy->place.status = original->place.status;
+    copy->place.volume = original->place.volume;
     atomic_signal_fence(memory_order_seq_cst); /* The compiler may not read those again, after their check. */
     if (!shared_copy_string(copy->op.path, original->op.path, sizeof copy->op.path))
         is_sound = false;
@@ -46,8 +50,8 @@ static uint32_t pause_call(const struct request *request, pid_t process_to_stop)
     return paused_release_count();
 }
 
-/* Returns the answer, which is 0 for a request that needs none. */
-static uint32_t carry_out(const struct request *request) {
+/* Returns the answer, which is 0 for a request that needs none. A path goes back in `original`. */
+static uint64_t carry_out(struct request *request, struct request *original) {
     switch ((enum request_kind)request->kind) {
     case REQUEST_DRAIN:
         trace_collect_output();
@@ -80,20 +84,23 @@ static uint32_t carry_out(const struct request *request) {
     case REQUEST_MAPPINGS_ACCOUNT:
         mappings_account(&request->op);
         return 0;
-    case REQUEST_OUTSIDE_CHANGED:
-        outside_changed(request->place.path);
+    case REQUEST_OUTSIDE_ADMIT:
+        return outside_admit(request->op.record.kind, request->op.path, request->op.source);
+    case REQUEST_OUTSIDE_CROSSED:
+        outside_crossed(request->op.record.kind, &request->place);
         return 0;
-    case REQUEST_OUTSIDE_LINKED:
-        outside_linked(request->place.path);
-        return 0;
-    case REQUEST_OUTSIDE_SYNCED:
-        outside_synced(&request->place.status);
+    case REQUEST_OUTSIDE_NAME_INSIDE:
+        outside_prefer_name_inside(&request->place);
+        strcpy(original->place.path, request->place.path);
+        return request->place.inside;
+    case REQUEST_OUTSIDE_NOTE:
+        outside_note(&request->op.record, &request->place);
         return 0;
     case REQUEST_OUTSIDE_ALL_SYNCED:
         outside_all_synced();
         return 0;
-    case REQUEST_OUTSIDE_IS_DURABLE:
-        return outside_is_durable(&request->place.status);
+    case REQUEST_OUTSIDE_DURABLE_BYTES:
+        return outside_durable_bytes(&request->place);
     }
     trace_note_damage(); /* No client sends such a kind. */
     return 0;
@@ -107,9 +114,12 @@ static void answer_channel(struct channel *channel) {
     unsigned answered = channel->answered;
     if (asked == answered)
         return;
-    if (!copy_request(&request, &channel->request) || asked != answered + 1)
+    bool is_sound = copy_request(&request, &channel->request) && asked == answered + 1;
+    if (!is_sound)
         trace_note_damage();
-    channel->answer = carry_out(&request);
+    /* A damaged path must not be taken for a place to watch. */
+    bool is_refused = !is_sound && request.kind == REQUEST_OUTSIDE_ADMIT;
+    channel->answer = is_refused ? EPERM : carry_out(&request, &channel->request);
     channel->answered = asked;
     shared_wake(&channel->answered);
 }

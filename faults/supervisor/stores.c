@@ -2,6 +2,7 @@
  * accounts for that, was stored to. */
 #include "stores.h"
 
+#include "../common/root.h"
 #include "../common/shared.h"
 #include "../common/trace.h"
 #include "injection.h"
@@ -14,12 +15,18 @@
 
 #define CHUNK_BLOCKS 64 /* This many blocks are read at a time. */
 #define BLOCK_WORDS (BLOCK_BYTES / sizeof(uint64_t))
+/* To place a store among writes, all the mapped files must be compared before each write. That is always done
+ * for this many blocks. For more, it is done until the second number has been compared in all. */
+#define FEW_BLOCKS 64
+#define BLOCKS_BEFORE_WRITES (1 << 20)
 #define DIGEST_LANES 4 /* The processor works on independent lanes side by side. */
 
 struct watched_file {
     struct watched_file *next;
     int fd;
     uint64_t inode;
+    unsigned volume;
+    bool was_passed_over;      /* A write has been recorded since the file was last compared. */
     blkcnt_t allocated_blocks; /* If this grows between operations, a store has filled a hole. */
     uint64_t block_count;
     uint64_t *digests; /* The digest of a block of zeros is 0, so that holes cost no memory. */
@@ -38,6 +45,7 @@ struct comparison {
     enum purpose purpose;
     bool has_filled_hole;
     bool has_found_store;
+    int64_t time_ns;
 };
 
 static struct watched_file *watched_files;
@@ -54,12 +62,30 @@ static uint64_t digest_block(const uint64_t words[BLOCK_WORDS]) {
     return digest;
 }
 
+static void note_uncertain_order(void) {
+    static bool is_noted;
+    if (!is_noted)
+        trace_note(OP_CAVEAT,
+                   "the mapped files are too large to be compared before every write, so some stores are "
+                   "recorded after writes that they may have come before.",
+                   0);
+    is_noted = true;
+}
+
 /* All the blocks that one comparison finds are one fault point, which the first of them stands for. */
 static void record_store(struct comparison *comparison, uint64_t block, const void *data, size_t count) {
     static struct op op;
-    op.record = (struct record){
-        .kind = OP_STORE, .inode = comparison->file->inode, .offset = block * BLOCK_BYTES, .length = count};
-    strcpy(op.path, comparison->file->path);
+    const struct watched_file *file = comparison->file;
+    op.record = (struct record){.kind = OP_STORE,
+                                .flags = path_is_ignored(file->path) ? FLAG_IGNORED : 0,
+                                .volume = file->volume,
+                                .inode = file->inode,
+                                .offset = block * BLOCK_BYTES,
+                                .length = count,
+                                .time_ns = comparison->time_ns};
+    strcpy(op.path, file->path);
+    if (file->was_passed_over)
+        note_uncertain_order();
     if (comparison->has_filled_hole)
         op.record.flags |= FLAG_NEEDS_SPACE;
     if (comparison->purpose == RECORD_AND_APPLY_RULES && !comparison->has_found_store)
@@ -107,10 +133,11 @@ static void resize_digests(struct watched_file *file) {
 }
 
 /* Brings `allocated_blocks` up to date, and says whether it has grown. */
-static bool update_allocation(struct watched_file *file) {
+static bool update_allocation(struct watched_file *file, int64_t *time_ns) {
     struct stat status;
     if (fstat(file->fd, &status) != 0)
         return false;
+    *time_ns = modification_time_ns(&status);
     bool has_grown = status.st_blocks > file->allocated_blocks;
     file->allocated_blocks = status.st_blocks;
     return has_grown;
@@ -119,7 +146,7 @@ static bool update_allocation(struct watched_file *file) {
 /* Compares the blocks that overlap a range of bytes, and skips the holes. */
 static void compare(struct watched_file *file, uint64_t from, uint64_t to, enum purpose purpose) {
     struct comparison comparison = {.file = file, .purpose = purpose};
-    comparison.has_filled_hole = update_allocation(file);
+    comparison.has_filled_hole = update_allocation(file, &comparison.time_ns);
     resize_digests(file);
     to = smaller(to, file->block_count * BLOCK_BYTES);
     from = block_floor(from); /* An append starts at the end of the file, where SEEK_DATA finds nothing. */
@@ -166,6 +193,7 @@ void mappings_watch(const struct place *place) {
         err(1, "cannot watch the mapped file %s", place->path);
     file->fd = fd;
     file->inode = place->status.st_ino;
+    file->volume = place->volume;
     strcpy(file->path, place->path);
     file->next = watched_files;
     watched_files = file;
@@ -178,8 +206,9 @@ void mappings_account(const struct op *op) {
     struct watched_file *file = find_watched(record->inode);
     if (!file)
         return;
-    update_allocation(file);
-    if (record->kind == OP_RENAME && op->path[0] != '/')
+    int64_t time_ns;
+    update_allocation(file, &time_ns);
+    if (record->kind == OP_RENAME && record->parent)
         strcpy(file->path, op->path);
     else if (record->kind == OP_TRUNCATE) /* The length is the new size, and only the last block changes. */
         compare(file, block_floor(record->length), record->length, ONLY_REMEMBER);
@@ -193,14 +222,25 @@ static bool is_removed_for_good(const struct watched_file *file) {
     return fstat(file->fd, &status) == 0 && status.st_nlink == 0 && !strstr(file->path, UNNAMED_FILE);
 }
 
+static bool can_afford_to_compare(const struct watched_file *file) {
+    static uint64_t spent_blocks;
+    uint64_t block_count = smaller(file->block_count, file->allocated_blocks / (BLOCK_BYTES / 512));
+    if (block_count <= FEW_BLOCKS)
+        return true;
+    spent_blocks += block_count;
+    return spent_blocks <= BLOCKS_BEFORE_WRITES;
+}
+
 static void look_for_stores(const struct op *next, enum purpose purpose) {
     struct watched_file **link = &watched_files;
     while (*link) {
         struct watched_file *file = *link;
-        if (!next || next->record.kind != OP_WRITE)
+        bool compares_all = !next || next->record.kind != OP_WRITE || can_afford_to_compare(file);
+        if (compares_all)
             compare(file, 0, UINT64_MAX, purpose);
         else if (next->record.inode == file->inode)
             compare(file, next->record.offset, next->record.offset + next->record.length, purpose);
+        file->was_passed_over = !compares_all;
 
         if (is_removed_for_good(file)) {
             *link = file->next;
@@ -219,4 +259,18 @@ void stores_catch_up(const struct op *next) {
 
 void stores_record_rest(void) {
     look_for_stores(NULL, RECORD);
+}
+
+uint64_t stores_digest_file(const char *path) {
+    static uint64_t block[BLOCK_WORDS];
+    uint64_t digest = 0;
+    int fd = open_regular_file(path);
+    if (fd < 0)
+        return digest;
+    for (ssize_t count; (count = read(fd, block, sizeof block)) > 0;) {
+        memset((char *)block + count, 0, sizeof block - count);
+        digest = digest * 0x9e3779b97f4a7c15 + digest_block(block);
+    }
+    close(fd);
+    return digest;
 }

@@ -5,9 +5,10 @@
 #include "../common/mappings.h"
 
 /* Records the stores made since the last look, and applies the rules to them, so it may kill the process
- * tree. `next` is the operation that is about to run, or NULL. Before a write, only the bytes that it will
- * replace are compared. */
+ * tree. `next` is the operation that is about to run, or NULL. */
 void stores_catch_up(const struct op *next);
 
 /* Records the stores that are left when no rule can apply any more. */
 void stores_record_rest(void);
+
+uint64_t stores_digest_file(const char *path);

@@ -47,6 +47,8 @@ void tasks_forget(pid_t tid) {
     if (!task)
         return;
     *link = task->next;
+    if (task->batch)
+        task->batch->end(task->batch);
     if (task->pidfd >= 0) {
         peer_select(-1);
         close(task->pidfd);

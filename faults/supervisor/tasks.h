@@ -1,15 +1,32 @@
 /* The table of the threads under ptrace, and the means to attach to, resume, hold and kill them. tracer.c
- * decides when to do which, as it takes them through their calls. */
+ * and operation.c decide when to do which, as they take them through their calls. */
 #pragma once
 #include "../common/apply.h"
+#include "batch.h"
 #include "shorten.h"
 
 enum task_state {
     TASK_RUNNING,
-    TASK_QUEUED,  /* It is stopped before its call, and waits for the turn. */
-    TASK_PAUSED,  /* It is stopped before its call until chaoskit releases it. */
-    TASK_DELAYED, /* It is stopped before its call until `due_ms`. */
-    TASK_IN_CALL, /* Its call is running, and it will stop again when that ends. */
+    TASK_QUEUED,    /* It is stopped before its call, and waits for the turn. */
+    TASK_PAUSED,    /* It is stopped before its call until chaoskit releases it. */
+    TASK_DELAYED,   /* It is stopped before its call until `due_ms`. */
+    TASK_IN_CALL,   /* Its call is running, and it will stop again when that ends. */
+    TASK_HELD_BACK, /* It is stopped after a sync, which it is not to see the end of yet. */
+};
+
+/* This says why a thread is to stop at the end of its call. */
+enum awaited {
+    AWAITS_OPERATION,
+    AWAITS_RECEIPT,      /* watch.c has to note what it receives. */
+    AWAITS_OUTSIDE_SYNC, /* It syncs a file outside. */
+    AWAITS_SUBMISSION,   /* The call is one of io_uring or AIO. */
+};
+
+/* holding.c keeps this for a sync that is held back. */
+struct hold {
+    uint64_t number; /* A later hold has a higher one. */
+    bool is_patient;
+    int64_t began_ms, due_ms;
 };
 
 struct task {
@@ -25,8 +42,13 @@ struct task {
     bool awaits_resume;  /* It has stopped while it was held, and goes on at the release. */
     int deferred_signal; /* It is to get this signal then. */
 
-    bool is_receiving; /* Its call is no operation, and is followed only for what watch.c has to note. */
-    uint64_t connection;
+    enum awaited awaited;
+    uint64_t connection; /* It may receive something on this. */
+    struct hold hold;
+    /* If it has made a call that submits requests, `invocation` is each of those in turn. */
+    struct batch *batch;
+    long submitting_call;
+    uint64_t submitting_arguments[6];
 
     bool is_decided; /* The rules have counted its present call. */
     struct invocation invocation;

@@ -14,7 +14,7 @@
 /* This many reads are enough to empty a pipe or a pty, and yet a flood of output cannot keep us here. */
 #define MAX_OUTPUT_READS 64
 
-static const char HEADER[16] = "chaoskit-ops 1\n";
+static const char HEADER[16] = "chaoskit-ops 2\n";
 
 static FILE *trace;
 static uint64_t written_bytes;
@@ -108,6 +108,11 @@ static void open_output(int fd) {
 
 void trace_open(int trace_fd, int program_output_fd) {
     static char buffer[1 << 18];
+    struct stat errors;
+    if (fstat(STDERR_FILENO, &errors) == 0) {
+        settings.errors_device = errors.st_dev;
+        settings.errors_inode = errors.st_ino;
+    }
     open_output(program_output_fd);
     settings.recording = trace_fd >= 0;
     if (!settings.recording)

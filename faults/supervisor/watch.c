@@ -47,6 +47,8 @@ const struct call WATCHED_CALLS[] = {
     CALL(ioctl, READ_RANGE, .flags = 2),
     CALL(mount, READ_RANGE, .fd = 0),
     CALL(fsopen, READ_RANGE, .fd = 0),
+    CALL(io_uring_setup, READ_RANGE, .fd = 0),
+    CALL(io_setup, READ_RANGE, .fd = 0),
 
     CALL(flock, LOCK, .fd = 1),
     CALL(fcntl, LOCK, .fd = 1, .only = {2, .equals = F_SETLK}),
@@ -115,7 +117,7 @@ static void note_read(const struct call *call, pid_t tid, const uint64_t argumen
         return;
     op.record = (struct record){.kind = OP_READ_RANGE, .length = call->kind == OP_LOCK ? 0 : WHOLE_FILE};
     if (root_shares_device(&file->status) || file->inside)
-        op.record.inode = file->status.st_ino;
+        op.record.inode = file_id(&file->status);
     if (file->inside && call->length)
         measure_read(call, tid, arguments, &op.record);
     strcpy(op.path, file->path);

@@ -59,3 +59,48 @@ def test_the_fake_disk_works_without_the_native_parts(user):
         """,
     )
     assert "partial-file" in pytest_says(user)[0]
+
+
+def test_the_fake_disk_reaches_no_real_file(user):
+    real = user.write("real", "real data")
+    user.write(
+        "test_it.py",
+        f"""
+        import ctypes, io, os
+        import chaoskit, pytest
+        from os import pwritev
+
+        opened = [os.open("real", os.O_RDWR) for _ in range(20)]
+
+        def test_descriptors(fake_disk, tmp_path):
+            for _ in range(30):
+                fd = os.open(tmp_path / "f", os.O_RDWR | os.O_CREAT)
+                assert ctypes.CDLL(None).write(fd, b"FAKE", 4) == -1
+            pwritev(fd, [b"a", b"b"], 0)
+            os.copy_file_range(fd, fd, 2, 0, 2)
+            os.posix_fallocate(fd, 0, 5)
+            assert (tmp_path / "f").read_bytes() == b"abab\\0"
+            os.closerange(3, 200)
+            with pytest.raises(OSError):
+                os.dup2(os.open(tmp_path / "f", os.O_RDWR), opened[0])
+
+        def test_paths(fake_disk):
+            with pytest.raises(chaoskit.Inconclusive, match="real file"):
+                fake_disk.run(chaoskit.Check(lambda directory: io.FileIO("{real}", "w")))
+
+        def test_times(fake_disk):
+            def save(directory):
+                os.utime(directory / "f", (5, 5))
+                (directory / "t").write_text("new")
+                os.replace(directory / "t", directory / "f")
+
+            def verify(directory):
+                return (directory / "f").read_text() == "new" or (directory / "f").stat().st_mtime != 5
+
+            check = chaoskit.Check(save, setup=lambda d: (d / "f").write_text("old"), verify=verify, faults=["kill"])
+            with pytest.raises(chaoskit.Violation):
+                fake_disk.run(check)
+        """,
+    )
+    said = pytest_says(user)[0]
+    assert "3 passed" in said and real.read_text() == "real data", said

@@ -14,7 +14,7 @@ from pathlib import Path
 from chaoskit import Check
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.rule import Rule
-from chaoskit.core.run import Volume
+from chaoskit.core.run import Start
 from chaoskit.interpose.recording import Recording, RecordingOptions
 from chaoskit.project.recorded_sweep import runner_for
 from chaoskit.sweep import pipeline
@@ -84,7 +84,7 @@ def interposed(command, interposer, records=True):
     def measure():
         with Scratch() as scratch:
             (directory := scratch.root / "data").mkdir()
-            volume = Volume(directory, *disk.load(directory))
+            volume = Start(directory, *disk.load(directory))
             options = RecordingOptions(interposer, records=records)
             with Recording(scratch, command, volume, os.environ, options) as recording:
                 processes = recording.processes

@@ -59,8 +59,6 @@ def test_any_file_name_makes_a_printable_id_that_matches_only_it(raw):
         ("errno=EDQOT@publish", "EDQUOT"),
         ("kill:later@publish", "kill:after"),
         ("short-write@publish", "can't apply"),
-        ("kill@write:/etc/f#1", "relative"),
-        ("kill@write:.//etc/f#1", "relative"),
         ("kill@write:././../f#1", "relative"),
     ],
 )

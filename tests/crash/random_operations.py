@@ -1,4 +1,4 @@
-"""random_operations.py SEED: does a seeded sequence of file operations in the working directory."""
+"""random_operations.py SEED OTHER: does seeded file operations in the working directory, and in one on another disk."""
 
 import contextlib
 import ctypes
@@ -6,6 +6,7 @@ import mmap
 import os
 import random
 import sys
+import threading
 
 chance = random.Random(sys.argv[1])
 libc = ctypes.CDLL(None)
@@ -49,7 +50,7 @@ def on(path, act, flags=os.O_RDWR):
 def store(fd):
     with mmap.mmap(fd, 0) as mapping:
         for _ in range(2):
-            mapping[chance.randrange(len(mapping))] = chance.randrange(1, 256)
+            mapping[chance.randrange(len(mapping))] ^= chance.randrange(1, 256)
         if chance.random() < 0.5:
             mapping.flush(0, min(len(mapping), 4096))
 
@@ -74,6 +75,32 @@ def commit_journal():
     on("../bystander", write_and_sync, os.O_RDWR | os.O_CREAT | os.O_APPEND)
 
 
+def set_time():
+    os.utime(a_file(), (0, chance.randrange(1, 1000)))
+
+
+def beside_a_sync():
+    """Goes on while another thread syncs. The program may even end before that sync returns."""
+    fd = os.open(chance.choice([a_file(), a_file(), a_directory()]), os.O_RDONLY)
+    syncer = threading.Thread(target=chance.choice([os.fsync, os.fdatasync, libc.syncfs]), args=[fd], daemon=True)
+    syncer.start()
+    do_some(chance.randint(1, 3))
+    if chance.random() < 0.7:
+        syncer.join()
+
+
+def change_disk():
+    os.chdir(chance.choice(DISKS))
+
+
+def do_some(count):
+    weights, operations = zip(*WEIGHTED, strict=True)
+    for operation in chance.choices(operations, weights, k=count):
+        with contextlib.suppress(OSError, IndexError, ValueError):  # It may not fit the directory as it is now.
+            operation()
+
+
+DISKS = [os.getcwd(), sys.argv[2]]
 WEIGHTED = [
     (5, lambda: on(a_file(), lambda fd: os.pwrite(fd, data(), place()))),
     (3, lambda: on(a_file(), lambda fd: os.write(fd, data()), os.O_RDWR | os.O_APPEND)),
@@ -97,9 +124,10 @@ WEIGHTED = [
     (0.2, lambda: on(a_file(), libc.syncfs)),
     (3, lambda: on(a_file(), write_back)),
     (3, commit_journal),
+    (1, lambda: on(a_file(), lambda fd: os.pwrite(fd, data(), place()), os.O_RDWR | os.O_SYNC)),
+    (4, set_time),
+    (3, beside_a_sync),
+    (5, change_disk),
 ]
 
-weights, operations = zip(*WEIGHTED, strict=True)
-for operation in chance.choices(operations, weights, k=chance.randint(3, 14)):
-    with contextlib.suppress(OSError, IndexError, ValueError):  # It may not fit the directory as it is now.
-        operation()
+do_some(chance.randint(4, 20))

@@ -1,6 +1,6 @@
-"""Holds the `linux` model against real file systems. As root: python tests/crash/real_kernel.py SEQUENCES
+"""Holds the `linux` model against real file systems. As root: python tests/crash/real_kernel.py COUNT [FIRST_SEED]
 
-Each sequence is recorded on a loop device, whose file system is then shut down without flushing its log.
+Each sequence is recorded on two loop devices, whose file systems are then shut down without flushing their logs.
 """
 
 import fcntl
@@ -12,18 +12,22 @@ import tempfile
 from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 from chaoskit.core.content import Content
+from chaoskit.core.op import ROOT_NODE
 from chaoskit.core.result import Model
-from chaoskit.core.run import Volume
+from chaoskit.core.run import Start
 from chaoskit.core.timeline import timeline
+from chaoskit.core.tree import summary
 from chaoskit.crash.choices import independent_sequences
 from chaoskit.crash.moments import Moment, unsynced_at
 from chaoskit.crash.unsynced import Part
+from chaoskit.interpose.interposers import start_process_tree
 from chaoskit.interpose.recording import Recording, RecordingOptions
+from chaoskit.interpose.view import View, Volume
 from chaoskit.report.findings import timeline_lines
 from chaoskit.system import disk
-from chaoskit.system.scratch import Scratch
 from chaoskit.workload.batch import BatchWorkload
 
 MKFS_EXT4 = ["mkfs.ext4", "-q", "-b4096", "-O^fast_commit"]  # With fast_commit, some crash images do not mount.
@@ -34,11 +38,15 @@ FILE_SYSTEMS = {
 }
 SHUTDOWN = 0x8004587D  # This ioctl is EXT4_IOC_SHUTDOWN and XFS_IOC_GOINGDOWN alike.
 NOLOGFLUSH = 2
+# A trace knows a file by its inode number alone, since chaoskit keeps all its copies on one file system. So the second
+# disk has one group of inodes, and its low numbers are used up.
+USED_UP_INODES = 3000
+SET_TIMES_END_NS = 10**12  # The program sets only times before this one, and the kernel stamps none.
 
 
 @contextmanager
 def mounted(image, options):
-    point = image.with_name("mount")
+    point = image.with_suffix(".mount")
     point.mkdir(exist_ok=True)
     subprocess.run(["mount", "-o", options, image, point], check=True)
     try:
@@ -47,54 +55,99 @@ def mounted(image, options):
         subprocess.run(["umount", point], check=True)
 
 
-def run_and_cut_power(directory, seed):
-    (directory / "d").mkdir(parents=True)
-    (directory / "a").write_bytes(b"o" * 5000)
-    (directory / "d/b").write_bytes(b"p" * 9000)
-    subprocess.run(["sync", "--file-system", directory], check=True)
-    command = [sys.executable, "-IS", str(Path(__file__).resolve().with_name("random_operations.py")), seed]
-    volume = Volume(directory, *disk.load(directory))
+def make_image(path, mkfs, size_bytes):
+    with path.open("wb") as file:
+        file.truncate(size_bytes)
+    subprocess.run([*mkfs, path], check=True)
+    return path
+
+
+def load(directory, other):
+    """Reads both directories into one tree. `disk` looks for the second beside the first, where a link is put."""
+    link = disk.copies_of([str(other)], directory)[str(other)]
+    link.parent.mkdir(exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(other)
+    return disk.load(directory, [str(other)])
+
+
+def run_and_cut_power(directory, other, seed, *, holds_syncs):
+    for each in (directory, other):
+        (each / "d").mkdir(parents=True)
+        for name, data in (("a", b"o" * 5000), ("d/b", b"p" * 9000)):
+            (each / name).write_bytes(data)
+            os.utime(each / name, (0, 0))
+    start = Start(directory, *load(directory, other))
+    subprocess.run(["sync", "--file-system", directory, other], check=True)
+    command = [sys.executable, "-IS", str(Path(__file__).resolve().with_name("random_operations.py")), seed, str(other)]
+    view = View(scratch=other.parent, ignored=["**/bystander"], volumes=[Volume(str(other))])
+    launcher = SimpleNamespace(root=Path(tempfile.gettempdir()), launch=start_process_tree)
     workload = BatchWorkload()
-    with Scratch() as scratch, Recording(scratch, command, volume, os.environ, RecordingOptions()) as recording:
+    with Recording(launcher, command, start, os.environ, RecordingOptions(holds_syncs=holds_syncs), view) as recording:
         workload.start(recording)
         run = workload.finish(recording, 60)
     assert run.history.exit_status == 0, run.errors
-    replayed, left = run.trace.final, disk.scan(directory)[0]
+    replayed, left = run.trace.final, disk.load(directory, [str(other)])[0]
     assert not replayed.differences(left), f"{seed}\n{describe(run.trace, left)}"
-    fd = os.open(directory, os.O_RDONLY)
-    try:
-        fcntl.ioctl(fd, SHUTDOWN, struct.pack("I", NOLOGFLUSH))
-    finally:
-        os.close(fd)
+    assert times_in(replayed) == times_in(left), f"{seed}\n{describe(run.trace, left)}"
+    for each in (directory, other):
+        fd = os.open(each, os.O_RDONLY)
+        try:
+            fcntl.ioctl(fd, SHUTDOWN, struct.pack("I", NOLOGFLUSH))
+        finally:
+            os.close(fd)
     return run.trace
 
 
+def times_in(tree):
+    return {path: tree.attributes_of(tree.node_at(path)).time_ns for path in tree.files()}
+
+
 def crash_states(name, seeds):
-    """Yields each seed with its trace and the directory that the kernel has recovered."""
+    """Yields each seed with its trace and the directories that the kernel has recovered."""
     mkfs, options = FILE_SYSTEMS[name]
     with tempfile.TemporaryDirectory() as home:
-        image = Path(home, "image")
-        with image.open("wb") as file:
-            file.truncate(512 << 20)
-        subprocess.run([*mkfs, image], check=True)
+        first = make_image(Path(home, "first"), mkfs, 512 << 20)
+        second = make_image(Path(home, "second"), [*MKFS_EXT4, "-N4096"], 100 << 20)
+        with mounted(second, "loop") as point:
+            for number in ("made", *range(USED_UP_INODES)):
+                (point / str(number)).touch()
         for seed in seeds:
-            with mounted(image, options) as point:
-                trace = run_and_cut_power(point / "data", f"{name} {seed}")
-            with mounted(image, options) as point:
-                real = disk.load(point / "data")[0]
-                disk.remove(point / "data")
+            with mounted(first, options) as one, mounted(second, "loop") as two:
+                trace = run_and_cut_power(one / "data", two / "data", f"{name} {seed}", holds_syncs=seed % 4 == 0)
+            with mounted(first, options) as one, mounted(second, "loop") as two:
+                real = load(one / "data", two / "data")[0]
+                disk.remove(one / "data")
+                disk.remove(two / "data")
             yield seed, trace, real
 
 
+def listing(tree, volume):
+    """Gives one disk's part of a tree. Of a time that the kernel has stamped, it says only that."""
+    first_paths = {}
+    lines = []
+    for path, node in tree.walk_below([ROOT_NODE, *tree.volumes.values()][volume]):
+        body, time_ns = tree.bodies[node], tree.attributes_of(node).time_ns or 0
+        set_time_ns = time_ns if isinstance(body, Content) and time_ns < SET_TIMES_END_NS else None
+        lines.append((path, first_paths.setdefault(node, path), tree.modes[node], summary(body), set_time_ns))
+    return lines
+
+
 def is_allowed(trace, real):
-    """Looks for a state that exploration can reach and that equals `real`. Sizes and blocks are sought one by one."""
     unsynced = unsynced_at(trace, Model("linux"), Moment(len(trace.ops)))
-    metadata, *data_sequences = independent_sequences(unsynced)
+    return all(is_allowed_on(volume, unsynced, real) for volume in range(1 + len(real.volumes)))
+
+
+def is_allowed_on(volume, unsynced, real):
+    """Looks for a state of the model that equals `real` on one disk. Sizes and blocks are sought one by one."""
+    sequences = [each for each in independent_sequences(unsynced) if each and each[0].op.volume == volume]
+    metadata = next((each for each in sequences if each[0].is_metadata), [])
+    times = [time for time in unsynced.times if time.op.volume == volume]
     files = real.files()
 
     def fits(lost, change):
         """Says whether this loss leaves the size, or the block, that `change` is about as the kernel has left it."""
-        tree = unsynced.tree(lost)
+        tree = unsynced.tree(frozenset(lost))
         path = next((path for path, node in tree.walk() if node == change.op.node), None)
         wanted = files.get(path)
         if not isinstance(wanted, Content):
@@ -104,13 +157,15 @@ def is_allowed(trace, real):
             return found.size == wanted.size
         return found.read(change.number, 4096) == wanted.read(change.number, 4096)
 
-    sizes_first = sorted(data_sequences, key=lambda sequence: sequence[0].part is not Part.SIZE)
+    data = (sequence for sequence in sequences if sequence is not metadata)
+    sizes_first = sorted(data, key=lambda sequence: sequence[0].part is not Part.SIZE)
     for kept in range(len(metadata) + 1):
         lost = list(metadata[kept:])
         for sequence in sizes_first:
             tails = (sequence[count:] for count in range(len(sequence) + 1))
             lost += next((tail for tail in tails if fits([*lost, *tail], sequence[0])), [])
-        if unsynced.tree(lost).digest() == real.digest():
+        trees = (unsynced.tree(frozenset([*lost, *times[count:]])) for count in range(len(times) + 1))
+        if any(listing(tree, volume) == listing(real, volume) for tree in trees):
             return True
     return False
 
@@ -120,20 +175,21 @@ def describe(trace, real):
     for path, node in real.walk():
         body = real.bodies[node]
         blocks = [dict(Counter(body.read(at, 4096))) for at in range(0, getattr(body, "size", 0), 4096)]
-        lines.append(f"found {path} {real.modes[node]:o} {blocks}")
+        lines.append(f"found {path} {real.modes[node]:o} {real.attributes_of(node).time_ns} {blocks}")
     return "\n".join(lines)
 
 
-def main(count):
+def main(count, first_seed=0):
     outside = 0
     for number, name in enumerate(FILE_SYSTEMS):
         tally = Counter()
-        for seed, trace, real in crash_states(name, range(number, count, len(FILE_SYSTEMS))):
+        for seed, trace, real in crash_states(name, range(first_seed + number, first_seed + count, len(FILE_SYSTEMS))):
             if not is_allowed(trace, real):
                 print(f"{name}, seed {seed}:\n{describe(trace, real)}\n")
                 tally["outside the model"] += 1
             else:
                 tally["lost something" if real.digest() != trace.final.digest() else "lost nothing"] += 1
+            tally["with a change beside a sync"] += any(op.changes and op.overtakes_a_sync for op in trace.ops)
         print(f"{name}: {dict(tally)}")
         outside += tally["outside the model"]
     print(f"{outside} of {count} real crash states lie outside the model")
@@ -141,4 +197,4 @@ def main(count):
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1])))
+    sys.exit(main(*map(int, sys.argv[1:])))

@@ -92,7 +92,7 @@ def running(system, request):
         armed = [program.arm(rule) for rule in rules]
         program.start()
         assert armed[0].wait(30)
-        return program, recording.volume.root, armed
+        return program, recording.start.root, armed
 
     return start
 

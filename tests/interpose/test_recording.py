@@ -12,6 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from chaoskit import Inconclusive
+from chaoskit.core.errors import ChangeStopped
 from chaoskit.core.op import CHANGES, SYNCS, Flag, Kind
 from chaoskit.core.schedule import CLEAN
 from chaoskit.interpose.interposers import ABILITIES, INTERPOSERS
@@ -180,9 +181,10 @@ def test_a_sanitized_program_runs_where_that_is_declared(system, interposer, com
         assert status == 0
 
 
-def test_a_change_to_the_users_own_files_is_noticed(system, tmp_path):
-    with pytest.raises(Inconclusive, match="your own files"):
+def test_a_change_to_the_users_own_files_is_stopped(system, tmp_path):
+    with pytest.raises(ChangeStopped, match="mine"):
         record(system(f"open('f', 'w'); open('{tmp_path}/mine', 'w')"))
+    assert not (tmp_path / "mine").exists()
 
 
 def test_the_table_in_the_docs_says_what_each_declares():
@@ -215,12 +217,15 @@ def test_a_change_that_is_not_seen_is_inconclusive(system, monkeypatch):
         record(unseen)
 
 
-def test_io_uring_is_refused_so_that_programs_fall_back(system):
+def test_io_uring_is_followed_or_else_refused_with_a_caveat(system, interposer):
     code = f"""
-        ctypes.CDLL(None, use_errno=True).syscall({SYS_IO_URING_SETUP}, 1, 0)
+        ctypes.CDLL(None, use_errno=True).syscall({SYS_IO_URING_SETUP}, 1, ctypes.create_string_buffer(120))
         open('f', 'w').write(str(ctypes.get_errno()))
     """
-    assert record(system(code)).trace.final.files()["f"].read() == b"%d" % errno.ENOSYS
+    trace = record(system(code)).trace
+    is_refused = "asynchronous" in interposer.limits
+    assert trace.final.files()["f"].read() == b"%d" % (errno.ENOSYS if is_refused else 0)
+    assert any("io_uring" in caveat for caveat in trace.notes(Kind.CAVEAT)) == is_refused
 
 
 @pytest.mark.parametrize("interposer", [INTERPOSERS["syscall"], INTERPOSERS["preload"]])

@@ -138,11 +138,10 @@ STRAY_WRITER = """
 DAMAGES = {
     "the turn's lock": "break_mutex(&memory->turn)",
     "the ring's lock": "break_mutex(&memory->ring_lock)",
-    "a changed path": "garble_request(channel, REQUEST_OUTSIDE_CHANGED)",
-    "a linked path": "garble_request(channel, REQUEST_OUTSIDE_LINKED)",
+    "a changed path": "garble_request(channel, REQUEST_OUTSIDE_ADMIT)",
+    "a linked path": "garble_request(channel, REQUEST_OUTSIDE_CROSSED)",
     "a mapped path": "garble_request(channel, REQUEST_MAPPINGS_WATCH)",
     "the kind of a request": "garble_request(channel, 99)",
-    "the linked files": "OVERWRITE(memory->linked); OVERWRITE(memory->linked_count)",
     "the settings": "OVERWRITE(memory->settings)",
     "the rules": "OVERWRITE(memory->rules)",
     "the ring's position": "OVERWRITE(memory->ring_written)",

@@ -15,6 +15,8 @@ STEP_PRINTER = r"""
     #include "common/pattern.c"
     #include "common/rules.c"
 
+    void effect_begin(struct invocation *invocation) {}
+
     void effect_record(struct invocation *invocation, int64_t result) {
         printf("record %d\n", (int)result);
     }

@@ -14,6 +14,9 @@ from chaoskit.oracle.exit_status import ExitStatusOracle
 from chaoskit.oracle.files import FileOracle
 from chaoskit.oracle.observed import ObserveOracle
 from chaoskit.oracle.protocol import Accepted
+from chaoskit.oracle.saves import saves_of
+from chaoskit.system.readers import Readers
+from tests.crash.traces import trace_of
 
 
 def tree(**files):
@@ -73,7 +76,11 @@ BEFORE, AFTER = tree(a="1", b="1", gone="1", log="x"), tree(a="2", b="2", new="2
 )
 def test_files_are_all_as_before_or_all_as_after(state, acknowledged, together, per_file):
     history = history_of([Ack("done")] if acknowledged else [])
-    oracles = [FileOracle(BEFORE, AFTER, per_file=each, durable=True) for each in (False, True)]
+    steps = [("write", "a", 0, b"2"), ("write", "b", 0, b"2"), ("unlink", "gone"), ("create", "new")]
+    trace = trace_of([*steps, ("write", "new", 0, b"22"), ("exit",)], initial=BEFORE)
+    reading = Readers(trace, [], "", lambda: None)
+    saves = saves_of(trace, [len(trace.ops) - 1], reading)
+    oracles = [FileOracle(saves, reading, is_alone=lambda _, each=each: each, durable=True) for each in (False, True)]
     found = [kind_of(oracle.judge(Observation(files=state), history)) for oracle in oracles]
     assert found == [together, per_file]
 

@@ -38,7 +38,17 @@ SERVER = {
     "budget": 30,
     "interposer": "preload",
 }
-SETS = [SERVER, {"verify": "true"}, {"per-file": True}]
+SETS = [
+    SERVER,
+    {"verify": "true"},
+    {"per-file": True},
+    {
+        "watch": [os.path.realpath(os.path.dirname(json.__file__))],
+        "home": True,
+        "ignore": ["*.log"],
+        "user": str(os.getuid()),
+    },
+]
 
 
 def test_the_sets_cover_every_option():

@@ -51,7 +51,7 @@ def test_an_interrupted_run_is_completed_without_repeating_a_trial(user, number)
     stuck = user.temporary / "stuck"
     os.mkfifo(stuck)
     tries = user.temporary / "tries"
-    script = f"for f in a b; do touch $f || echo $f >> {tries}; done; touch c || ! [ -p {stuck} ] || cat {stuck}"
+    script = f"for f in a b; do true > $f || echo $f >> {tries}; done; true > c || ! [ -p {stuck} ] || cat {stuck}"
     words = ("--faults=eio", "-j1", "--verify", "sh verify.sh", "--", "sh", "-c", script)
     verifier = user.write("verify.sh", "test ! -s a")
     with user.start("check", *words) as running, stuck.open("w"):

@@ -331,7 +331,9 @@ def test_the_project_file_asks_for_what_it_did_and_gets_the_same_verdicts(user, 
     assert sorted(path.name for path in user.home.glob("out/*.json")) == names
     for name in names:
         released, present = read_json(WRITTEN / profile / name), read_json(user.home / "out" / name)
-        assert verdicts(present) == verdicts(released)
+        # `touch` sets a time, which is a fault point that version 0.1.0 did not have. So the last point is another.
+        assert verdicts(present).items() >= {each for each in verdicts(released).items() if "kill:after" not in each[0]}
+        assert present["verdict"] == released["verdict"]
         # These parts of a request depend on the machine, on the directory or on the times of its files.
         for key in ("jobs", "origin", "target"):
             released["request"].pop(key, None)

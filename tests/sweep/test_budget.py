@@ -25,7 +25,7 @@ def test_a_finding_stands_although_the_budget_ends_while_it_is_shrunk(tmp_path):
     # The state is rejected and confirmed. From then on the checker is stuck.
     verify = f'test "$(cat {count})" != xx || {FOREVER}; grep -qs . f && exit; printf x >> {count}; exit 1'
     script = "echo 1 > g; echo new > t; mv t f; sync ."
-    report = report_of(tmp_path, script, verify=verify, faults=["power-loss"], budget_s=2.5)
+    report = report_of(tmp_path, script, verify=verify, faults=["power-loss"], budget_s=2.5, ignore=[str(count)])
     (finding,) = (finding for trial in report.trials for finding in trial.findings)
     assert report.verdict == "violation" and not finding.shrunk and "before this state was shrunk" in finding.hint
 

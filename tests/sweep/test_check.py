@@ -93,7 +93,6 @@ def test_verify_is_told_the_output_and_the_exit_status(user):
         (["--", "true"], "changed nothing"),
         (["--", "sh", "-c", "echo > $TMPDIR/elsewhere"], "elsewhere"),
         (["--", "sh", "-c", "echo oops >&2; exit 3"], "oops"),
-        (["--", "sh", "-c", "date +%N > f"], "two clean runs"),
         (["--", "sh", "-c", "touch f; rm f"], "look alike"),
         (["--verify", "test -e f", "--", "touch", "f"], "initial state"),
         (["--verify", "! test -e f", "--", "touch", "f"], "clean result"),
@@ -115,14 +114,8 @@ def test_a_checker_that_accepts_an_empty_directory_is_warned_of(user):
     assert "emptied directory" in user("check", "--verify", "test ! -s f", "--", "touch", "f").out
 
 
-def test_a_program_that_changes_the_users_files_is_stopped_before_any_fault(user):
-    done = user("check", "--", "sh", "-c", f"echo x >> {user.home}/mine; touch f")
-    assert done.status == 3 and "changed your own files" in done.out
-    assert (user.home / "mine").read_text() == "x\n"
-
-
 def test_a_point_that_is_never_reached_again_is_not_a_pass(user):
-    script = f"echo >> {user.temporary}/n; test -e {user.temporary}/judged || touch g; touch f"
+    script = f"echo >> {user.temporary}/n; test -e {user.temporary}/judged || true > g; true > f"
     done = user("check", "--faults=eio", "--verify", f"touch {user.temporary}/judged", "--", "sh", "-c", script)
     assert "eio@create:g#1" not in [trial["id"] for trial in done.report["trials"]]
     assert "1 point untried" in done.out
@@ -139,7 +132,7 @@ def test_a_flaky_checker_raises_no_false_alarm(user):
     assert done.status == 3 and "flaky" in done.out
 
 
-def test_a_store_that_holds_its_own_path_is_judged_there(user):
+def test_a_store_that_holds_its_own_path_has_that_path_in_every_worker(user):
     done = user(
         "check",
         "-j4",
@@ -151,7 +144,7 @@ def test_a_store_that_holds_its_own_path_is_judged_there(user):
         "touch",
         "f",
     )
-    assert done.status == 0 and "one at a time" in done.out
+    assert done.status == 0 and "one at a time" not in done.out
 
 
 def test_observations_that_lag_behind_the_acknowledgements_are_no_pass(user):

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chaoskit.core.budget import Budget
+from chaoskit.core.notices import Notices
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Usage
 from chaoskit.core.rule import locate
@@ -80,6 +81,7 @@ class Simulated:
     def __init__(self, trace):
         self.request = CheckRequest(command=["x"], origin="/", observe="x", ack="ok", faults=["kill", "power-loss"])
         self.timeouts = Timeouts(None)
+        self.notices = Notices()
         self.trace = trace
 
     def run(self, schedule, **options):
@@ -99,7 +101,7 @@ class Simulated:
     def current_files(self):
         return self.trace.final
 
-    def replicas(self, count):
+    def replicas(self, count, clean):
         return [self]
 
     def meter(self):
@@ -108,7 +110,7 @@ class Simulated:
     def _nothing(self, *arguments):
         return ""
 
-    require_user_files_unchanged = adapt_to = observe_before_the_end = call_site = _nothing
+    adapt_to = observe_before_the_end = call_site = _nothing
 
 
 def reports_up_to_a_verdict(trace):

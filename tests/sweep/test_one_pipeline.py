@@ -17,8 +17,8 @@ STORE = """
                 os.fsync(fd)
         except OSError:
             if mistake == "call-that-is-not-followed":
-                collapse_range = 8
-                ctypes.CDLL(None).fallocate(fd, collapse_range, ctypes.c_int64(0), ctypes.c_int64(4096))
+                unknown_mode = 1 << 20
+                ctypes.CDLL(None).fallocate(fd, unknown_mode, ctypes.c_int64(0), ctypes.c_int64(4096))
             if mistake == "unseen-change":
                 with open(os.environ["UNSEEN_REQUESTS"], "w") as requests:
                     print(os.path.abspath(directory), file=requests)

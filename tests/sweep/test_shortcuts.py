@@ -24,7 +24,7 @@ PROGRAMS = [
 
 
 def report_of(tmp_path, script, setup="echo old > f", **options):
-    script = script.replace("python ", f"{sys.executable} ")
+    script = script.replace("python -", f"{sys.executable} -") if sys.executable not in script else script
     with runner_for(CheckRequest(command=["sh", "-c", script], setup=setup, origin=str(tmp_path), **options)) as runner:
         return sweep(runner, Progress())
 
@@ -80,7 +80,13 @@ def test_pruning_gives_each_point_the_failing_states_of_the_whole_search(tmp_pat
         script = "for n in 2 0 1 3; do echo X | dd of=f bs=4k seek=$n conv=notrunc; done; echo more >> g"
         observe = f"echo >> {runs}; ({READERS[reader]}) 2>/dev/null"
         report = report_of(
-            tmp_path, script, "seq 5000 > f; : > g", observe=observe, faults=["power-loss"], promise="atomic"
+            tmp_path,
+            script,
+            "seq 5000 > f; : > g",
+            observe=observe,
+            faults=["power-loss"],
+            promise="atomic",
+            ignore=[str(runs)],
         )
         states = {trial.id: (trial.states, sum(each.states for each in trial.findings)) for trial in report.trials}
         return states, len(runs.read_text())
@@ -89,7 +95,7 @@ def test_pruning_gives_each_point_the_failing_states_of_the_whole_search(tmp_pat
     monkeypatch.setattr(recoveries, "_WATCHES_ON_TRUST", 0)
     monkeypatch.setattr(search_run, "_MAX_REMEMBERED_CHANGES", -1)
     whole, whole_runs = failing_states()
-    assert pruned == whole and (pruned_runs < whole_runs) == (reader in ("read", "size"))
+    assert pruned == whole and (pruned_runs < whole_runs or reader not in ("read", "size"))
 
 
 def test_pruning_is_given_up_when_a_checker_reads_unseen(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import pytest
 
 from chaoskit import Inconclusive
+from chaoskit.core.notices import Notices
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Finding, Usage
 from chaoskit.core.schedule import Schedule
@@ -50,7 +51,7 @@ def test_a_pass_takes_a_fault_that_fired_and_a_state_that_was_accepted(schedule,
 class ScriptedRunner:
     """Each schedule has a list of what its attempts come to, in turn."""
 
-    warnings = ()
+    notices = Notices()
 
     def __init__(self, attempts, uncertain=(), **options):
         self.request = request(**options)

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from chaoskit.interpose.records import file_id
 from chaoskit.system import disk
 from chaoskit.system.mirror import Mirror
 from tests.crash.traces import trace_of
@@ -30,6 +31,7 @@ VANDALS = st.sampled_from(
         "mv d e2; ln -s e2 d",
         "rm -r d; mkfifo d/p p",
         "chmod 0 d a",
+        "touch -h -d 2001-01-01 a d link",
     ]
 )
 
@@ -48,8 +50,10 @@ def test_each_state_is_exactly_what_the_directory_holds(home, rounds):
             tree = trace_of([*changes, last_change], initial=initial).final
             nodes = mirror.fill(tree)
             assert disk.scan(mirror.directory)[0].digest() == tree.digest()
+            for path, node in tree.walk():
+                assert tree.attributes_of(node).time_ns in (None, (mirror.directory / path).lstat().st_mtime_ns)
             assert sorted(os.listdir(mirror.directory)) == sorted(path for path, _ in tree.walk() if "/" not in path)
-            assert all(nodes[(mirror.directory / path).lstat().st_ino] == node for path, node in tree.walk())
+            assert all(nodes[file_id((mirror.directory / path).lstat())] == node for path, node in tree.walk())
             subprocess.run(vandal, shell=True, cwd=mirror.directory, capture_output=True)
     finally:
         disk.remove(root)

@@ -1,5 +1,7 @@
 """A case script's `lose_power`, with a shell for a store."""
 
+import sys
+
 import pytest
 
 from chaoskit import Case, Inconclusive, Violation
@@ -12,7 +14,7 @@ from chaoskit.targets.attempts import attempts_of
 from chaoskit.targets.case_run import CaseRun
 from chaoskit.targets.worker_config import WorkerConfig
 
-UNFOLLOWED_CALL = "fallocate --collapse-range --length 4096 f"
+UNFOLLOWED_CALL = f"{sys.executable} -ISc 'import ctypes; ctypes.CDLL(None).fallocate(3, 1 << 20, 0, 4096)' 3<>f"
 
 
 def trial_with(restart_script, recover):

@@ -1,11 +1,11 @@
 """Model `linux` is what ext4 or XFS may do. Both write their metadata through one journal.
 
-- Name operations, mode changes and shrinking truncates reach the disk in order: some prefix of them survives. A sync
-  that secures one of them therefore secures all that came before it.
+- Name operations, changes of attributes and shrinking truncates reach the disk in order: some prefix of them survives.
+  A sync that secures one of them therefore secures all that came before it.
 - A directory's sync secures the last such operation in the directory or on it.
 - A file's fsync secures the last such operation on the file, which may be a rename that has replaced it.
 - fdatasync secures only the file's creation and its truncates, so it does not secure a rename.
-- An O_SYNC write or an msync secures the file's creation.
+- An O_DSYNC write or an msync secures the file's creation, and an O_SYNC write all that an fsync would.
 - Until a truncate is on disk the file keeps its old blocks, so later writes past the cut do not show.
 
 File data behaves as in every model: see chaoskit/crash/page_cache.py.

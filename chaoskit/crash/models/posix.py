@@ -1,15 +1,15 @@
 """Model `posix` is what the standard promises, and no more.
 
-- There is no order: name operations, mode changes and shrinking truncates survive in any combination.
-- Only a directory's sync secures the names in it. It also secures the directory's mode.
-- A file's fsync secures its mode, but not its name.
+- There is no order: name operations, changes of attributes and shrinking truncates survive in any combination.
+- Only a directory's sync secures the names in it. It also secures the directory's attributes.
+- A file's fsync secures its attributes, but not its name.
 
 File data behaves as in every model: see chaoskit/crash/page_cache.py.
 """
 
 from collections.abc import Sequence
 
-from chaoskit.core.op import Kind, Op
+from chaoskit.core.op import SETS_ATTRIBUTES, Kind, Op
 from chaoskit.crash.persistence import PersistenceModel, changes_entry_in
 from chaoskit.crash.unsynced import Change
 
@@ -18,10 +18,10 @@ class Posix(PersistenceModel):
     lost_cut_hides_later_writes = False
 
     def directory_sync_secures(self, sync: Op, earlier: Op) -> bool:
-        return _changes_mode_of(earlier, sync.node) or changes_entry_in(earlier, sync.node)
+        return _sets_attributes_of(earlier, sync.node) or changes_entry_in(earlier, sync.node)
 
     def file_sync_secures(self, sync: Op, earlier: Op) -> bool:
-        return _changes_mode_of(earlier, sync.node) and sync.kind is Kind.FSYNC
+        return _sets_attributes_of(earlier, sync.node) and sync.kind is Kind.FSYNC
 
     def range_sync_secures(self, sync: Op, earlier: Op) -> bool:
         return False
@@ -33,8 +33,8 @@ class Posix(PersistenceModel):
         return [[change] for change in pending]
 
 
-def _changes_mode_of(op: Op, node: int) -> bool:
-    return op.node == node and op.kind is Kind.CHMOD
+def _sets_attributes_of(op: Op, node: int) -> bool:
+    return op.node == node and op.kind in SETS_ATTRIBUTES
 
 
 MODEL = Posix()

@@ -9,7 +9,7 @@ import os
 import stat
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 from unittest import mock
@@ -19,10 +19,11 @@ from pyfakefs.fake_filesystem_unittest import Patcher
 from pyfakefs.fake_open import FakeFileOpen
 from pyfakefs.fake_os import FakeOsModule
 
-from chaoskit.core.op import MAKES_NODE, TWO_NAMES, Flag, Kind, Op
+from chaoskit.core.op import MAKES_NODE, SETS_ATTRIBUTES, TWO_NAMES, Flag, Kind, Op
 from chaoskit.core.rule import Rule
-from chaoskit.interpose.fake.descriptors import Description
-from chaoskit.interpose.fake.recorder import Inode, Recorder
+from chaoskit.interpose.fake.descriptors import Description, close_range, copy_file_range
+from chaoskit.interpose.fake.numbers import ReservedNumbers
+from chaoskit.interpose.fake.recorder import Inode, Recorder, modification_time_ns
 from chaoskit.interpose.fake.streams import open_stream
 from chaoskit.interpose.fake.unseen import record_unseen, refusing_unseen
 
@@ -33,12 +34,28 @@ _DESCRIPTOR_CALLS: dict[str, Callable[..., object]] = {
     "write": lambda recorder, file, data: file.write(recorder, bytes(data)),
     "pwrite": lambda recorder, file, data, offset: file.write(recorder, bytes(data), offset),
     "writev": lambda recorder, file, parts: file.write(recorder, b"".join(parts)),
+    "pwritev": lambda recorder, file, parts, offset, flags=0: file.write(recorder, b"".join(parts), offset, flags),
+    "readv": lambda recorder, file, buffers: file.read_into(buffers),
+    "preadv": lambda recorder, file, buffers, offset, flags=0: file.read_into(buffers, offset),
+    "posix_fallocate": lambda recorder, file, offset, length: file.allocate(recorder, offset, length),
+    "posix_fadvise": lambda recorder, file, offset, length, advice: None,
+    "lockf": lambda recorder, file, command, length: None,
     "lseek": lambda recorder, file, offset, whence: file.seek(offset, whence),
     "ftruncate": lambda recorder, file, length: file.perform(recorder, Op(Kind.TRUNCATE, length=length)),
     "fsync": lambda recorder, file: file.perform(recorder, Op(Kind.FSYNC)),
     "fdatasync": lambda recorder, file: file.perform(recorder, Op(Kind.FDATASYNC)),
 }
-# Whatever changes a name or a mode, through `os`, `pathlib` or `shutil`, ends in one of these FakeFilesystem methods.
+# pyfakefs would pass these on to the kernel. They are made from functions that it does fake.
+_COMPOSED_CALLS: dict[str, Callable[..., object]] = {
+    "fchown": lambda fd, uid, gid: os.chown(fd, uid, gid),
+    "lchown": lambda path, uid, gid: os.chown(path, uid, gid, follow_symlinks=False),
+    "fchdir": lambda fd: os.chdir(fd),
+    "closerange": close_range,
+    "copy_file_range": copy_file_range,
+}
+# Whoever calls one of these must expect this error, and fall back on another way.
+_UNSUPPORTED_CALLS = {"sendfile": errno.EINVAL, "splice": errno.EINVAL, "mkfifo": errno.EPERM, "chroot": errno.EPERM}
+# Whatever changes a name, a mode or a time through any module, ends in one of these FakeFilesystem methods.
 _PATH_CALLS = {
     "makedir": Kind.MKDIR,
     "create_symlink": Kind.SYMLINK,
@@ -47,6 +64,7 @@ _PATH_CALLS = {
     "remove": Kind.UNLINK,
     "rmdir": Kind.RMDIR,
     "chmod": Kind.CHMOD,
+    "utime": Kind.UTIME,
 }
 
 
@@ -70,6 +88,16 @@ def _is_bound_to_fail(kind: Kind, source: _Location, target: _Location) -> bool:
     return not source.file
 
 
+def _call_instead(
+    call: Callable[..., object], original: Any, fake_os: object, *arguments: Any, **options: Any
+) -> object:
+    return call(*arguments, **options)
+
+
+def _fail_with(error: int, *arguments: object, **options: object) -> None:
+    raise OSError(error, os.strerror(error))
+
+
 class Calls(ExitStack):
     """Patches Python's file functions until it is closed. Operations are recorded only within `recording`."""
 
@@ -85,11 +113,18 @@ class Calls(ExitStack):
         self._hook(FakeOsModule, "open", self._open)
         self._hook(FakeOsModule, "truncate", self._truncate)
         self._hook(FakeOsModule, "sync", self._sync)
-        self._hook(FakeOsModule, "sendfile", self._sendfile)
+        for name, call in _COMPOSED_CALLS.items():
+            self._hook(FakeOsModule, name, functools.partial(_call_instead, call))
+        for name, error in _UNSUPPORTED_CALLS.items():
+            self._hook(FakeOsModule, name, functools.partial(_fail_with, error))
+        numbers = self.enter_context(closing(ReservedNumbers()))
+        self._hook(FakeFilesystem, "add_open_file", numbers.add)
+        self._hook(FakeFilesystem, "close_open_file", numbers.remove)
         self._hook(FakeFilesystem, "makedirs", self._makedirs)
         self._hook(FakeFileOpen, "call", self._open_stream)
         # pyfakefs patches `from os import name` only for the names that `dir` lists, and some of ours are new to it.
-        faked_names = {*FakeOsModule.dir(), *_DESCRIPTOR_CALLS, "sync"}
+        faked_names = {*FakeOsModule.dir(), *_DESCRIPTOR_CALLS, *_COMPOSED_CALLS, *_UNSUPPORTED_CALLS}
+        faked_names |= {"sync", "truncate", "fchmod", "renames", "fdopen"}
         self.enter_context(mock.patch.object(FakeOsModule, "dir", lambda: list(faked_names)))
         filesystem = self.enter_context(Patcher(use_cache=False)).fs
         assert filesystem
@@ -203,9 +238,6 @@ class Calls(ExitStack):
         if self._recorder:
             self._recorder.perform(Op(Kind.SYNC, "."), lambda: None)
 
-    def _sendfile(self, original: Any, *arguments: object) -> None:
-        raise OSError(errno.EINVAL, "shutil falls back to read and write")
-
     def _makedirs(self, original: Any, filesystem: object, *arguments: Any, **options: Any) -> None:
         """pyfakefs would make all levels in one step. The real `os.makedirs` makes one mkdir for each."""
         os.makedirs(*arguments, **options)
@@ -216,7 +248,8 @@ class Calls(ExitStack):
         if recorder is None:
             return effect()
         # A rename or a link acts on the file at its first path, and names it by the second. Other calls have one path.
-        source = self._locate(arguments[0], follow_symlink=kind is Kind.CHMOD)
+        follows = kind in SETS_ATTRIBUTES and options.get("follow_symlinks", True)
+        source = self._locate(arguments[0], follow_symlink=follows)
         target = self._locate(arguments[1]) if kind in TWO_NAMES else source
         source_name = recorder.name_of(source.path)
         target_name = recorder.name_of(target.path)
@@ -241,4 +274,7 @@ class Calls(ExitStack):
             return result
         if op.replaced == op.node:  # A rename between two names of one file does nothing.
             return effect()
-        return recorder.perform(op, effect)
+        result = recorder.perform(op, effect)
+        if kind is Kind.UTIME:
+            op.time_ns = modification_time_ns(source.file)
+        return result

@@ -3,10 +3,20 @@
 import errno
 import os
 import stat
+import time
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
-from chaoskit.core.op import NO_NODE, Flag, Kind, Op
-from chaoskit.interpose.fake.recorder import Inode, Recorder
+from chaoskit.core.op import CHANGES_CONTENT, NO_NODE, Flag, Kind, Op
+from chaoskit.interpose.fake.recorder import Inode, Recorder, modification_time_ns
+
+_MAX_DESCRIPTORS = 1 << 16
+# These are flags of pwritev2.
+_RWF_DSYNC = 2
+_RWF_SYNC = 4
+_RWF_APPEND = 16
 
 
 @dataclass
@@ -29,17 +39,34 @@ class Description:
         self.position += len(data)
         return data
 
-    def write(self, recorder: Recorder | None, data: bytes, offset: int | None = None) -> int:
+    def read_into(self, buffers: Sequence[Any], offset: int | None = None) -> int:
+        views = [memoryview(buffer).cast("B") for buffer in buffers]
+        wanted = sum(map(len, views))
+        data = self.read(wanted) if offset is None else self.pread(wanted, offset)
+        rest = data
+        for view in views:
+            part, rest = rest[: len(view)], rest[len(view) :]
+            view[: len(part)] = part
+        return len(data)
+
+    def allocate(self, recorder: Recorder | None, offset: int, length: int) -> None:
+        self._require_access(os.O_WRONLY)
+        self.perform(recorder, Op(Kind.FALLOCATE, offset=offset, length=length))
+
+    def write(self, recorder: Recorder | None, data: bytes, offset: int | None = None, call_flags: int = 0) -> int:
         """Writes at the position, or like pwrite at `offset`. As on Linux, O_APPEND sends both kinds to the end."""
         self._require_access(os.O_WRONLY)
-        if self.flags & os.O_APPEND:
+        offset = None if offset == -1 else offset
+        if self.flags & os.O_APPEND or call_flags & _RWF_APPEND:
             start = self.file.size
         elif offset is None:
             start = self.position
         else:
             start = offset
         if data:
-            flags = Flag.SYNCED if self.flags & os.O_DSYNC else 0
+            flags = Flag.SYNCED if self.flags & os.O_DSYNC or call_flags & (_RWF_DSYNC | _RWF_SYNC) else 0
+            if self.flags & os.O_SYNC == os.O_SYNC or call_flags & _RWF_SYNC:
+                flags |= Flag.WITH_METADATA
             op = Op(Kind.WRITE, offset=start, length=len(data), flags=flags, buffer=data, data_bytes=len(data))
             self.perform(recorder, op)
         if offset is None:
@@ -54,13 +81,14 @@ class Description:
         return self.position
 
     def perform(self, recorder: Recorder | None, op: Op) -> None:
-        """Does a write, a truncate or a sync to the file, through the recorder if the file is in its directory."""
+        """Changes or syncs the file, through the recorder if the file is in its directory."""
         if recorder is None or recorder.node_of(self.file) == NO_NODE:
             self._apply(op)
             return
         op.node = recorder.node_of(self.file)
         op.path = recorder.name_of(self.file.path) or "(unnamed)"
         recorder.perform(op, lambda: self._apply(op))
+        op.time_ns = modification_time_ns(self.file)
 
     def _apply(self, op: Op) -> None:
         """Changes the file's content. A sync does nothing here: what it secures is worked out later, from the trace."""
@@ -71,7 +99,25 @@ class Description:
             self.file.set_contents(before + op.data + after)
         elif op.kind is Kind.TRUNCATE:
             self.file.set_contents(old[: op.length].ljust(op.length, b"\0"))
+        elif op.kind is Kind.FALLOCATE:
+            self.file.set_contents(old.ljust(op.offset + op.length, b"\0"))
+        if op.kind in CHANGES_CONTENT:
+            self.file.stat_result.st_mtime_ns = time.time_ns()
 
     def _require_access(self, access: int) -> None:
         if self.flags & os.O_ACCMODE not in (access, os.O_RDWR):
             raise OSError(errno.EBADF, os.strerror(errno.EBADF))
+
+
+def copy_file_range(
+    src: int, dst: int, count: int, offset_src: int | None = None, offset_dst: int | None = None
+) -> int:
+    """The parameters are named as those of the function in `os`, since a caller may use them as keywords."""
+    data = os.read(src, count) if offset_src is None else os.pread(src, count, offset_src)
+    return os.write(dst, data) if offset_dst is None else os.pwrite(dst, data, offset_dst)
+
+
+def close_range(low: int, high: int) -> None:
+    for fd in range(low, min(high, _MAX_DESCRIPTORS)):
+        with suppress(OSError):
+            os.close(fd)

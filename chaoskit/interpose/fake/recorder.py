@@ -17,7 +17,7 @@ from chaoskit.core.fault import Action, Fault
 from chaoskit.core.op import LOOKS, NO_NODE, ROOT_NODE, Flag, Kind, Op
 from chaoskit.core.rule import Rule
 from chaoskit.core.trace import Trace
-from chaoskit.core.tree import Tree
+from chaoskit.core.tree import Attributes, Tree
 
 Result = TypeVar("Result")
 # This is pyfakefs's object for a file, a directory or a symlink. Their common class lacks most of what is used here.
@@ -26,6 +26,10 @@ Inode = Any
 
 class Killed(BaseException):
     """Unwinds the function. Its `finally` blocks still run, but none of their operations takes effect."""
+
+
+def modification_time_ns(file: Inode) -> int:
+    return int(file.stat_result.st_mtime_ns)
 
 
 def snapshot(filesystem: FakeFilesystem, directory: str) -> tuple[Tree, dict[int, int]]:
@@ -40,6 +44,7 @@ def snapshot(filesystem: FakeFilesystem, directory: str) -> tuple[Tree, dict[int
             node = nodes.setdefault(file.st_ino, len(nodes) + 1)
             tree.entries(nodes[parent.st_ino])[name] = node
             tree.modes[node] = stat.S_IMODE(file.st_mode)
+            tree.attributes[node] = Attributes(modification_time_ns(file))
             if stat.S_ISDIR(file.st_mode):
                 tree.bodies[node] = {}
                 unread_directories.append(file)
@@ -82,6 +87,7 @@ class Recorder(io.TextIOBase):
         """Gives a node to the file that `op` has just made, and completes `op` with it."""
         op.node = len(self._nodes) + 1
         op.mode = stat.S_IMODE(file.st_mode)
+        op.time_ns = modification_time_ns(file)
         self._nodes[file.st_ino] = op.node
 
     def record(self, op: Op) -> None:

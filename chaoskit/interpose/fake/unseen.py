@@ -1,6 +1,7 @@
 """Makes a recording on the fake disk inconclusive if the code does I/O that pyfakefs can't see, so it never passes."""
 
 import functools
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,11 @@ _UNSEEN_EVENTS = {
 }
 # With one of these as its first argument, an event is about a database or a mapping that has no file.
 _IN_MEMORY_ARGUMENTS = (":memory:", -1)
+# pyfakefs raises none of these, so each comes from a function that it has not replaced, such as io.FileIO.
+_REAL_CHANGES = {
+    f"os.{name}"
+    for name in ("chmod", "chown", "link", "mkdir", "remove", "rename", "rmdir", "symlink", "truncate", "utime")
+}
 _active_recorders: list[Recorder] = []
 
 
@@ -49,8 +55,19 @@ def _install_audit_hook() -> None:
 
 
 def _audit(event: str, arguments: tuple[object, ...]) -> None:
-    if not _active_recorders or event not in _UNSEEN_EVENTS:
+    if not _active_recorders:
         return
-    if arguments and arguments[0] in _IN_MEMORY_ARGUMENTS:
-        return
-    raise record_unseen(_active_recorders[-1], _UNSEEN_EVENTS[event])
+    if event in _UNSEEN_EVENTS and not (arguments and arguments[0] in _IN_MEMORY_ARGUMENTS):
+        raise record_unseen(_active_recorders[-1], _UNSEEN_EVENTS[event])
+    if _changes_a_real_file(event, arguments):
+        raise record_unseen(_active_recorders[-1], "a call that goes past pyfakefs to a real file")
+
+
+def _changes_a_real_file(event: str, arguments: tuple[object, ...]) -> bool:
+    """Python may write its bytecode at any import, and that is none of the function's doing."""
+    if event == "open":
+        flags = arguments[2]
+        changes = isinstance(flags, int) and bool(flags & (os.O_ACCMODE | os.O_CREAT | os.O_TRUNC))
+    else:
+        changes = event in _REAL_CHANGES
+    return changes and not isinstance(arguments[0], int) and "__pycache__" not in str(arguments[0])

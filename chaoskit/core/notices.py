@@ -1,0 +1,37 @@
+"""What a sweep has come upon that limits its verdict. A report prints all of it beside that verdict."""
+
+from collections.abc import Sequence
+
+from chaoskit.core.ignoring import is_ignored
+from chaoskit.core.op import Flag, Kind
+from chaoskit.core.trace import Trace
+
+_MAX_IGNORED_PATHS = 200
+
+
+class Notices:
+    """All the replicas of a system share one of these. Each notice is kept once."""
+
+    def __init__(self, ignore_patterns: Sequence[str] = ()) -> None:
+        self.ignore_patterns = ignore_patterns
+        self.watched: list[str] = []  # These directories are watched besides the one under test.
+        self._warnings: dict[str, None] = {}
+        self._ignored: dict[str, None] = {}
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._warnings)
+
+    @property
+    def ignored(self) -> list[str]:
+        return list(self._ignored)[:_MAX_IGNORED_PATHS]
+
+    def warn(self, *warnings: str) -> None:
+        self._warnings.update(dict.fromkeys(warnings))
+
+    def take_from(self, trace: Trace) -> None:
+        self.warn(*trace.notes(Kind.CAVEAT))
+        if self.ignore_patterns and len(self._ignored) < _MAX_IGNORED_PATHS:
+            inside = [op.path for op in trace.ops if op.flags & Flag.IGNORED and op.changes]
+            outside = [path for path in trace.notes(Kind.OUTSIDE) if is_ignored(path, self.ignore_patterns)]
+            self._ignored.update(dict.fromkeys([*inside, *outside]))

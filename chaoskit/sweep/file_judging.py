@@ -1,0 +1,101 @@
+"""The calibrate stage for a check without a checker. It gives the oracle for the states of each run.
+
+Crash states are compared with their own recording. A run with a real fault has no complete recording of its own, so
+what it has saved is matched with the clean runs: see oracle/counterparts.py.
+"""
+
+from collections.abc import Sequence
+
+from chaoskit.core.errors import Inconclusive
+from chaoskit.core.op import TWO_NAMES
+from chaoskit.core.pattern import escape, some_paths
+from chaoskit.core.run import Observation, Run
+from chaoskit.core.schedule import CLEAN
+from chaoskit.oracle.counterparts import CleanSaves, counterparts_of
+from chaoskit.oracle.files import FileOracle
+from chaoskit.oracle.protocol import Accepted
+from chaoskit.oracle.saves import Saves, saves_of
+from chaoskit.sweep.verify import VerifiedRun
+from chaoskit.system.protocol import System
+from chaoskit.system.readers import Readers
+
+_ADVICE = "Give --observe or --verify to say what matters."
+_FURTHER_RUNS = 3
+_MAX_KEPT_RUNS = 12
+
+
+class FileJudging:
+    def __init__(self, system: System, runs: Sequence[VerifiedRun]) -> None:
+        self._request = system.request
+        clean = runs[0].trace
+        if len({len(run.history.acknowledged) for run in runs}) > 1:
+            raise Inconclusive("two clean runs print different acknowledgements. Narrow --ack, or use --verify.")
+        self._readers = Readers(clean, system.notices.ignore_patterns, system.home, system.timeouts.require_time)
+        self._saves = [self._saves_of(run.run) for run in runs]
+        self._clean = CleanSaves(self._saves)
+        self._clean_names = {op.path for op in clean.ops} | {op.source for op in clean.ops if op.kind in TWO_NAMES}
+        self.oracle = self._oracle_from(self._saves[0])
+        if not self.oracle.touched and not self._readers.databases:
+            raise Inconclusive(f"the clean run leaves every file as it was, so old and new look alike. {_ADVICE}")
+        _require_acks_after_saves(self._saves[0])
+        system.notices.warn(*self._readers.warnings, *self._assumptions())
+
+    def _saves_of(self, run: Run) -> Saves:
+        return saves_of(run.trace, run.history.acknowledged_at, self._readers)
+
+    def _oracle_from(self, saves: Saves) -> FileOracle:
+        def is_alone(path: str) -> bool:
+            return self._request.per_file or self._clean.is_saved_irregularly(path)
+
+        return FileOracle(saves, self._readers, is_alone=is_alone, durable=self._request.promise == "durable")
+
+    def _assumptions(self) -> list[str]:
+        """Says what chaoskit has had to guess of the program's intent."""
+        repeated = {path: group.saves for group in self.oracle.groups if group.saves > 1 for path in group.starts}
+        if not repeated:
+            return []
+        path, count = next(iter(repeated.items()))
+        others = f", and {some_paths(list(repeated)[1:])} several times too" if len(repeated) > 1 else ""
+        text = f"{escape(path)} is saved {count} times{others}. Each save counts as a good state."
+        if len(self.oracle.groups) > 1 and not self._request.per_file:
+            text += " Files need keep step only if they are saved equally often."
+        return [f"{text} If that is too lenient, give --observe or --verify."]
+
+    def oracle_for_clean(self, run: VerifiedRun) -> FileOracle:
+        return self._oracle_from(self._saves_of(run.run))
+
+    def oracle_for_faulted(self, system: System, run: Run, *, only_the_end: bool) -> tuple[FileOracle, bool]:
+        """Also says whether it has used the system, whose directory then no longer holds what the run has left.
+
+        A clock that has moved on since the clean runs has done so in any later one too. So before a whole file is
+        called wrong, further clean runs are made.
+        """
+        saves = self._saves_of(run)
+        for further_runs in range(_FURTHER_RUNS + 1):
+            counterparts = counterparts_of(run.trace, saves, self._clean, self._clean_names)
+            oracle = self.oracle.for_other_run(counterparts)
+            if not counterparts.has_unexplained or further_runs == _FURTHER_RUNS:
+                break
+            if only_the_end and isinstance(oracle.judge(Observation(files=run.trace.final), run.history), Accepted):
+                break
+            if further_runs == 0 and run.trace.final.differences(system.current_files()):
+                break
+            self._add_clean_run(system)
+        return oracle, further_runs > 0
+
+    def _add_clean_run(self, system: System) -> None:
+        run = system.run(CLEAN, whole=True)
+        if run.history.exit_status == 0 and not run.timed_out:
+            first, *others = self._saves
+            self._saves = [first, *others[-_MAX_KEPT_RUNS:], self._saves_of(run)]
+            self._clean = CleanSaves(self._saves)
+
+
+def _require_acks_after_saves(saves: Saves) -> None:
+    """Each line is taken to mark a good state. That would hide a program whose data is still in its own buffers."""
+    promising = {save.promised_at for versions in saves.versions.values() for save in versions[1:]}
+    if saves.ack_count > 2 and saves.ack_count in promising and len(promising) < saves.ack_count:
+        raise Inconclusive(
+            "some lines that --ack matches follow no change, and the files still change after the last. The program "
+            f"may acknowledge before it writes. {_ADVICE}"
+        )

@@ -1,0 +1,219 @@
+/* A ring is known by its inode, so dup and fork need no bookkeeping. */
+#include "uring_rings.h"
+
+#include "../common/peer.h"
+#include "../common/peer_other.h"
+#include "../common/trace.h"
+#include "holding.h"
+#include "perform.h"
+#include "proc.h"
+#include "uring_queue.h"
+
+#include <err.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define MAX_SLOTS (1 << 20) /* The kernel allows no more. */
+
+struct owed {
+    struct owed *next;
+    struct ring *ring;
+    struct completion completion;
+    bool posts;
+    uint64_t user_data;
+    int32_t result;
+};
+
+static struct ring *rings;
+static struct owed *oldest_owed, *latest_owed;
+static struct hold hold;
+static bool is_holding;
+
+static int refuse(const char *what, int error) {
+    trace_note_refusal(what);
+    return error;
+}
+
+int rings_before_setup(pid_t tid, const uint64_t arguments[6]) {
+    uint32_t flags;
+    uint64_t flags_address = arguments[1] + offsetof(struct io_uring_params, flags);
+    if (!peer_read(tid, flags_address, &flags, sizeof flags))
+        return EFAULT;
+    if (flags & SETUP_POLLS_QUEUE)
+        return refuse("io_uring with SQPOLL", EPERM);
+    if (flags & ~SETUP_FOLLOWED)
+        return refuse(flags & SETUP_POLLS_DEVICE ? "io_uring with IOPOLL" : "io_uring with unusual flags",
+                      EINVAL);
+    if (!queue_can_post())
+        return refuse("io_uring, which chaoskit can follow only where it is allowed, from Linux 5.18 on",
+                      ENOSYS);
+    /* Only the ring's own thread could take our completions into such a ring, and that may be stopped. These
+     * flags change nothing but speed. */
+    if (flags & SETUP_DEFERS) {
+        flags = (flags & ~SETUP_DEFERS) | SETUP_COOPERATES;
+        peer_write(tid, flags_address, &flags, sizeof flags);
+    }
+    return 0;
+}
+
+static struct ring *find(int fd) {
+    struct stat status;
+    if (fstat(fd, &status) != 0)
+        return NULL;
+    struct ring *ring = rings;
+    while (ring && ring->inode != status.st_ino)
+        ring = ring->next;
+    return ring;
+}
+
+void rings_after_setup(pid_t tid, const uint64_t arguments[6], int64_t result) {
+    struct stat status;
+    if (result < 0)
+        return;
+    struct ring *ring = malloc(sizeof *ring);
+    if (!ring)
+        err(1, "cannot follow io_uring");
+    *ring = (struct ring){.next = rings, .owner = proc_process_of(tid), .fd = -1};
+    int fd = perform_borrow(tid, result);
+    if (fd >= 0 && fstat(fd, &status) == 0 &&
+        peer_read(tid, arguments[1], &ring->layout, sizeof ring->layout))
+        ring->inode = status.st_ino;
+    if (fd >= 0)
+        close(fd);
+    rings = ring;
+}
+
+struct ring *rings_acquire(pid_t tid, int fd) {
+    int copy = perform_borrow(tid, fd);
+    if (copy < 0)
+        return NULL;
+    struct ring *ring = find(copy);
+    if (ring && ring->users++ == 0)
+        ring->fd = copy;
+    else
+        close(copy);
+    return ring;
+}
+
+void ring_release(struct ring *ring) {
+    if (--ring->users == 0)
+        close(ring->fd);
+}
+
+void ring_set_slot(struct ring *ring, uint32_t slot, int fd) {
+    if (slot >= ring->slot_count && fd >= 0 && slot < MAX_SLOTS) {
+        ring->slots = reallocarray(ring->slots, slot + 1, sizeof *ring->slots);
+        if (!ring->slots)
+            err(1, "cannot follow io_uring");
+        while (ring->slot_count <= slot)
+            ring->slots[ring->slot_count++] = -1;
+    }
+    int replaced = slot < ring->slot_count ? ring->slots[slot] : fd;
+    if (replaced >= 0)
+        close(replaced);
+    if (slot < ring->slot_count)
+        ring->slots[slot] = fd;
+}
+
+static void clear_slots(struct ring *ring) {
+    for (uint32_t slot = 0; slot < ring->slot_count; slot++)
+        ring_set_slot(ring, slot, -1);
+}
+
+void rings_forget_process(pid_t pid) {
+    for (struct ring *ring = rings; ring; ring = ring->next)
+        if (ring->owner == pid)
+            clear_slots(ring);
+}
+
+void ring_update_slots(struct ring *ring, pid_t tid, uint32_t first_slot, uint64_t fds_address,
+                       uint32_t count) {
+    int32_t fd;
+    for (uint32_t i = 0; i < count && peer_read(tid, fds_address + i * sizeof fd, &fd, sizeof fd); i++) {
+        int copy = fd >= 0 ? perform_borrow_stored(tid, fd) : -1;
+        if (first_slot == ANY_SLOT && copy >= 0) {
+            trace_note(OP_UNKNOWN, "a file that is registered in whichever slot of an io_uring is free", 0);
+            close(copy);
+        } else if (first_slot != ANY_SLOT && fd != KEEP_SLOT) {
+            ring_set_slot(ring, first_slot + i, copy);
+        }
+    }
+}
+
+static void follow_registration(struct ring *ring, pid_t tid, const uint64_t arguments[6]) {
+    /* The structs of these calls agree in where they have the descriptors, except for that of FILES2. */
+    struct {
+        uint32_t first_slot, flags;
+        uint64_t fds_address, tags_address;
+        uint32_t count, reserved;
+    } update;
+    enum registration kind = (uint32_t)arguments[1];
+    if (kind == UNREGISTER_FILES)
+        clear_slots(ring);
+    else if (kind == REGISTER_FILES)
+        ring_update_slots(ring, tid, 0, arguments[2], arguments[3]);
+    else if (kind == REGISTER_FILES_UPDATE && peer_read(tid, arguments[2], &update, 2 * sizeof(uint64_t)))
+        ring_update_slots(ring, tid, update.first_slot, update.fds_address, arguments[3]);
+    else if (kind == REGISTER_FILES_UPDATE2 && peer_read(tid, arguments[2], &update, sizeof update))
+        ring_update_slots(ring, tid, update.first_slot, update.fds_address, update.count);
+    else if (kind == REGISTER_FILES2 && peer_read(tid, arguments[2], &update, sizeof update))
+        ring_update_slots(ring, tid, 0, update.tags_address, update.first_slot);
+}
+
+int rings_before_register(pid_t tid, const uint64_t arguments[6]) {
+    if ((uint32_t)arguments[1] == REGISTER_RING_FDS)
+        return refuse("a registered descriptor for its io_uring", EINVAL);
+    if ((uint32_t)arguments[1] == REGISTER_RESIZE)
+        return refuse("a new size for its io_uring", EINVAL);
+    struct ring *ring = rings_acquire(tid, arguments[0]);
+    if (ring) {
+        follow_registration(ring, tid, arguments);
+        ring_release(ring);
+    }
+    return 0;
+}
+
+void ring_owe(struct ring *ring, struct completion completion, bool posts, uint64_t user_data,
+              int32_t result) {
+    struct owed *owed = malloc(sizeof *owed);
+    if (!owed)
+        err(1, "cannot follow io_uring");
+    *owed = (struct owed){
+        .ring = ring, .completion = completion, .posts = posts, .user_data = user_data, .result = result};
+    ring->users++;
+    *(latest_owed ? &latest_owed->next : &oldest_owed) = owed;
+    latest_owed = owed;
+}
+
+void rings_record_latest(void) {
+    if (latest_owed)
+        completion_record(&latest_owed->completion);
+}
+
+void rings_deliver(void) {
+    is_holding = false;
+    while (oldest_owed) {
+        struct owed *owed = oldest_owed;
+        oldest_owed = owed->next;
+        completion_record(&owed->completion);
+        if (owed->posts && !queue_post(owed->ring->fd, owed->user_data, owed->result))
+            trace_note(OP_UNKNOWN, "an io_uring that takes no completion from outside", 0);
+        ring_release(owed->ring);
+        free(owed);
+    }
+    latest_owed = NULL;
+}
+
+void rings_deliver_or_hold(void) {
+    if (!is_holding && latest_owed && latest_owed->completion.path)
+        is_holding = holding_begin(&hold, latest_owed->completion.path);
+    if (!is_holding)
+        rings_deliver();
+}
+
+bool rings_end_hold(void) {
+    if (is_holding && holding_is_over(&hold))
+        rings_deliver();
+    return is_holding;
+}

@@ -1,0 +1,50 @@
+/* Knows the program's io_uring instances: how each is laid out, which files are registered in it, and which
+ * completions it is still owed. */
+#pragma once
+#include "completion.h"
+#include "uring_abi.h"
+
+struct ring {
+    struct ring *next;
+    uint64_t inode;
+    pid_t owner;
+    struct io_uring_params layout;
+    /* We have a descriptor for it only while that is needed, so that the program's close is the last. */
+    int fd;
+    unsigned users;
+    int *slots; /* This is our copy of each registered file that a disk holds, or else -1. */
+    uint32_t slot_count;
+    bool has_left_requests_to_kernel;
+};
+
+/* These take a call's arguments before it runs. They return 0, or the errno that it must fail with. */
+int rings_before_setup(pid_t tid, const uint64_t arguments[6]);
+int rings_before_register(pid_t tid, const uint64_t arguments[6]);
+
+void rings_after_setup(pid_t tid, const uint64_t arguments[6], int64_t result);
+
+/* Lets go of the registered files of a process that has ended. */
+void rings_forget_process(pid_t pid);
+
+/* Returns NULL if the descriptor is no ring that we know. Otherwise the caller must release it. */
+struct ring *rings_acquire(pid_t tid, int fd);
+void ring_release(struct ring *ring);
+
+/* The slot, counted from 0, takes over the descriptor, which may be -1. */
+void ring_set_slot(struct ring *ring, uint32_t slot, int fd);
+void ring_update_slots(struct ring *ring, pid_t tid, uint32_t first_slot, uint64_t fds_address,
+                       uint32_t count);
+
+/* The completion is recorded, and with `posts` the program gets the result, when rings_deliver() is called.
+ */
+void ring_owe(struct ring *ring, struct completion completion, bool posts, uint64_t user_data,
+              int32_t result);
+
+/* Records the latest completion now, since a request that is linked to it is about to begin. */
+void rings_record_latest(void);
+void rings_deliver(void);
+
+/* Delivers now, unless syncs are held back. rings_end_hold() then does, and says whether it is needed again.
+ */
+void rings_deliver_or_hold(void);
+bool rings_end_hold(void);
