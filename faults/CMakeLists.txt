@@ -14,12 +14,13 @@ add_executable(chaoskit-supervisor
   supervisor/main.c supervisor/view.c supervisor/loop.c supervisor/commands.c supervisor/launch.c supervisor/filter.c
   supervisor/tracer.c supervisor/watch.c supervisor/operation.c supervisor/proxy.c supervisor/shorten.c
   supervisor/registers.c supervisor/service.c common/listener.c
-  supervisor/aio.c supervisor/uring_batch.c supervisor/uring_calls.c supervisor/uring_rings.c supervisor/uring_queue.c
+  supervisor/aio.c supervisor/uring_batch.c supervisor/uring_open.c
+  supervisor/uring_calls.c supervisor/uring_rings.c supervisor/uring_queue.c
   supervisor/perform.c supervisor/completion.c supervisor/holding.c
   common/fence.c supervisor/admission.c
   common/apply.c common/effect.c common/arrival.c common/content.c common/connection.c
   common/decode.c common/decode_names.c common/decode_content.c common/space.c
-  common/operands.c common/locate_mapping.c common/locate.c common/calls.c
+  common/operands.c common/locate_mapping.c common/locate.c common/translate.c common/calls.c
   supervisor/outside.c supervisor/stores.c supervisor/integrity.c supervisor/injection.c common/rules.c
   supervisor/tasks.c supervisor/paused.c supervisor/process_tree.c supervisor/usage.c supervisor/proc.c
   common/peer_other.c common/hidden.c common/root.c common/pattern.c
@@ -30,7 +31,7 @@ add_library(chaoskit-preload MODULE
   preload/intercept.c preload/shortcut.c preload/operate.c preload/marked.c common/rules.c common/fence.c
   common/apply.c common/effect.c common/arrival.c common/content.c common/connection.c
   common/decode.c common/decode_names.c common/decode_content.c common/space.c
-  common/operands.c common/locate_mapping.c common/locate.c common/calls.c
+  common/operands.c common/locate_mapping.c common/locate.c common/translate.c common/calls.c
   preload/peer_self.c preload/memory.c common/hidden.c common/root.c common/pattern.c
   preload/trace_ring.c common/mappings_client.c common/outside_client.c common/client.c common/shared.c)
 # A cancelled thread unwinds through the library, which needs -fexceptions.
@@ -40,7 +41,7 @@ target_link_libraries(chaoskit-preload ${CMAKE_DL_LIBS})
 add_executable(chaoskit-guard
   guard/main.c common/listener.c common/fence.c common/connection.c
   common/decode.c common/decode_names.c common/decode_content.c common/space.c
-  common/operands.c common/locate_mapping.c common/locate.c common/calls.c
+  common/operands.c common/locate_mapping.c common/locate.c common/translate.c common/calls.c
   common/peer_other.c common/hidden.c common/root.c common/pattern.c
   guard/trace_client.c common/mappings_client.c common/outside_client.c common/client.c common/shared.c)
 

@@ -9,6 +9,7 @@ from typing import Any
 from chaoskit.api.functions import Step
 from chaoskit.api.parameters import CheckDefinition, Program, define, signature
 from chaoskit.core.errors import Inconclusive, Violation
+from chaoskit.core.ignoring import patterns_for
 from chaoskit.core.result import Report, grouped_findings
 from chaoskit.interpose.forks import WarmParent
 from chaoskit.report import terminal
@@ -92,7 +93,9 @@ def require_pass(runner: CheckRunner, point: str | None) -> Report:
 def _runner(definition: CheckDefinition) -> Iterator[CheckRunner]:
     request = definition.request
     with ExitStack() as resources:
-        parent = resources.enter_context(closing(WarmParent(definition.functions))) if definition.functions else None
+        parent = None
+        if definition.functions:
+            parent = resources.enter_context(closing(WarmParent(definition.functions, patterns_for(request.ignore))))
         scratch = resources.enter_context(scratch_for(request, parent))
         yield CheckRunner(system_for(request, scratch))
 

@@ -98,5 +98,7 @@ def _code_in(request: "Request") -> dict[str, str]:
         "observe": request.observe,
         "command": shlex.join(request.command),
         "copies": ", ".join(copies),
+        "user": request.user,
+        "ignore": shlex.join(request.ignore),  # What this names outside is changed for real.
     }
     return {name: text for name, text in code.items() if text}

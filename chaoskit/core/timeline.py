@@ -6,12 +6,13 @@ from collections.abc import Container, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from chaoskit.core.op import LOOKS, SEEN_BY_CLIENTS, TWO_NAMES, Flag, Kind, Op
+from chaoskit.core.op import CHANGES, SEEN_BY_CLIENTS, SYNCS, TWO_NAMES, Flag, Kind, Op
 from chaoskit.core.pattern import escape
 from chaoskit.core.result import Step
 from chaoskit.core.trace import LONG_OPS
 
 GAP = "..."  # A step with this as its `op` stands for operations that a timeline leaves out.
+_NUMBERED = CHANGES | SYNCS
 _CONTEXT_STEPS = 2  # This many steps are shown before each one that matters.
 _MAX_SHOWN_FAULTS = 2
 _NEARBY_OPS = 50  # In a long trace, context is sought only within this distance of an operation that matters.
@@ -80,7 +81,7 @@ def steps_of(ops: Sequence[Op], notes: Mapping[int, str], wanted: Container[int]
         is_print = op.kind is Kind.PRINT
         if is_print and unfinished_line:
             steps.pop(last_shown, None)
-        elif (op.is_point and op.kind not in LOOKS) or op.kind in SEEN_BY_CLIENTS:
+        elif (op.kind in _NUMBERED and not op.flags & Flag.IMPLIED) or op.kind in SEEN_BY_CLIENTS:
             number += 1
         elif index not in notes and not op.flags & Flag.FAULTED:
             continue

@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import NoReturn, TextIO, TypedDict
 
 from chaoskit.core.errors import ToolError
+from chaoskit.interpose.inherited import protect_open_files
 from chaoskit.interpose.joining import join_supervisor
 from chaoskit.interpose.kernel import Process
 from chaoskit.interpose.view import View
@@ -56,8 +57,9 @@ class _SpawnRequest(TypedDict):
 class WarmParent:
     """The process that forks the functions. Make it before starting threads, and close it at the end."""
 
-    def __init__(self, functions: Mapping[str, Function]) -> None:
+    def __init__(self, functions: Mapping[str, Function], ignore_patterns: Sequence[str] = ()) -> None:
         self.functions = functions
+        self._ignore_patterns = ignore_patterns
         self._connection, parents_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._request_lock = threading.Lock()
         # Python warns of a fork if there are other threads, and pytest's workers always have some.
@@ -106,6 +108,7 @@ class WarmParent:
     def _serve(self, connection: socket.socket) -> None:
         """Runs in the warm parent, and forks a child for each request until chaoskit closes the connection."""
         self._connection.close()
+        protect_open_files(self._ignore_patterns)
         gc.freeze()  # Otherwise a collection in a fork would touch, and so copy, every page.
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # This makes the kernel reap the children.
         signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -106,7 +106,9 @@ class _Matcher:
             whole = [
                 each for each in candidates if self._is_whole(save, clean_path, each, is_renamed=path != clean_path)
             ]
-            like = next((each for each in whole if is_like(save.file, self._files_of(clean_path, each))), None)
+            like = next(
+                (each for each in whole if self._fits(save, clean_path, each, is_renamed=path != clean_path)), None
+            )
             is_matched = like is not None
             if like is not None and (counterpart := versions[like].file) is not None:
                 self.found.known[path, identity(save.file)] = clean_path, counterpart
@@ -133,8 +135,18 @@ class _Matcher:
             return [min(number, count - 1), count]
         return [min(number, count)]
 
-    def _files_of(self, path: str, number: int) -> list[File]:
-        return [save.file for save in self._clean.samples_of(path, number) if save.file is not None]
+    def _fits(self, save: Save, path: str, number: int, *, is_renamed: bool) -> bool:
+        """What was committed, or renamed into place, before the fault is what a clean run might have saved."""
+        assert save.file is not None
+        samples = self._clean.samples_of(path, number)
+        is_published = isinstance(save.file, Rows) or 0 < min(each.name_count for each in samples) <= save.name_count
+        is_regular = not is_renamed and not self._clean.is_saved_irregularly(path)
+        is_like_one = is_like(save.file, [each.file for each in samples if each.file is not None])
+        return is_like_one or (is_published and is_regular and self._is_untouched_by_fault(save, samples))
+
+    def _is_untouched_by_fault(self, save: Save, samples: Sequence[Save]) -> bool:
+        """That it varies is required too, since a later change to the file may have been left out."""
+        return save.position < self._fault_at and len({identity(each.file) for each in samples}) > 1
 
     def _is_whole(self, save: Save, path: str, number: int, *, is_renamed: bool) -> bool:
         samples = self._clean.samples_of(path, number)

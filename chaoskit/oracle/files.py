@@ -7,10 +7,11 @@ the start nor at the end is taken to be temporary, and is ignored.
 
 import copy
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple, Self
 
+from chaoskit.core.block import BLOCK_BYTES
 from chaoskit.core.content import Content
 from chaoskit.core.errors import Violation
 from chaoskit.core.history import History
@@ -107,12 +108,18 @@ class FileOracle(Oracle):
         # A new file may be there before the others change. If it is incomplete, that is a finding of its own kind.
         if versions[0].file is None and (not numbers or (start == 0 and 1 in numbers)):
             stages.add(0)
-        # A file that the run removes may linger beside complete new ones.
-        if self._is_removed(path, start + group.saves) and not all(
-            self._is_removed(other, at + group.saves) for other, at in group.starts.items()
-        ):
+        if self._may_linger(path, group):
             stages.add(group.saves)
         return stages
+
+    def _may_linger(self, path: str, group: _Group) -> bool:
+        """A file that the run removes may linger beside complete new ones."""
+        removed = (self._is_removed(each, start + group.saves) for each, start in group.starts.items())
+        return self._is_removed(path, group.starts[path] + group.saves) and not all(removed)
+
+    @property
+    def lingering(self) -> list[str]:
+        return [path for group in self.groups for path in group.starts if self._may_linger(path, group)]
 
     def _is_removed(self, path: str, number: int) -> bool:
         return number > 0 and self._versions[path][number].file is None
@@ -143,14 +150,28 @@ class FileOracle(Oracle):
         return None
 
     def _describe_files(self, paths: Iterable[str], found: Files) -> str:
-        paths = sorted(set(paths))
+        """A damaged file comes first. Then comes one of each version, since those show what is out of step."""
+        seen = Counter[int]()
+        ranks = {}
+        for path in sorted(set(paths)):
+            number = max(self._numbers[path].get(identity(found.get(path)), []), default=-1)
+            ranks[path] = number >= 0, seen[number]
+            seen[number] += 1
+        paths = sorted(ranks, key=ranks.__getitem__)
         lines = [self._describe_file(path, found.get(path)) for path in paths[:_MAX_SHOWN_FILES]]
         if len(paths) > _MAX_SHOWN_FILES:
-            lines.append(f"and {len(paths) - _MAX_SHOWN_FILES} more files")
-        logs = [path for path in paths if path in self._saves.only_appended]
-        if logs and not self._saves.only_appended.issuperset(self.touched):
-            lines.append(f"{escape(logs[0])} is only appended to. If it is a log, add --ignore {shlex.quote(logs[0])}")
+            lines.append(f"and {len(paths) - _MAX_SHOWN_FILES} more")
+        if log := next(filter(self._may_be_a_log, paths), None):
+            lines.append(f"{escape(log)} is only appended to. If it is a log, add --ignore {shlex.quote(log)}")
         return "\n".join(lines)
+
+    def _may_be_a_log(self, path: str) -> bool:
+        """A log is text that is only appended to, beside some other file that the program saves."""
+        file, appended = self._versions[path][-1].file, self._saves.only_appended
+        is_text = isinstance(file, Content) and b"\0" not in file.read(0, BLOCK_BYTES)
+        others = (other for other in self.touched if other != path and self._versions[other][-1].file is not None)
+        is_a_copy = self._versions[path][0].file is None and self._versions[path][-1].write_count <= 1
+        return path in appended and is_text and any(others) and (not is_a_copy or "log" in path.lower())
 
     def _describe_file(self, path: str, file: File | None) -> str:
         versions = self._versions[path]

@@ -6,18 +6,21 @@ margin around each difference. Where nothing lines up, as in compressed data, th
 
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
+from functools import reduce
+from operator import and_
 
 from chaoskit.core.block import BLOCK_BYTES
 from chaoskit.core.content import Content
 from chaoskit.oracle.saves import File, Rows, identity
 
 _MAX_TEXT_BYTES = 4 << 20
-# The parts of a time, a UUID or a number stay in one word, since some of them may agree by chance.
-_WORD = rb"[\w.:+/-]+"
-_TOKEN = re.compile(_WORD + rb"|.", re.DOTALL)
+# A word is first taken to end at any punctuation. Where that does not line up, it may hold that of a number or a time.
+_WORDS = (re.compile(rb"[\w+/]+"), re.compile(rb"[\w.:+/-]+"))
 _PADDING = re.compile(rb" +")
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1a]")
+_MIN_MOVING_WORDS = 2
 _MARGIN_BYTES = 8
 _COMPARED_END_BYTES = 1 << 16
 _SIZE_TOLERANCE = 0.1
@@ -34,9 +37,13 @@ def is_like(file: File, samples: Sequence[File]) -> bool:
     if len(distinct) == 1 or (isinstance(file, Rows) and file.damage):
         return False
     found, *expected = (_as_content(each) for each in (file, *distinct.values()))
-    expected_words = [_words_of(each) for each in expected]
-    if expected_words[0] and all(len(words) == len(expected_words[0]) for words in expected_words):
-        return _has_like_words(_words_of(found), expected_words)
+    if isinstance(file, Rows) and _has_other_row_count(file, samples):
+        return False
+    for word in _WORDS:
+        found_words, *expected_words = (_tokens_of(each, word) for each in (found, *expected))
+        lines_up = bool(expected_words[0]) and len(set(map(len, expected_words))) == 1
+        if lines_up and (len(found_words) == len(expected_words[0]) or word is _WORDS[-1]):
+            return _has_like_words(found_words, expected_words, word)
     if len({each.size for each in (found, *expected)}) == 1:
         is_aligned, varying_bytes = _compare_bytes(found, expected)
         if is_aligned or varying_bytes < _OPAQUE_SHARE * found.size:
@@ -52,17 +59,31 @@ def _as_content(file: File) -> Content:
     return content
 
 
-def _words_of(content: Content) -> list[bytes]:
-    """Gives nothing unless it is text."""
+def _has_other_row_count(rows: Rows, samples: Sequence[File]) -> bool:
+    counts = {sample.row_count for sample in samples if isinstance(sample, Rows)}
+    return len(counts) == 1 and rows.row_count not in counts
+
+
+def _tokens_of(content: Content, word: re.Pattern[bytes]) -> list[bytes]:
+    """Splits text into words and single other bytes. Gives nothing for what is no text."""
     data = content.read() if content.size <= _MAX_TEXT_BYTES else b""
-    return [] if _CONTROL_BYTE.search(data) else _TOKEN.findall(_PADDING.sub(b" ", data))
+    return [] if _CONTROL_BYTE.search(data) else re.findall(word.pattern + rb"|(?s:.)", _PADDING.sub(b" ", data))
 
 
-def _has_like_words(words: list[bytes], expected: list[list[bytes]]) -> bool:
-    return len(words) == len(expected[0]) and all(
-        word in others or (len(set(others)) > 1 and re.fullmatch(_WORD, word))
-        for word, *others in zip(words, *expected, strict=True)
-    )
+def _has_like_words(tokens: list[bytes], expected: list[list[bytes]], word: re.Pattern[bytes]) -> bool:
+    """If the clean runs have the same words in different orders, as from a hash table, then any order will do."""
+    if len(tokens) != len(expected[0]):
+        return False
+    columns = [set(column) for column in zip(*expected, strict=True)]
+    if all(
+        token in column or (len(column) > 1 and word.fullmatch(token))
+        for token, column in zip(tokens, columns, strict=True)
+    ):
+        return True
+    in_place = Counter(next(iter(column)) for column in columns if len(column) == 1)
+    anywhere = reduce(and_, map(Counter, expected))
+    moving_count = sum((anywhere - in_place).values())
+    return moving_count >= _MIN_MOVING_WORDS and anywhere <= Counter(tokens)
 
 
 def _compare_bytes(found: Content, expected: Sequence[Content]) -> tuple[bool, int]:

@@ -63,7 +63,9 @@ def places_lines(report: Report) -> list[str]:
     """Says which further directories were watched, and what --ignore has left out."""
     lines = []
     if report.watched:
-        lines.append(f"watched: {', '.join(map(escape, report.watched))}, each in a private copy and as its own disk.")
+        lines.append(
+            f"watched: {', '.join(map(escape, report.watched))}, in a private copy. Each counts as its own disk."
+        )
     if isinstance(report.request, CheckRequest) and report.request.ignore:
         changed = some_paths(report.ignored) or "no file that the program changes"
         lines.append(f"ignored: {changed} (--ignore {printable(' '.join(report.request.ignore))}).")

@@ -38,14 +38,15 @@ class FileJudging:
         if not self.oracle.touched and not self._readers.databases:
             raise Inconclusive(f"the clean run leaves every file as it was, so old and new look alike. {_ADVICE}")
         _require_acks_after_saves(self._saves[0])
-        system.notices.warn(*self._readers.warnings, *self._assumptions())
+        system.notices.warn(*self._readers.warnings, *self._assumptions(), *self._lingering())
 
     def _saves_of(self, run: Run) -> Saves:
         return saves_of(run.trace, run.history.acknowledged_at, self._readers)
 
     def _oracle_from(self, saves: Saves) -> FileOracle:
         def is_alone(path: str) -> bool:
-            return self._request.per_file or self._clean.is_saved_irregularly(path)
+            has_usual_count = len(saves.versions[path]) == len(self._clean.first.versions.get(path, ()))
+            return self._request.per_file or self._clean.is_saved_irregularly(path) or not has_usual_count
 
         return FileOracle(saves, self._readers, is_alone=is_alone, durable=self._request.promise == "durable")
 
@@ -60,6 +61,14 @@ class FileJudging:
         if len(self.oracle.groups) > 1 and not self._request.per_file:
             text += " Files need keep step only if they are saved equally often."
         return [f"{text} If that is too lenient, give --observe or --verify."]
+
+    def _lingering(self) -> list[str]:
+        lingering = self.oracle.lingering if self._request.promise == "durable" else []
+        return (
+            [f"it is accepted if {some_paths(lingering)} is not removed, once the new files are whole."]
+            if lingering
+            else []
+        )
 
     def oracle_for_clean(self, run: VerifiedRun) -> FileOracle:
         return self._oracle_from(self._saves_of(run.run))
@@ -92,10 +101,13 @@ class FileJudging:
 
 
 def _require_acks_after_saves(saves: Saves) -> None:
-    """Each line is taken to mark a good state. That would hide a program whose data is still in its own buffers."""
-    promising = {save.promised_at for versions in saves.versions.values() for save in versions[1:]}
-    if saves.ack_count > 2 and saves.ack_count in promising and len(promising) < saves.ack_count:
+    """Each line is taken to mark a good state. That would hide a program that prints each one before it writes."""
+    by_path = ({save.promised_at for save in versions[1:]} for versions in saves.versions.values())
+    promising = [numbers for numbers in by_path if numbers]
+    ends_late = [numbers for numbers in promising if saves.ack_count in numbers]
+    has_idle_line = len(set[int]().union(*promising)) < saves.ack_count
+    if saves.ack_count > 2 and ends_late and (has_idle_line or any(len(numbers) > 1 for numbers in ends_late)):
         raise Inconclusive(
-            "some lines that --ack matches follow no change, and the files still change after the last. The program "
-            f"may acknowledge before it writes. {_ADVICE}"
+            "the files still change after the last line that --ack matches, so the program may acknowledge before it "
+            f"writes. {_ADVICE}"
         )

@@ -213,13 +213,19 @@ class CommandSystem:
     def adapt_to(self, clean: Trace) -> None:
         """Looks for the checker only now, since it may be a file that the program itself writes."""
         self._warn_of_leftovers(clean)
+        linked = self._surroundings.private_copies.linked_elsewhere
+        if cut := sorted(path for path in linked if clean.initial.node_at(path) in clean.changed_nodes):
+            self.notices.warn(
+                f"{some_paths(cut)} has a hard link elsewhere, where no change shows. --watch a directory with both."
+            )
         if self.request.checker is not None:
             self._checker = self._checker_script(self.request.checker, clean.final)
 
     def _warn_of_leftovers(self, clean: Trace) -> None:
         """A file that the program makes in /tmp is taken for temporary. If it stays, it may well be data."""
         made = set(self._scratch.temporary_paths()).intersection(clean.notes(Kind.OUTSIDE))
-        if left := sorted(path for path in made if os.path.isfile(path) or os.path.isdir(path)):
+        on_disk = (path for path in made if not path.startswith("/dev/shm/"))
+        if left := sorted(path for path in on_disk if os.path.isfile(path) or os.path.isdir(path)):
             self.notices.warn(
                 f"the program leaves {some_paths(left)} behind, unjudged and shared by all trials. If that holds data, "
                 "make the directory first, so that it is watched."

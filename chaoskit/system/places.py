@@ -15,7 +15,9 @@ from chaoskit.interpose.view import MAX_FURTHER_VOLUMES
 
 # A program that has changed this many entries of one directory is expected to change others there too.
 MANY_ENTRIES = 3
+_MANY_PLACES = 6
 _MAX_TOUCHED = 60
+_KERNELS_OWN = ("/proc", "/sys")
 
 
 class Place(Struct, frozen=True):
@@ -62,6 +64,8 @@ def widened(places: Places, stop: ChangeStopped) -> Places:
         raise Inconclusive(
             f"{describe_stop(stop)} The root directory can't be watched. Make that path first, or use --ignore."
         )
+    if any(is_within(directory, each) for directory in directories for each in _KERNELS_OWN):
+        raise Inconclusive(f"{describe_stop(stop)} That belongs to the kernel. Use --ignore if it is harmless.")
     wider = places
     for path, directory in zip(paths, directories, strict=True):
         wider = _with_touched(wider, path, directory, is_moved=isinstance(stop, DirectoryMoved))
@@ -70,6 +74,11 @@ def widened(places: Places, stop: ChangeStopped) -> Places:
     kinships = {kinship_of(holder) if holder else None for holder in holders}
     if len(set(holders)) == 2 and len(kinships) == 1 and None not in kinships:
         wider = _with_place(wider, os.path.commonpath(directories))
+    kin = [
+        each.root for each in wider if holders[0] and not each.is_given and kinship_of(each) == kinship_of(holders[0])
+    ]
+    if len(kin) >= _MANY_PLACES:
+        wider = _with_place(wider, os.path.commonpath(kin))
     if wider == places or len(wider) > MAX_FURTHER_VOLUMES or sum(len(each.touched) for each in wider) > _MAX_TOUCHED:
         raise Inconclusive(
             f"{describe_stop(stop)} It changes ever more places. Name the directory that holds them with --watch or "

@@ -10,7 +10,7 @@ import os
 import shutil
 import stat
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -53,6 +53,7 @@ class PrivateCopies:
 
     volumes: Sequence[Volume] = ()
     borrowed: Sequence[tuple[str, str]] = ()  # Each is a volume's path, and that of an entry in it.
+    linked_elsewhere: Set[str] = frozenset()  # Each of these real files has a name that its copy lacks.
 
     @property
     def paths(self) -> list[str]:
@@ -92,6 +93,7 @@ def copy_places(places: Places, directory: Path, scratch: Scratch, interposer: s
     kinships = list(dict.fromkeys([None, *map(kinship_of, places)]))
     copies = disk.copies_of((place.root for place in places), directory)
     borrowed = []
+    linked_elsewhere: set[str] = set()
     for place in places:
         copier = _PlaceCopier(place, places, scratch)
         copies[place.root].parent.mkdir(exist_ok=True)
@@ -100,12 +102,16 @@ def copy_places(places: Places, directory: Path, scratch: Scratch, interposer: s
         except (OSError, RecursionError) as error:
             raise Inconclusive(f"cannot make a private copy of {escape(place.root)}: {error}.") from None
         borrowed += [(place.root, path) for path in copier.borrowed]
-    return PrivateCopies([Volume(place.root, kinships.index(kinship_of(place))) for place in places], borrowed)
+        linked_elsewhere.update(path for path, copy, count in copier.linked if os.lstat(copy).st_nlink < count)
+    return PrivateCopies(
+        [Volume(place.root, kinships.index(kinship_of(place))) for place in places], borrowed, linked_elsewhere
+    )
 
 
 class _PlaceCopier:
     def __init__(self, place: Place, places: Places, scratch: Scratch) -> None:
         self.borrowed: list[str] = []
+        self.linked: list[tuple[str, str, int]] = []  # Each is a real file, its copy, and its count of names.
         self._place = place
         # In a directory that --watch names, the --user is given the files of whoever runs chaoskit.
         self._user = scratch.user if place.is_given else None
@@ -147,6 +153,7 @@ class _PlaceCopier:
         is_small = status.st_size <= max(largest_bytes, _SMALL_FILE_BYTES if is_crowded else _NO_FILE)
         if entry.is_symlink() or (is_file and (is_touched or (is_small and os.access(entry.path, os.R_OK)))):
             self._files.copy(entry.path, copy)
+            self.linked += [(entry.path, copy, status.st_nlink)] if status.st_nlink > 1 else []
             self._give_owner(status, copy)
         elif not is_touched:  # A socket or a FIFO that the program replaces is simply left out.
             self._borrow(entry.path, copy, status)
@@ -155,6 +162,10 @@ class _PlaceCopier:
         return status.st_dev == self._device and path not in self._never_copied
 
     def _borrow(self, real: str, copy: str, status: os.stat_result) -> None:
+        if moved := next((directory for directory in self._place.moved if is_within(real, directory)), None):
+            if stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode):
+                return
+            raise Inconclusive(f"the program renames {escape(moved)}, in which {escape(real)} can't be copied.")
         if stat.S_ISDIR(status.st_mode):
             os.mkdir(copy)
         else:

@@ -99,9 +99,10 @@ class Scratch:
         self._max_memory_bytes = max_memory_bytes
         self._metered = _Metered()
         self._port_claims: dict[object, ExitStack] = {}
-        self._lock = threading.Lock()  # It guards the next two.
+        self._lock = threading.Lock()  # It guards the next three.
         self._process_trees: list[ProcessTree] = []
         self._is_stopping = False
+        self._has_killed = False
 
     def next_port(self, user: object) -> int:
         """Gives `user`, such as a workspace, a new port and frees its last, where old connections may still linger."""
@@ -128,6 +129,7 @@ class Scratch:
         if self._metered.process_trees is not None:
             self._metered.process_trees.append(process_tree)
         with self._lock:
+            self._has_killed |= any(other.closed and other.status is None for other in self._process_trees)
             self._process_trees = [other for other in self._process_trees if not other.closed]
             self._process_trees.append(process_tree)
             if self._is_stopping:
@@ -188,14 +190,20 @@ class Scratch:
                 process_tree.abandon()
 
     def _end_all(self) -> None:
-        """A directory of the user's may lie in /tmp. What the runs were allowed to make there is taken away again."""
+        """Also removes some of the temporary files that the runs have made.
+
+        Those are the ones in a directory of the user's that lies in /tmp, and the shared memory that a killed program
+        had no chance to free.
+        """
         self.stop()
         for process_tree in self._process_trees:
             process_tree.close()
-        for path in self.temporary_paths() if self._data_directories else ():
+        has_killed = self._has_killed or any(each.status is None for each in self._process_trees)
+        cleared = [*self._data_directories, *([os.path.realpath(_MEMORY_HOME)] if has_killed else [])]
+        for path in self.temporary_paths():
             # The path had no symlink in it when it was made. One that has come since might lead anywhere.
             is_direct = os.path.realpath(os.path.dirname(path)) == os.path.dirname(path)
-            if is_direct and any(is_within(path, directory) for directory in self._data_directories):
+            if is_direct and any(is_within(path, directory) for directory in cleared):
                 with suppress(OSError):
                     disk.remove(Path(path))
 

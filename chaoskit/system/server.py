@@ -1,6 +1,5 @@
 """The system of `check` with --ready and --client. A client gives the server work, and a recovery starts it again."""
 
-import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +14,7 @@ from chaoskit.system.scratch import Scratch
 from chaoskit.system.users import user_named
 from chaoskit.workload.client import ClientWorkload
 from chaoskit.workload.protocol import Workload
-from chaoskit.workload.script import Script, until_ready
+from chaoskit.workload.script import PLACEHOLDER, Script, until_ready
 
 _PLACEHOLDERS = {"{dir}": '"$CHAOSKIT_DIR"', "{port}": '"$CHAOSKIT_PORT"'}
 
@@ -72,5 +71,5 @@ def _restart(command: Sequence[str], ready: str) -> str:
 
 def _shell_word(word: str) -> str:
     """Quotes the word, and has the shell fill in its placeholders, which differ from one workspace to the next."""
-    pieces = [piece for piece in re.split(r"(\{dir\}|\{port\})", word) if piece]
+    pieces = [piece for piece in PLACEHOLDER.split(word) if piece]
     return "".join(_PLACEHOLDERS.get(piece) or shlex.quote(piece) for piece in pieces) or "''"

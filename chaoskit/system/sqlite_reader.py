@@ -1,6 +1,7 @@
 """Reads an SQLite database in a state: SQLite itself recovers a copy, checks its integrity, and gives its rows."""
 
 import hashlib
+import itertools
 import os
 import struct
 import tempfile
@@ -21,6 +22,8 @@ MAGIC = b"SQLite format 3\0"
 # This matches what SQLite adds to a database's name for its journal, its log, its index of that, and a super-journal.
 COMPANIONS = r"-(journal|wal|shm|mj[0-9A-F]+)"
 _MAX_TEXT_BYTES = 1 << 20
+_MAX_VALUE_BYTES = 1 << 14
+_ROWS_IN_A_DIGEST = 64
 _JOURNAL_MAGIC = bytes.fromhex("d9d505f920a163d7")
 _SUPER_JOURNAL_TRAILER = struct.Struct(">II8s")  # This is the name's length, its checksum, and the magic.
 _WAL_HEADER_BYTES = 32
@@ -91,26 +94,33 @@ def _rows_in(connection: "sqlite3.Connection") -> Rows | None:
     if not schema and not any(settings):
         return None
     text = bytearray(f"{settings}\n{schema}\n".encode())
-    rest = hashlib.sha256()
-    row_count = 0
     # A virtual table has no pages. Its rows are in ordinary tables, which can be read without its module.
-    for line in _lines_of(connection, [name for kind, name, _, has_pages in schema if kind == b"table" and has_pages]):
-        row_count += 1
-        if len(text) < _MAX_TEXT_BYTES:
-            text += line
-        else:
-            rest.update(line)
-    return Rows(bytes(text) + rest.hexdigest().encode(), row_count)
+    tables = [name for kind, name, _, has_pages in schema if kind == b"table" and has_pages]
+    row_count = 0
+    for table in tables:
+        text += table + b"\n"
+        lines = _lines_of(connection, table)
+        # The first rows of each table are kept. Of the others only digests are, and a clock may then hide a few.
+        end_bytes = len(text) + _MAX_TEXT_BYTES // len(tables)
+        while rows := list(itertools.islice(lines, 1 if len(text) < end_bytes else _ROWS_IN_A_DIGEST)):
+            row_count += len(rows)
+            text += rows[0] if len(text) < end_bytes else f"{len(rows)} {_digest(b''.join(rows))}\n".encode()
+    return Rows(bytes(text), row_count)
 
 
-def _lines_of(connection: "sqlite3.Connection", tables: list[bytes]) -> Iterator[bytes]:
-    for number, table in enumerate(tables):
-        quoted = table.decode().replace('"', '""')
-        for row in connection.execute(f'select * from "{quoted}" not indexed'):
-            # In hexadecimal a value that is not text is one word, however it varies.
-            values = (each.hex() if isinstance(each, bytes) and not _is_text(each) else each for each in row)
-            yield f"{number} {list(values)}\n".encode()
+def _digest(data: bytes) -> str:
+    return hashlib.blake2b(data, digest_size=16).hexdigest()
 
 
-def _is_text(value: bytes) -> bool:
-    return value.isascii() and value.decode().isprintable()
+def _lines_of(connection: "sqlite3.Connection", table: bytes) -> Iterator[bytes]:
+    quoted = table.decode().replace('"', '""')
+    for row in connection.execute(f'select * from "{quoted}" not indexed'):
+        yield f"{list(map(_shown, row))}\n".encode()
+
+
+def _shown(value: object) -> object:
+    """A value that is not text becomes one word, however it varies."""
+    if not isinstance(value, bytes):
+        return value
+    is_text = len(value) <= _MAX_VALUE_BYTES and value.isascii() and value.decode().isprintable()
+    return value if is_text else _digest(value)

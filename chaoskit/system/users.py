@@ -20,7 +20,7 @@ def user_named(name: str | None) -> User | None:
     if entry.pw_uid == os.geteuid():
         return None
     if os.geteuid() != 0:
-        raise UsageError(f"only root can run a program as another user. Run chaoskit as {entry.pw_name}, or as root.")
+        raise UsageError("--user takes root, since no one else can run a program as another user.")
     groups = dict.fromkeys([entry.pw_gid, *os.getgrouplist(entry.pw_name, entry.pw_gid)])
     return User(entry.pw_name, entry.pw_dir, entry.pw_uid, list(groups))
 

@@ -24,7 +24,7 @@ from chaoskit.system.mirror import Mirror
 from chaoskit.system.private_copies import PrivateCopies, renamed_in
 from chaoskit.system.scratch import Scratch
 from chaoskit.workload.batch import BatchWorkload
-from chaoskit.workload.script import Script
+from chaoskit.workload.script import Script, filled_in
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Workspace:
         """Prepares a run of the program. Its words may name the directory as {dir}, and a free port as {port}."""
         start = self.fill(initial)
         env = {**self._fresh_env(), **extra_env}
-        words = [word.replace("{dir}", env["CHAOSKIT_DIR"]).replace("{port}", env["CHAOSKIT_PORT"]) for word in command]
+        words = [filled_in(word, env["CHAOSKIT_DIR"], env["CHAOSKIT_PORT"]) for word in command]
         return Recording(self._scratch, words, start, env, options, self._view)
 
     def record_helper(self, script: Script, state: State, options: RecordingOptions) -> Recording:

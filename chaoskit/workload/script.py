@@ -14,6 +14,8 @@ from functools import cached_property
 PRELUDE_VARIABLE = "CHAOSKIT_PRELUDE"
 _PLAIN_WORDS = re.compile(r"/[\w./,:=+ -]+", re.ASCII)  # The first is an absolute path, and a shell would change none.
 _ELF_MAGIC = b"\x7fELF"
+# After a $ it is a variable of the shell's.
+PLACEHOLDER = re.compile(r"(?<!\$)(\{dir\}|\{port\})")
 _DIRECTORY = re.compile(r"(?<!\$)\{dir\}")
 _QUOTED_OR_NOT = re.compile(r"""\\. | '[^']*' | "(?:\\.|[^"\\])*" | [^\\'"]+""", re.DOTALL | re.VERBOSE)
 _VARIABLE_BY_QUOTE = {"'": "'\"$CHAOSKIT_DIR\"'", '"': "${CHAOSKIT_DIR}"}
@@ -45,6 +47,11 @@ class Script:
     @property
     def env(self) -> dict[str, str]:
         return {PRELUDE_VARIABLE: self.prelude} if self.is_function else {}
+
+
+def filled_in(word: str, directory: str, port: str) -> str:
+    """Takes a word of the program's command."""
+    return PLACEHOLDER.sub(lambda found: directory if found[0] == "{dir}" else port, word)
 
 
 def with_directory(text: str) -> str:

@@ -28,9 +28,16 @@
 #define XFS_EXCHANGE_RANGE 0x40285881
 #define XFS_COMMIT_RANGE 0x40585883
 #define ENABLE_VERITY 0x40806685
+#define EXT4_SET_VERSION 0x40086604
+#define BTRFS_MAKE_SNAPSHOT 0x50009417
+#define BTRFS_MAKE_SUBVOLUME 0x5000940e
+#define BTRFS_MAKE_SUBVOLUME_2 0x50009418
+#define BTRFS_REMOVE_SUBVOLUME 0x5000940f
+#define BTRFS_REMOVE_SUBVOLUME_2 0x5000943f
 
 /* A file that is open for writing can be changed later without a path, so the fence must see the open. */
 #define CHANGING_OPEN (O_WRONLY | O_RDWR | O_CREAT | O_TRUNC)
+#define CHANGES_A_MOUNT (MS_REMOUNT | MS_PRIVATE | MS_SLAVE | MS_SHARED | MS_UNBINDABLE)
 #define PUNCHES_HOLE (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE)
 #define IOCTL(request) .fd = 1, .only = {2, .equals = request}
 #define CALL(name, op, ...) {.number = SYS_##name, .kind = OP_##op, __VA_ARGS__}
@@ -135,6 +142,16 @@ const struct call CALLS[] = {
     CALL(ioctl, UNKNOWN, .shape = REFUSED, IOCTL(FS_IOC_FSSETXATTR), .name = "chattr's flags"),
     CALL(file_setattr, UNKNOWN, .shape = REFUSED, .name = "chattr's flags"),
     CALL(ioctl, UNKNOWN, .shape = REFUSED, IOCTL(ENABLE_VERITY), .name = "fs-verity"),
+    CALL(ioctl, UNKNOWN, .shape = REFUSED, IOCTL(FS_IOC_SETVERSION), .name = "a file's generation number"),
+    CALL(ioctl, UNKNOWN, .shape = REFUSED, IOCTL(EXT4_SET_VERSION), .name = "a file's generation number"),
+    CALL(ioctl, UNKNOWN, .shape = REFUSED, IOCTL(FS_IOC_SET_ENCRYPTION_POLICY), .name = "fscrypt"),
+    CALL(ioctl, UNKNOWN, .shape = REFUSED, IOCTL(BTRFS_MAKE_SNAPSHOT), .name = "subvolumes"),
+    CALL(ioctl, UNKNOWN, .shape = REFUSED, IOCTL(BTRFS_MAKE_SUBVOLUME), .name = "subvolumes"),
+    CALL(ioctl, UNKNOWN, .shape = REFUSED, IOCTL(BTRFS_MAKE_SUBVOLUME_2), .name = "subvolumes"),
+    CALL(ioctl, UNKNOWN, .shape = REFUSED, IOCTL(BTRFS_REMOVE_SUBVOLUME), .name = "subvolumes"),
+    CALL(ioctl, UNKNOWN, .shape = REFUSED, IOCTL(BTRFS_REMOVE_SUBVOLUME_2), .name = "subvolumes"),
+    CALL(mount, UNKNOWN, .shape = MOUNTS, .path = 2, .only = {4, .no_bit = CHANGES_A_MOUNT}),
+    CALL(move_mount, UNKNOWN, .shape = MOUNTS, .fd = 3, .path = 4),
     CALL(open_by_handle_at, UNKNOWN, .shape = REFUSED, .only = {3, .any_bit = CHANGING_OPEN}, .name = "open_by_handle_at for writing"),
 };
 // clang-format on
@@ -166,6 +183,6 @@ bool call_needs_fence(const struct call *call) {
         return call->number == SYS_io_uring_setup || call->number == SYS_io_uring_enter;
     if (call->kind == OP_TRUNCATE)
         return call->path != 0;
-    return call->shape == REFUSED || call->kind == OP_SPECIAL ||
+    return call->shape == REFUSED || call->shape == MOUNTS || call->kind == OP_SPECIAL ||
            kind_is_in(call->kind, KINDS_THAT_CHANGE_NAMES | KINDS_THAT_SET_ATTRIBUTES);
 }

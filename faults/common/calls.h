@@ -26,6 +26,7 @@ enum shape {
     PROTECTS,  /* It makes memory writable, which may be a mapped file. */
     SUBMITS,   /* It belongs to io_uring or to Linux AIO, which only the tracer can follow. */
     REFUSED,   /* What it does is not modelled, so it fails as if the file system lacked it. */
+    MOUNTS,    /* It puts other files at its path. */
     OPAQUE,    /* It changes a file's content in a way that is not understood. */
 };
 

@@ -113,6 +113,7 @@ static enum relevance follow_outside(struct invocation *invocation) {
     struct record *record = &invocation->op.record;
     if (!may_be_moved_in(&invocation->place))
         return IRRELEVANT;
+    invocation->may_be_moved_in = kind_is_in(record->kind, KINDS_THAT_SYNC | KINDS_THAT_CHANGE_CONTENT);
     if (kind_is_in(record->kind, KINDS_THAT_SYNC)) {
         record->ticket = ++shared->tickets;
         return SYNCS_OUTSIDE;
@@ -128,6 +129,7 @@ static void reset(struct invocation *invocation) {
     invocation->op.room_bytes = 0;
     invocation->op.source[0] = '\0';
     invocation->may_block = false;
+    invocation->may_be_moved_in = false;
     invocation->moves_tail = false;
     invocation->completion.ticket = 0;
     invocation->place.exists = false;

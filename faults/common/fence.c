@@ -35,14 +35,29 @@ static int check_unresolved(const struct invocation *invocation) {
     return outside_admit(OP_UNKNOWN, "", "");
 }
 
-static int check_place(enum op_kind kind, const struct place *place) {
+static int check_place(enum op_kind kind, struct place *place) {
     /* A pipe, a socket or a file in memory has no name that anyone else could look for. */
     bool is_nameless = place->path[0] != '/' || (place->exists && place->status.st_nlink == 0);
-    return place->inside || is_nameless ? 0 : outside_admit(kind, place->path, "");
+    if (place->inside || is_nameless)
+        return 0;
+    if (place->exists)
+        locate_drop_deleted_suffix(place);
+    /* A file from O_TMPFILE has passed the fence when it was given its name. */
+    return strcmp(strrchr(place->path, '/') + 1, UNNAMED_FILE) == 0 ? 0
+                                                                    : outside_admit(kind, place->path, "");
+}
+
+/* A path is taken to be inside by its text, so nothing from elsewhere may be put there. */
+static int check_mount(struct invocation *invocation) {
+    const struct place *place = &invocation->place;
+    if (!find_operand(invocation, true) || !(place->inside || path_is_beside_root(place->path)))
+        return 0;
+    trace_note_refusal("a mount in its directory");
+    return EPERM;
 }
 
 static int check_open(struct invocation *invocation) {
-    const struct place *place = &invocation->place;
+    struct place *place = &invocation->place;
     int flags;
     if (!find_opened(invocation, &flags))
         return check_unresolved(invocation);
@@ -58,13 +73,23 @@ static bool are_kin(unsigned volume, unsigned other) {
     return volume != other && kinship != 0 && kinship == settings.volumes[other].kinship;
 }
 
+static void note_crossing(void) {
+    trace_note(
+        OP_CAVEAT,
+        "a rename or link into or out of a watched directory has failed with EXDEV, as between two disks. If "
+        "yours are one disk, keep both ends in the scratch directory, with --home or --copy.",
+        0);
+}
+
 static int check_both_names(struct invocation *invocation) {
-    const struct place *from = &invocation->source, *to = &invocation->place;
+    struct place *from = &invocation->source, *to = &invocation->place;
     enum op_kind kind = invocation->call->kind;
     if (!find_both_names(invocation))
         return check_unresolved(invocation);
     if (to->exists && (kind == OP_LINK || (call_flags(invocation) & RENAME_NOREPLACE)))
         return 0;
+    if (from->volume != to->volume && !(from->inside && to->inside && are_kin(from->volume, to->volume)))
+        note_crossing();
     if (from->inside && to->inside && !are_kin(from->volume, to->volume))
         return 0;
     char source[2 * PATH_MAX], path[2 * PATH_MAX];
@@ -80,7 +105,9 @@ static int check_both_names(struct invocation *invocation) {
 
 static int check_call(struct invocation *invocation) {
     const struct call *call = invocation->call;
-    const struct place *place = &invocation->place;
+    struct place *place = &invocation->place;
+    if (call->shape == MOUNTS)
+        return check_mount(invocation);
     if (call->shape == OPENS || call->shape == OPENS_HOW)
         return check_open(invocation);
     if (call->kind == OP_RENAME || call->kind == OP_LINK)

@@ -8,6 +8,7 @@
 #include "peer.h"
 #include "root.h"
 #include "shared.h"
+#include "translate.h"
 
 #include <errno.h>
 #include <linux/openat2.h>
@@ -135,27 +136,8 @@ bool locate_descriptor(pid_t tid, int fd, struct place *place) {
     return name_open_file(place);
 }
 
-/* Rewrites the thread's path so that it means the same in this process. It returns as snprintf does. */
-static int translate_path(pid_t tid, int directory_fd, const char *path, char translated[PATH_MAX]) {
-    static const struct {
-        const char *prefix, *in_proc;
-    } OWN_PATHS[] = {
-        {"/proc/self/", ""},     {"/proc/thread-self/", ""}, {"/dev/fd/", "fd/"},
-        {"/dev/stdout", "fd/1"}, {"/dev/stderr", "fd/2"},
-    };
-    for (size_t i = 0; i < sizeof OWN_PATHS / sizeof *OWN_PATHS; i++) {
-        size_t prefix_bytes = strlen(OWN_PATHS[i].prefix);
-        if (strncmp(path, OWN_PATHS[i].prefix, prefix_bytes) == 0)
-            return snprintf(translated, PATH_MAX, "/proc/%d/%s%s", tid, OWN_PATHS[i].in_proc,
-                            path + prefix_bytes);
-    }
-    if (*path == '/') { /* The thread may have a root directory, or mounts, of its own. */
-        int length = snprintf(translated, PATH_MAX, "/proc/%d/root%s", tid, path);
-        return length < PATH_MAX ? length : snprintf(translated, PATH_MAX, "%s", path);
-    }
-    if (directory_fd == AT_FDCWD)
-        return snprintf(translated, PATH_MAX, "/proc/%d/cwd/%s", tid, path);
-    return snprintf(translated, PATH_MAX, "/proc/%d/fd/%d/%s", tid, directory_fd, path);
+bool locate_special_file(struct place *place) {
+    return read_name(place);
 }
 
 /* Describes the existing file that the path leads to, through any symlinks. */
@@ -163,7 +145,7 @@ static bool describe_target(const char *path, int open_flags, struct place *plac
     int fd = kernel_open(path, O_PATH | open_flags);
     if (fd < 0)
         return false;
-    snprintf(place->access_path, sizeof place->access_path, "/proc/self/fd/%d", fd);
+    snprintf(place->access_path, sizeof place->access_path, "/proc/thread-self/fd/%d", fd);
     place->parent = 0;
     place->exists = fstat(fd, &place->status) == 0 && read_name(place);
     close(fd);
@@ -221,9 +203,9 @@ static bool follow_symlink(const char *link, char path[PATH_MAX]) {
 
 bool locate_path(pid_t tid, int directory_fd, const char *path, bool follow, struct place *place) {
     char translated[PATH_MAX];
-    if (*path == '\0' && directory_fd != AT_FDCWD) /* With AT_EMPTY_PATH, the call means the descriptor. */
-        return locate_descriptor(tid, directory_fd, place);
-    if (!path_fits(translate_path(tid, directory_fd, path, translated), sizeof translated))
+    if (*path == '\0') /* With AT_EMPTY_PATH, the call means the descriptor. */
+        return directory_fd != AT_FDCWD && locate_descriptor(tid, directory_fd, place);
+    if (!path_fits(translate_path(tid, directory_fd, path, follow, translated), sizeof translated))
         return false;
     if (follow && describe_target(translated, 0, place))
         return true;
@@ -246,8 +228,8 @@ static bool resolve_in_root(int root_fd, const char *path, char absolute[PATH_MA
     int fd = KERNEL_CALL(openat2, with_seen_mark(root_fd), (uintptr_t)path, (uintptr_t)&how, sizeof how);
     if (fd < 0)
         return false;
-    char link[32];
-    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    char link[40];
+    snprintf(link, sizeof link, "/proc/thread-self/fd/%d", fd);
     bool is_resolved = locate_read_link(link, absolute);
     close(fd);
     return is_resolved;
@@ -282,7 +264,7 @@ static bool follow_in_root(int root_fd, char path[PATH_MAX], bool follow, struct
 
 bool locate_path_in_root(pid_t tid, int directory_fd, const char *path, bool follow, struct place *place) {
     char buffer[PATH_MAX];
-    translate_path(tid, directory_fd, ".", buffer);
+    translate_path(tid, directory_fd, ".", false, buffer);
     int root_fd = kernel_open(buffer, O_PATH);
     if (root_fd < 0)
         return false;
@@ -295,7 +277,7 @@ bool locate_path_in_root(pid_t tid, int directory_fd, const char *path, bool fol
 bool locate_starts_in_directory(pid_t tid, int directory_fd) {
     char start[PATH_MAX];
     struct stat root, here, below = {0};
-    translate_path(tid, directory_fd, ".", start);
+    translate_path(tid, directory_fd, ".", false, start);
     if (stat(root_path(0), &root) != 0)
         return false;
     int fd = kernel_open(start, O_PATH);

@@ -15,6 +15,9 @@ struct file_range {
 
 bool locate_descriptor(pid_t tid, int fd, struct place *place);
 
+/* That leaves a pipe, a socket or a device without a path. This finds one. */
+bool locate_special_file(struct place *place);
+
 /* The last name of the path need not exist. `follow` says whether a symlink there is followed. */
 bool locate_path(pid_t tid, int directory_fd, const char *path, bool follow, struct place *place);
 

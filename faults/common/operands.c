@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <linux/openat2.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -59,9 +60,19 @@ bool find_opened(struct invocation *invocation, int *open_flags) {
 bool find_attribute_holder(struct invocation *invocation) {
     const struct call *call = invocation->call;
     struct place *place = &invocation->place;
-    if (!argument(invocation, call->path)) /* Without a path, utimensat is futimens. */
-        return find(invocation, call->fd, 0, false, place);
-    if (!call->follows || (call_flags(invocation) & AT_SYMLINK_NOFOLLOW)) {
+    char path[PATH_MAX] = "";
+    /* Without a path, utimensat is futimens. */
+    if (argument(invocation, call->path) &&
+        !peer_read_path(invocation->tid, argument(invocation, call->path), path))
+        return false;
+    if (*path == '\0' && directory_of(invocation, call->fd) == AT_FDCWD)
+        return (call_flags(invocation) & AT_EMPTY_PATH) &&
+               locate_path(invocation->tid, AT_FDCWD, ".", true, place);
+    if (*path == '\0')
+        return find(invocation, call->fd, 0, false, place) &&
+               (place_is_stored(place) || locate_special_file(place));
+    bool ends_in_slash = path[strlen(path) - 1] == '/'; /* The kernel then follows a symlink in any case. */
+    if (!ends_in_slash && (!call->follows || (call_flags(invocation) & AT_SYMLINK_NOFOLLOW))) {
         if (!find_operand(invocation, false) || !place->exists)
             return false;
         /* By its name alone, a watched directory is an entry of its parent, which is outside. */

@@ -44,6 +44,11 @@ bool path_is_within(const char *path, const char *directory) {
     return strncmp(path, directory, length) == 0 && (path[length] == '\0' || path[length] == '/');
 }
 
+bool path_is_beside_root(const char *path) {
+    const char *root = root_path(0);
+    return strncmp(path, root, strrchr(root, '/') + 1 - root) == 0;
+}
+
 static void make_relative(char *path) {
     const char *rest = path + strlen(root_path(0));
     if (*rest == '\0')

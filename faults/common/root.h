@@ -25,5 +25,8 @@ void root_make_absolute(const char *path, char absolute[2 * PATH_MAX]);
 /* Says whether the absolute path is `directory` or lies below it. */
 bool path_is_within(const char *path, const char *directory);
 
+/* Says whether the absolute path is in the directory that holds the one under test, as $TMPDIR is. */
+bool path_is_beside_root(const char *path);
+
 /* Says whether --ignore names this path of the trace. */
 bool path_is_ignored(const char *path);

@@ -157,6 +157,8 @@ static int judge(enum op_kind kind, const char *path) {
         kind = OP_UNLINK;
     if (place.exists && is_use_of_device(kind, path, &place.status))
         return 0;
+    if (place.exists && (S_ISCHR(place.status.st_mode) || S_ISBLK(place.status.st_mode)))
+        return EPERM; /* This is what any user but root is told. */
     if (is_place_for_temporary_files(path)) {
         if (was_made(path))
             return 0;

@@ -14,6 +14,7 @@
 #include <fcntl.h>
 #include <linux/aio_abi.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 /* A context is the address of this, in the program's memory. The events follow it. */
@@ -32,6 +33,7 @@ struct aio_request {
     uint32_t ring_cursor; /* Its event does not come before this place in the ring. */
     struct completion completion;
     bool needs_correction;
+    bool was_declined; /* We have made it, and the kernel had no room. The program may submit it again. */
     int64_t result;
 };
 
@@ -71,7 +73,8 @@ static bool seek_event(const struct aio_request *request, const struct ring_head
 static void drop_finished_requests(void) {
     for (struct aio_request **link = &requests; *link;) {
         struct aio_request *request = *link;
-        if (request->submitter || request->completion.path || request->needs_correction) {
+        if (request->submitter || request->completion.path || request->needs_correction ||
+            request->was_declined) {
             link = &request->next;
         } else {
             *link = request->next;
@@ -91,7 +94,8 @@ static void skip_for_twins(const struct aio_request *request, const struct ring_
 void aio_catch_up(void) {
     for (struct aio_request *request = requests; request; request = request->next) {
         struct ring_header ring;
-        if (request->completion.path && peer_read(request->pid, request->context, &ring, sizeof ring) &&
+        if (request->completion.path && !request->was_declined &&
+            peer_read(request->pid, request->context, &ring, sizeof ring) &&
             seek_event(request, &ring, &request->ring_cursor, ring.head)) {
             completion_record(&request->completion);
             skip_for_twins(request, &ring);
@@ -105,6 +109,7 @@ void aio_complete(pid_t pid, uint64_t context) {
         if (request->pid == pid && (!context || request->context == context)) {
             completion_record(&request->completion);
             request->needs_correction = false;
+            request->was_declined = false;
         }
     }
     drop_finished_requests();
@@ -127,12 +132,10 @@ void aio_submitted(pid_t tid, int64_t result) {
         request->submitter = 0;
         if (request->needs_correction) {
             peer_write(tid, request->address, &request->original, sizeof request->original);
-            correct_in_ring(request);
+            if (request->position < result)
+                correct_in_ring(request);
         }
-        if (request->position >= result) { /* The kernel has not taken it, so no event will come. */
-            completion_record(&request->completion);
-            request->needs_correction = false;
-        }
+        request->was_declined = request->position >= result;
     }
     drop_finished_requests();
 }
@@ -144,7 +147,7 @@ void aio_got_events(pid_t tid, uint64_t events_address, int64_t result) {
         if (!peer_read(tid, address, &event, sizeof event))
             return;
         for (struct aio_request *request = requests; request; request = request->next) {
-            if (!request->needs_correction || !is_event_of(&event, request) ||
+            if (!request->needs_correction || request->was_declined || !is_event_of(&event, request) ||
                 request->pid != proc_process_of(tid))
                 continue;
             event.res = request->result;
@@ -191,6 +194,37 @@ static bool is_really_asynchronous(const struct aio_batch *batch, const struct i
     return invocation->call->kind != OP_WRITE || (fcntl(batch->fd, F_GETFL) & O_DIRECT);
 }
 
+/* An empty write is complete at once. A sync of a directory has no such substitute, and just runs. */
+static void substitute(const struct aio_batch *batch) {
+    struct iocb empty = batch->iocb;
+    if ((fcntl(batch->fd, F_GETFL) & O_ACCMODE) == O_RDONLY)
+        return;
+    empty.aio_lio_opcode = IOCB_CMD_PWRITE;
+    empty.aio_nbytes = 0;
+    peer_write(batch->tid, batch->address, &empty, sizeof empty);
+}
+
+/* Says whether the present request has been made at an earlier call, and so must not be made again. */
+static bool take_up_declined(const struct aio_batch *batch) {
+    struct aio_request *request = requests;
+    while (request &&
+           !(request->was_declined && request->pid == batch->pid && request->address == batch->address))
+        request = request->next;
+    if (!request)
+        return false;
+    request->was_declined = false;
+    if (memcmp(&request->original, &batch->iocb, sizeof batch->iocb) != 0) {
+        completion_record(&request->completion);
+        request->needs_correction = false;
+        return false;
+    }
+    request->submitter = batch->tid;
+    request->position = batch->next_position - 1;
+    if (request->needs_correction)
+        substitute(batch);
+    return true;
+}
+
 static bool next(struct batch *base, struct invocation *invocation) {
     struct aio_batch *batch = (struct aio_batch *)base;
     give_back(batch);
@@ -202,6 +236,10 @@ static bool next(struct batch *base, struct invocation *invocation) {
         if (!translate(&batch->iocb, invocation))
             continue;
         batch->fd = perform_borrow_stored(batch->tid, batch->iocb.aio_fildes);
+        if (take_up_declined(batch)) {
+            give_back(batch);
+            continue;
+        }
         invocation->has_own_descriptor = batch->fd >= 0;
         if (invocation->has_own_descriptor)
             invocation->arguments[0] = batch->fd;
@@ -222,16 +260,6 @@ static bool can_be_repeated(const struct aio_batch *batch, const struct invocati
         return false;
     bool appends = (fcntl(batch->fd, F_GETFL) & O_APPEND) || (batch->iocb.aio_rw_flags & RWF_APPEND);
     return invocation->call->kind != OP_WRITE || !appends;
-}
-
-/* An empty write is complete at once. A sync of a directory has no such substitute, and just runs. */
-static void substitute(const struct aio_batch *batch) {
-    struct iocb empty = batch->iocb;
-    if ((fcntl(batch->fd, F_GETFL) & O_ACCMODE) == O_RDONLY)
-        return;
-    empty.aio_lio_opcode = IOCB_CMD_PWRITE;
-    empty.aio_nbytes = 0;
-    peer_write(batch->tid, batch->address, &empty, sizeof empty);
 }
 
 static void settle(struct batch *base, struct invocation *invocation, int64_t result) {
@@ -255,15 +283,17 @@ static void settle(struct batch *base, struct invocation *invocation, int64_t re
         substitute(batch);
     for (; *end; end = &(*end)->next) {
         /* A program that takes its events from the ring by itself has had the earlier one corrected there. */
-        if (!(*end)->submitter && (*end)->pid == batch->pid && (*end)->address == batch->address)
+        if (!(*end)->submitter && !(*end)->was_declined && (*end)->pid == batch->pid &&
+            (*end)->address == batch->address)
             (*end)->needs_correction = false;
     }
     *end = request;
 }
 
+/* A file outside that may be moved in counts as synced only once the program has the event. */
 static void leave_to_kernel(struct batch *base, struct invocation *invocation) {
-    (void)base;
-    (void)invocation;
+    if (invocation->may_be_moved_in && invocation->completes_later && invocation->has_own_descriptor)
+        settle(base, invocation, perform(invocation, invocation->op.record.length));
 }
 
 static void end(struct batch *base) {

@@ -4,7 +4,8 @@
 
 struct completion {
     struct record record;
-    char *path; /* This is NULL if there is nothing to record. */
+    char *path;            /* This is NULL if there is nothing to record. */
+    struct place *outside; /* If it is set, the operation is on this file, and goes to outside_note(). */
 };
 
 /* Takes what the invocation has left, which may be nothing. */

@@ -7,7 +7,6 @@
 #include "../common/connection.h"
 #include "../common/decode.h"
 #include "../common/fence.h"
-#include "../common/outside.h"
 #include "../common/peer_other.h"
 #include "../common/shared.h"
 #include "aio.h"
@@ -21,8 +20,11 @@
 #include "stores.h"
 #include "uring_rings.h"
 
+#include <errno.h>
+
 #define HEAD_OF_QUEUE 0
 #define HOLD_POLL_MS 1
+#define RESTART_ERRNO 512 /* A call that ends with this is not recorded. */
 
 static pid_t turn_holder; /* This is the id of the thread that has the turn, or 0. */
 
@@ -116,8 +118,6 @@ static bool make_call(struct task *task, bool is_short) {
 static void return_from_sync(struct task *task) {
     struct completion completion = completion_take(&task->invocation);
     completion_record(&completion);
-    if (task->awaited == AWAITS_OUTSIDE_SYNC)
-        outside_note(&task->invocation.op.record, &task->invocation.place);
     task->state = TASK_RUNNING;
     task_resume(task, 0);
 }
@@ -184,7 +184,8 @@ void operation_leave(struct task *task) {
         return;
     }
     task_select(task);
-    task->progress.result = result;
+    /* A thread that is ended on its way into a call still has this in place of a result. */
+    task->progress.result = result == -ENOSYS ? -RESTART_ERRNO : result;
     shorten_undo(&task->invocation, &task->shortening);
     give_up_turn(task->tid);
     advance(task);
@@ -217,8 +218,6 @@ static void record_preceding(const struct invocation *invocation, enum relevance
 static void let_pass(struct task *task, enum relevance relevance) {
     struct invocation *invocation = &task->invocation;
     if (task->batch) {
-        if (relevance == SYNCS_OUTSIDE)
-            outside_note(&invocation->op.record, &invocation->place);
         task->batch->leave_to_kernel(task->batch, invocation);
     } else if (relevance == SYNCS_OUTSIDE) {
         run_call(task, AWAITS_OUTSIDE_SYNC);
@@ -258,6 +257,7 @@ static void begin_call(struct task *task) {
 static void pass_fence(struct task *task) {
     task_select(task);
     task->is_decided = false;
+    task->invocation.may_be_moved_in = false;
     int error = fence_check(&task->invocation);
     if (!error && settings.detail == DETAIL_NOTHING) {
         let_pass(task, IRRELEVANT);
@@ -361,6 +361,7 @@ static bool end_holds(void) {
 int operation_end_waits(void) {
     int wait_ms = end_delays();
     bool holds_syncs = end_holds();
+    rings_let_go_of_closed();
     bool holds_completions = rings_end_hold();
     return holds_syncs || holds_completions ? HOLD_POLL_MS : wait_ms;
 }

@@ -60,18 +60,21 @@ static bool gather(const struct invocation *invocation, struct iovec *data) {
     return process_vm_readv(invocation->tid, data, 1, parts, part_count, 0) == (ssize_t)data->iov_len;
 }
 
-/* The buffer is aligned, as O_DIRECT requires. */
+/* The buffer is aligned just as the program's is, which O_DIRECT goes by. */
 static int64_t write_data(const struct invocation *invocation, int fd, uint64_t count) {
-    struct iovec data = {aligned_alloc(BLOCK_BYTES, block_ceiling(count + 1)), count};
-    if (!data.iov_base)
+    const struct call *call = invocation->call;
+    char *memory = aligned_alloc(BLOCK_BYTES, block_ceiling(count + 1) + BLOCK_BYTES);
+    if (!memory)
         return -1;
+    uint64_t start = call->shape == VECTOR ? 0 : argument(invocation, call->buffer) % BLOCK_BYTES;
+    struct iovec data = {memory + start, count};
     int64_t result = -1;
     errno = EFAULT;
     if (gather(invocation, &data))
         result = pwritev2(fd, &data, 1, argument(invocation, invocation->call->offset),
                           call_flags(invocation) & ~(RWF_NOWAIT | RWF_HIPRI));
     int error = errno;
-    free(data.iov_base);
+    free(memory);
     errno = error;
     return result;
 }

@@ -79,7 +79,8 @@ static int prepare_submitting_call(struct task *task) {
         task->awaited = AWAITS_SUBMISSION;
         return rings_before_setup(task->tid, arguments);
     case SYS_io_uring_register:
-        return rings_before_register(task->tid, arguments);
+        task->awaited = AWAITS_SUBMISSION;
+        return rings_before_register(arguments);
     case SYS_io_uring_enter:
         task->batch = uring_begin_batch(task->tid, arguments);
         return task->batch ? 0 : outside_admit(OP_UNKNOWN, "", "");
@@ -118,6 +119,8 @@ static void enter_submitting_call(struct task *task) {
 static void leave_submitting_call(const struct task *task, int64_t result) {
     if (task->submitting_call == SYS_io_uring_setup)
         rings_after_setup(task->tid, task->submitting_arguments, result);
+    else if (task->submitting_call == SYS_io_uring_register)
+        rings_after_register(task->tid, task->submitting_arguments, result);
     else if (task->submitting_call == SYS_io_submit)
         aio_submitted(task->tid, result);
     else
@@ -165,7 +168,6 @@ static void leave_call(struct task *task) {
 static void forget(pid_t tid) {
     operation_forget(tid);
     aio_complete(tid, 0);
-    rings_forget_process(tid);
 }
 
 /* An exec gives the calling thread the id of its process's first thread, which vanishes without a report. */

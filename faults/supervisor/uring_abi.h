@@ -21,6 +21,7 @@ static_assert(sizeof(struct entry) == 64, "The kernel reads this layout.");
 
 enum opcode {
     URING_NOP = 0,
+    URING_READV = 1,
     URING_WRITEV = 2,
     URING_FSYNC = 3,
     URING_READ_FIXED = 4,
@@ -32,8 +33,10 @@ enum opcode {
     URING_OPENAT = 18,
     URING_CLOSE = 19,
     URING_FILES_UPDATE = 20,
+    URING_STATX = 21,
     URING_READ = 22,
     URING_WRITE = 23,
+    URING_FADVISE = 24,
     URING_MADVISE = 25,
     URING_SEND = 26,
     URING_OPENAT2 = 28,

@@ -4,6 +4,7 @@
 #include "../common/peer.h"
 #include "../common/peer_other.h"
 #include "../common/trace.h"
+#include "clock.h"
 #include "holding.h"
 #include "perform.h"
 #include "proc.h"
@@ -11,14 +12,17 @@
 
 #include <err.h>
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #define MAX_SLOTS (1 << 20) /* The kernel allows no more. */
+#define CLOSED_CHECK_MS 10
 
 struct owed {
     struct owed *next;
     struct ring *ring;
+    uint64_t chain;
     struct completion completion;
     bool posts;
     uint64_t user_data;
@@ -26,7 +30,7 @@ struct owed {
 };
 
 static struct ring *rings;
-static struct owed *oldest_owed, *latest_owed;
+static struct owed *oldest_owed, **end_of_owed = &oldest_owed;
 static struct hold hold;
 static bool is_holding;
 
@@ -74,7 +78,7 @@ void rings_after_setup(pid_t tid, const uint64_t arguments[6], int64_t result) {
     struct ring *ring = malloc(sizeof *ring);
     if (!ring)
         err(1, "cannot follow io_uring");
-    *ring = (struct ring){.next = rings, .owner = proc_process_of(tid), .fd = -1};
+    *ring = (struct ring){.next = rings, .holder = tid, .holders_fd = result, .fd = -1};
     int fd = perform_borrow(tid, result);
     if (fd >= 0 && fstat(fd, &status) == 0 &&
         peer_read(tid, arguments[1], &ring->layout, sizeof ring->layout))
@@ -121,10 +125,43 @@ static void clear_slots(struct ring *ring) {
         ring_set_slot(ring, slot, -1);
 }
 
-void rings_forget_process(pid_t pid) {
-    for (struct ring *ring = rings; ring; ring = ring->next)
-        if (ring->owner == pid)
+static bool is_open_as(const struct ring *ring, pid_t tid, int fd) {
+    char path[48];
+    struct stat status;
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", tid, fd);
+    return stat(path, &status) == 0 && status.st_ino == ring->inode;
+}
+
+static bool find_holder(struct ring *ring) {
+    for (const struct task *task = tasks_first(); task; task = task->next) {
+        char path[32];
+        snprintf(path, sizeof path, "/proc/%d/fd", task->tid);
+        DIR *descriptors = opendir(path);
+        if (!descriptors)
+            continue;
+        struct dirent *entry = readdir(descriptors);
+        while (entry && !is_open_as(ring, task->tid, atoi(entry->d_name)))
+            entry = readdir(descriptors);
+        ring->holder = task->tid;
+        ring->holders_fd = entry ? atoi(entry->d_name) : -1;
+        closedir(descriptors);
+        if (ring->holders_fd >= 0)
+            return true;
+    }
+    return false;
+}
+
+void rings_let_go_of_closed(void) {
+    static int64_t due_ms;
+    if (!rings || now_ms() < due_ms)
+        return;
+    due_ms = now_ms() + CLOSED_CHECK_MS;
+    for (struct ring *ring = rings; ring; ring = ring->next) {
+        if (ring->slot_count > 0 && !is_open_as(ring, ring->holder, ring->holders_fd) && !find_holder(ring)) {
             clear_slots(ring);
+            ring->slot_count = 0;
+        }
+    }
 }
 
 void ring_update_slots(struct ring *ring, pid_t tid, uint32_t first_slot, uint64_t fds_address,
@@ -161,59 +198,74 @@ static void follow_registration(struct ring *ring, pid_t tid, const uint64_t arg
         ring_update_slots(ring, tid, 0, update.tags_address, update.first_slot);
 }
 
-int rings_before_register(pid_t tid, const uint64_t arguments[6]) {
+int rings_before_register(const uint64_t arguments[6]) {
     if ((uint32_t)arguments[1] == REGISTER_RING_FDS)
         return refuse("a registered descriptor for its io_uring", EINVAL);
     if ((uint32_t)arguments[1] == REGISTER_RESIZE)
         return refuse("a new size for its io_uring", EINVAL);
-    struct ring *ring = rings_acquire(tid, arguments[0]);
+    return 0;
+}
+
+void rings_after_register(pid_t tid, const uint64_t arguments[6], int64_t result) {
+    struct ring *ring = result < 0 ? NULL : rings_acquire(tid, arguments[0]);
     if (ring) {
         follow_registration(ring, tid, arguments);
         ring_release(ring);
     }
-    return 0;
 }
 
-void ring_owe(struct ring *ring, struct completion completion, bool posts, uint64_t user_data,
+void ring_owe(struct ring *ring, uint64_t chain, struct completion completion, bool posts, uint64_t user_data,
               int32_t result) {
     struct owed *owed = malloc(sizeof *owed);
     if (!owed)
         err(1, "cannot follow io_uring");
-    *owed = (struct owed){
-        .ring = ring, .completion = completion, .posts = posts, .user_data = user_data, .result = result};
+    *owed = (struct owed){.ring = ring,
+                          .chain = chain,
+                          .completion = completion,
+                          .posts = posts,
+                          .user_data = user_data,
+                          .result = result};
     ring->users++;
-    *(latest_owed ? &latest_owed->next : &oldest_owed) = owed;
-    latest_owed = owed;
+    *end_of_owed = owed;
+    end_of_owed = &owed->next;
 }
 
-void rings_record_latest(void) {
-    if (latest_owed)
-        completion_record(&latest_owed->completion);
+void rings_record_chain(uint64_t chain) {
+    for (struct owed *owed = oldest_owed; owed; owed = owed->next)
+        if (owed->chain == chain)
+            completion_record(&owed->completion);
 }
 
-void rings_deliver(void) {
-    is_holding = false;
-    while (oldest_owed) {
-        struct owed *owed = oldest_owed;
-        oldest_owed = owed->next;
+void rings_deliver(const struct ring *ring, uint64_t chain) {
+    end_of_owed = &oldest_owed;
+    while (*end_of_owed) {
+        struct owed *owed = *end_of_owed;
+        if ((ring && owed->ring != ring) || (chain && owed->chain != chain)) {
+            end_of_owed = &owed->next;
+            continue;
+        }
+        *end_of_owed = owed->next;
         completion_record(&owed->completion);
         if (owed->posts && !queue_post(owed->ring->fd, owed->user_data, owed->result))
             trace_note(OP_UNKNOWN, "an io_uring that takes no completion from outside", 0);
         ring_release(owed->ring);
         free(owed);
     }
-    latest_owed = NULL;
+    is_holding = is_holding && oldest_owed;
 }
 
 void rings_deliver_or_hold(void) {
-    if (!is_holding && latest_owed && latest_owed->completion.path)
-        is_holding = holding_begin(&hold, latest_owed->completion.path);
+    const char *latest_path = NULL;
+    for (const struct owed *owed = is_holding ? NULL : oldest_owed; owed; owed = owed->next)
+        latest_path = owed->completion.path ? owed->completion.path : latest_path;
+    if (latest_path)
+        is_holding = holding_begin(&hold, latest_path);
     if (!is_holding)
-        rings_deliver();
+        rings_deliver(NULL, 0);
 }
 
 bool rings_end_hold(void) {
     if (is_holding && holding_is_over(&hold))
-        rings_deliver();
+        rings_deliver(NULL, 0);
     return is_holding;
 }

@@ -100,7 +100,7 @@ static bool make_binds(void) {
     if (unshare(CLONE_NEWNS) != 0 && !unshare_as_user())
         return false;
     /* Otherwise the mounts would show outside the namespace too. */
-    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) != 0)
+    if (mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) != 0)
         return false;
     for (const struct bind *bind = binds; bind; bind = bind->next) {
         if (mount(bind->source, bind->target, NULL, MS_BIND | MS_REC, NULL) == 0)

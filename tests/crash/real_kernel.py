@@ -3,6 +3,7 @@
 Each sequence is recorded on two loop devices, whose file systems are then shut down without flushing their logs.
 """
 
+import ctypes
 import fcntl
 import os
 import struct
@@ -38,6 +39,7 @@ FILE_SYSTEMS = {
 }
 SHUTDOWN = 0x8004587D  # This ioctl is EXT4_IOC_SHUTDOWN and XFS_IOC_GOINGDOWN alike.
 NOLOGFLUSH = 2
+CLONE_NEWNS = 0x20000
 # A trace knows a file by its inode number alone, since chaoskit keeps all its copies on one file system. So the second
 # disk has one group of inodes, and its low numbers are used up.
 USED_UP_INODES = 3000
@@ -197,4 +199,7 @@ def main(count, first_seed=0):
 
 
 if __name__ == "__main__":
+    # Any namespace that another process makes meanwhile would keep our mounts alive, in their shut-down state.
+    assert ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0
+    subprocess.run(["mount", "--make-rprivate", "/"], check=True)
     sys.exit(main(*map(int, sys.argv[1:])))

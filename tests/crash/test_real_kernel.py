@@ -1,19 +1,19 @@
 """What real file systems leave after a power loss is among the states of the model `linux`."""
 
+import subprocess
+import sys
+
 import pytest
-from real_kernel import FILE_SYSTEMS, crash_states, describe, is_allowed
+import real_kernel
+from real_kernel import FILE_SYSTEMS, is_allowed
 from traces import trace_of
 
 
 @pytest.mark.root
-@pytest.mark.parametrize("name", FILE_SYSTEMS)
-def test_every_real_crash_state_is_one_that_the_model_allows(name):
-    lost_something = False
-    for seed, trace, real in crash_states(name, range(17)):
-        assert is_allowed(trace, real), f"seed {seed}\n{describe(trace, real)}"
-        if real.digest() != trace.final.digest():
-            lost_something = True
-    assert lost_something, "the power was not really cut"
+def test_every_real_crash_state_is_one_that_the_model_allows():
+    done = subprocess.run([sys.executable, real_kernel.__file__, "51"], capture_output=True, text=True)
+    assert done.returncode == 0 and "0 of 51" in done.stdout, done.stdout + done.stderr
+    assert done.stdout.count("lost something") == len(FILE_SYSTEMS), "the power was not really cut"
 
 
 def test_a_state_that_has_lost_synced_data_is_not_allowed():

@@ -67,8 +67,9 @@ def test_a_program_that_saves_several_times(tmp_path, body, options, kinds):
     assert any("saved 3 times" in warning for warning in report.warnings) == (not options)
 
 
-def test_lines_that_run_ahead_of_their_saves_are_no_pass(tmp_path):
-    report = report_of(tmp_path, f"for n in 1 2 3; do echo saved; echo $n > t && {PUBLISH}; done", ack="saved")
+@pytest.mark.parametrize("start", ["", f"echo 0 > t && {PUBLISH};"])
+def test_lines_that_run_ahead_of_their_saves_are_no_pass(tmp_path, start):
+    report = report_of(tmp_path, f"{start} for n in 1 2 3; do echo saved; echo $n > t && {PUBLISH}; done", ack="saved")
     assert report.verdict == "inconclusive" and "before it writes" in report.reasons[0]
 
 
@@ -100,6 +101,12 @@ def test_an_sqlite_file_is_judged_by_its_rows_after_recovery(tmp_path, statement
     assert kinds_in(report) == kinds
 
 
+def test_a_timestamp_in_a_large_database_hides_no_lost_row(tmp_path):
+    setup = sql("create table a(x); insert into a values (hex(zeroblob(600000))); create table t(x); create table u(x)")
+    script = f"{sql('insert into t values (1)')}; {sql('insert into u values (random())')}"
+    assert kinds_in(report_of(tmp_path, script, setup, faults=["disk-full", "enospc"]))
+
+
 def test_a_commit_to_two_databases_is_whole(tmp_path):
     attach = "attach 'other' as o; pragma synchronous=extra; pragma o.synchronous=extra;"
     setup = sql(f"{attach} create table t(a); create table o.u(a)")
@@ -124,7 +131,11 @@ HEADER = b"\0\1header" + bytes(range(100))
         (b"pid 1000, no\n", [b"pid 998, ok\n", b"pid 999, ok\n"], False),
         (b"pid , ok\n", [b"pid 998, ok\n", b"pid 999, ok\n"], False),
         (b"pid 1000, ok\n", [b"pid 999, ok\n", b"pid 999, ok\n"], False),
-        (b"at 10:01:00\n", [b"at 09:59:58\n", b"at 09:59:59\n"], True),
+        (b"at 09:59:59\n", [b"at 09:59:58\n", b"at 10:00:00\n"], True),
+        (b"1:1703\n", [b"6:1701\n", b"6:1702\n"], False),
+        (b"x -1.5e-07\n", [b"x 0.25\n", b"x 0.75\n"], True),
+        (b"c a b d\n", [b"a b c d\n", b"b a c d\n"], True),
+        (b"c a a d\n", [b"a b c d\n", b"b a c d\n"], False),
         (b"\7\3" + HEADER, [b"\1\2" + HEADER, b"\2\2" + HEADER], True),
         (b"\7\3" + HEADER[:-1] + b"\0", [b"\1\2" + HEADER, b"\2\2" + HEADER], False),
         (b"\7\3" + HEADER[:-1], [b"\1\2" + HEADER, b"\2\2" + HEADER], False),

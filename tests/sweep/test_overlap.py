@@ -47,10 +47,24 @@ URING = r"""
         }
         return has_failed;
     }
+    static int save_in_one_chain(void) {
+        struct io_uring_sqe *steps[] = {next(), next(), next(), next(), next(), next()};
+        io_uring_register_files(&ring, &(int){-1}, 1);
+        io_uring_prep_openat_direct(steps[0], AT_FDCWD, "t", O_WRONLY | O_CREAT | O_EXCL, 0644, 0);
+        io_uring_prep_write(steps[1], 0, data, 4, 0);
+        io_uring_prep_fsync(steps[2], 0, 0);
+        io_uring_prep_close_direct(steps[3], 0);
+        io_uring_prep_renameat(steps[4], AT_FDCWD, "t", AT_FDCWD, "f", 0);
+        io_uring_prep_fsync(steps[5], open(".", O_RDONLY), 0);
+        for (int i = 0; i < 5; i++) steps[i]->flags = IOSQE_IO_LINK | (i == 1 || i == 2 ? IOSQE_FIXED_FILE : 0);
+        steps[1]->user_data = 1;
+        return finish(6);
+    }
     int main(int count, char **words) {
         struct io_uring_sqe *request;
         if (IS("polled") && io_uring_queue_init(8, &ring, IORING_SETUP_SQPOLL) == 0) return 2;
         if (io_uring_queue_init(8, &ring, 0)) return 2;
+        if (IS("one-chain")) return save_in_one_chain();
         int fd = open(IS("outside") ? words[2] : "t", IS("outside") ? O_RDONLY : O_WRONLY | O_CREAT, 0644);
         if (IS("outside")) return io_uring_prep_unlinkat(next(), AT_FDCWD, words[2], 0), finish(1);
         int fixed = IS("registered") ? IOSQE_FIXED_FILE : 0;
@@ -64,11 +78,12 @@ URING = r"""
         io_uring_prep_fsync(request = next(), fixed ? 0 : fd, 0);
         request->flags = fixed;
         if (IS("unawaited")) io_uring_submit(&ring);
+        else if (IS("other-link")) io_uring_prep_nop(request = next()), request->flags = IOSQE_IO_LINK;
         else if (finish(2)) return 1;
         io_uring_prep_renameat(request = next(), AT_FDCWD, "t", AT_FDCWD, "f", 0);
         request->flags = IOSQE_IO_LINK;
         io_uring_prep_fsync(next(), open(".", O_RDONLY), 0);
-        return finish(IS("unawaited") ? 4 : 2);
+        return finish(IS("unawaited") ? 4 : IS("other-link") ? 5 : 2);
     }
 """
 AIO = r"""
@@ -124,11 +139,11 @@ def test_a_race_is_reproduced(user, compile_c):
 
 def test_io_uring_is_traced_and_faulted(tmp_path, compile_c):
     program = compile_c(URING, "-luring")
-    for variant in ("linked", "registered", "polled"):
+    for variant in ("linked", "registered", "polled", "one-chain"):
         report = report_of(tmp_path, f"exec {program} {variant}", faults=["kill", "eio", "short-write", "power-loss"])
         assert failing_faults(report) == set() and "eio@fsync:t#1" in [trial.id for trial in report.trials]
         assert any("SQPOLL" in warning for warning in report.warnings) == (variant == "polled")
-    for variant in ("unlinked", "unawaited"):
+    for variant in ("unlinked", "unawaited", "other-link"):
         assert failing_faults(report_of(tmp_path, f"exec {program} {variant}", faults=["power-loss"]))
 
 

@@ -1,5 +1,6 @@
 """Nothing outside the scratch directory is changed or unseen: it is stopped, watched in a private copy, or ignored."""
 
+import mmap
 import os
 import shlex
 import subprocess
@@ -7,7 +8,7 @@ import sys
 
 import pytest
 
-from chaoskit import Check, Violation
+from chaoskit import Check, Inconclusive, Violation
 from chaoskit.core.errors import ChangeStopped, UsageError
 from chaoskit.core.ignoring import is_ignored, patterns_for
 from chaoskit.core.request import CheckRequest
@@ -26,6 +27,9 @@ CHANGES = [
     "open('link', 'r+')",
     "open(f'/proc/self/fd/{os.open(\"f\", os.O_PATH)}', 'w')",
     "os.open('f', os.O_RDWR, dir_fd=os.open('.', os.O_PATH))",
+    "os.dup2(os.open('f', os.O_RDONLY), 0); open('/dev/stdin', 'w')",
+    "os.symlink('/proc/self/cwd', inside + '/l'); open(inside + '/l/f', 'w')",
+    "os.symlink(os.getcwd(), inside + '/l'); os.utime(inside + '/l/', (1, 1), follow_symlinks=False)",
     "os.truncate('f', 0)",
     "os.unlink('f')",
     "os.rmdir('d')",
@@ -104,6 +108,44 @@ def test_a_function_sees_the_private_copy(real):
 
     with pytest.raises(Violation, match="as its own disk"):
         Check(save, verify=lambda directory: bool((real / "f").read_text()), faults=["kill"]).run()
+
+
+def test_a_function_can_not_write_through_what_was_open_before(real):
+    with (real / "f").open("r+b", buffering=0) as file, mmap.mmap(file.fileno(), 0) as mapping:
+
+        def save(directory):
+            mapping[0] = ord("X")
+            file.write(b"BAD")
+
+        with pytest.raises(Inconclusive, match="Bad file descriptor"):
+            Check(save).run()
+
+
+def test_a_thread_is_stopped_after_the_first_has_ended(system, real, compile_c):
+    source = """
+        #include <fcntl.h>
+        #include <pthread.h>
+        #include <unistd.h>
+        static void *empty(void *path) { usleep(50000); _exit(open(path, O_WRONLY | O_TRUNC) < 0); }
+        int main(int count, char **words) {
+            pthread_create(&(pthread_t){0}, 0, empty, words[1]);
+            pthread_exit(0);
+        }
+    """
+    with pytest.raises(ChangeStopped, match="real"):
+        system([compile_c(source, "-pthread"), str(real / "f")]).run(CLEAN)
+
+
+def test_no_real_directory_can_be_mounted_inside(tmp_path, real):
+    report = report_of(tmp_path, f"mkdir m; unshare -rm sh -c 'mount --bind {real} m; echo new > m/f'", faults=["kill"])
+    assert any("refused a mount" in warning for warning in report.warnings)
+
+
+def test_a_cut_link_and_a_refused_rename_are_mentioned(tmp_path, real):
+    (tmp_path / "other").mkdir()
+    os.link(real / "f", tmp_path / "other/f")
+    report = report_of(tmp_path, f"echo new > {tmp_path}/other/f; mv f {tmp_path}/other/g", faults=["kill"])
+    assert all(any(word in warning for warning in report.warnings) for word in ("hard link", "EXDEV"))
 
 
 def test_only_what_is_touched_is_copied_and_the_rest_can_be_read(user):
@@ -249,3 +291,9 @@ def test_a_target_has_private_copies_of_its_further_directories(user, real):
     done = user("run", *words)
     assert done.status == 0 and done.report["watched"] == [str(user.home), str(real)]
     assert user("run", *words, "--mutant", "wrong-disk").status == 1 and not (user.home / "undeclared").exists()
+
+
+def test_the_shared_memory_of_a_killed_program_is_freed(tmp_path):
+    memory = f"/dev/shm/chaoskit-test-{os.getpid()}"
+    report = report_of(tmp_path, f"echo > {memory}; {SAFE_SAVE}", faults=["kill"], real_kills=True)
+    assert report.verdict == "pass" and not os.path.exists(memory)
