@@ -128,7 +128,10 @@ class Tree:
         """Gives them as `stat` would show them. The time is None if it is not known."""
         attributes = self.attributes.get(node, NO_ATTRIBUTES)
         if node in self.stamps:
-            return Attributes(self.stamps[node].time_ns or None, attributes.owner, attributes.xattrs)
+            stamp = self.stamps[node]
+            # An operation's time of 0 is an unknown one, unless the file had it: XFS keeps a time if the size stays.
+            is_known = stamp.time_ns or (stamp.kind is Kind.TRUNCATE and attributes.time_ns == 0)
+            return Attributes(stamp.time_ns if is_known else None, attributes.owner, attributes.xattrs)
         return attributes
 
     def walk(self) -> Iterator[tuple[str, int]]:

@@ -5,7 +5,7 @@ of names, attributes and cuts (truncates that shrink a file). File data behaves 
 
 - A file's fsync or fdatasync makes its data, its size and its cuts durable. `sync` makes everything durable.
 - A sync secures only what was done before it began, and only once it has returned.
-- A file's time is secured by its fsync, by any sync that secures a new size, and along with later metadata.
+- A file's time is secured by its fsync, along with a size that the file has reached since, and with later metadata.
 - An O_SYNC write or an msync covers its own range, the size that reaches it, and the cuts that are in its way.
 - Otherwise each block holds any version that it has had, independently, and the size is any that it has had, or
   a block boundary or the end of an fallocate between. Bytes that never arrived are zeros.
@@ -151,14 +151,17 @@ class PageCache:
         secures = self._volumes.secures(sync, is_of_directory=False)
         self._secure_metadata([change for change in candidates if change in in_the_way or secures(change.op)])
 
-        size_before = self._durable_sizes.get(node)
+        sizes = {change for change in self._by_file.get(node, ()) if change.part is Part.SIZE}
         if not is_of_a_range(sync):
             self._secure_data(sync, node)
         elif self._by_file.get(node):
             self._secure_data_in_range(sync, int(end))
-        writes_inode = sync.kind is Kind.FSYNC or sync.flags & Flag.WITH_METADATA
-        if writes_inode or self._durable_sizes.get(node) != size_before:
-            self._secure_times([time for time in done_before(sync, self._times.snapshot()) if time.op.node == node])
+        times = [time for time in done_before(sync, self._times.snapshot()) if time.op.node == node]
+        if sync.kind is not Kind.FSYNC and not sync.flags & Flag.WITH_METADATA:
+            # The size may have been on disk already, so it vouches for no time that the file was given after it.
+            last_size = max((size.index for size in sizes.difference(self._by_file.get(node, ()))), default=-1)
+            times = [time for time in times if time.index <= last_size]
+        self._secure_times(times)
 
     def _secure_times(self, times: Sequence[Change]) -> None:
         """An earlier call that has set the same file's time is secured too, since it would otherwise undo this one."""

@@ -192,3 +192,17 @@ def test_a_truncated_tail_shows_again_if_the_file_grows_before_it_is_zeroed():
 def test_a_truncate_that_a_later_sync_commits_gives_the_file_its_size():
     steps = [("truncate", "a", 100), ("msync", "a", 0, 4096), ("create", "b"), ("fsync", ".")]
     assert contents(steps) == {b"o" * 100}
+
+
+@pytest.mark.parametrize(
+    ("last_write", "times"), [(("store", "a", 0, b"B"), {7, None}), (("write", "a", 9000, b"B"), {None})]
+)
+def test_fdatasync_secures_only_a_time_that_a_new_size_brings_along(last_write, times):
+    steps = [("write", "a", 5000, b"A"), ("utime", "a", 7), ("fsync", "."), last_write, ("fdatasync", "a")]
+    found = trees(trace_of(steps, SETUP), Model("linux"))
+    assert {tree.attributes_of(tree.node_at("a")).time_ns for tree in found} == times
+
+
+def test_a_truncate_may_leave_the_time_zero():
+    tree = trace_of([("utime", "a", 0), ("truncate", "a", 5000)], SETUP).final
+    assert tree.attributes_of(tree.node_at("a")).time_ns == 0

@@ -63,6 +63,8 @@ def _op(tree, name, path=".", *arguments):
         (op.length,) = arguments
     elif kind is Kind.CHMOD:
         (op.mode,) = arguments
+    elif kind is Kind.UTIME:
+        (op.time_ns,) = arguments
     elif name == "failed-fsync":
         op.error = errno.EIO
         op.flags = Flag.FAULTED
