@@ -114,17 +114,17 @@ def size_after_range_sync(pending: Sequence[Change], durable_size: int, end: int
     """Returns the size that is durable once the bytes below `end` have been synced.
 
     ext4 records a size for a call that grows the file, and when it allocates a block. A call that stays within
-    the last durable block, of a file that an unsynced write has made longer, does neither.
+    the last allocated block, of a file that an unsynced write has made longer, does neither. A block that an earlier
+    call has written to may have been allocated by write-back, while the file was still short.
     """
     first_growth = next((change.index for change in pending if change.part is Part.SIZE), math.inf)
-    allocated_end = page_end(durable_size)
-    recorded_size = 0
+    recorded_size = durable_size
     for change in pending:
         if change.index >= first_growth and change.op.offset < end:
             synced_end = min(end, range_end(change.op))
-            if change.part is Part.SIZE or synced_end > allocated_end:
+            if change.part is Part.SIZE or synced_end > page_end(recorded_size):
                 recorded_size = max(recorded_size, synced_end)
-    if recorded_size <= durable_size:
+    if recorded_size == durable_size:
         return durable_size
     sizes = (change.number for change in pending if change.part in (Part.SIZE, Part.CUT))
     return min(size for size in sizes if size >= recorded_size)

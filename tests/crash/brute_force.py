@@ -101,12 +101,14 @@ class BruteForce:
         own = [(at, op) for at, op in enumerate(self.ops) if at >= start and op.node == node]
         for at, sync in ((at, op) for at, op in own if op.flags & Flag.SYNCED):
             end = sync.offset + sync.length
-            growing = (earlier for earlier, op in own if earlier <= at and op.offset < end and self.grows(earlier))
-            needed = [min(end, len(self.bytes(node, earlier + 1))) for earlier in growing]
-            allocates_a_block = end > math.ceil(least / BLOCK) * BLOCK
-            if allocates_a_block:
-                needed.append(end)
-            least = min((size for size in sizes if size >= max([least, *needed])), default=end)
+            needed = least
+            for earlier, op in own:
+                if earlier > at or op.offset >= end or op.kind not in CHANGES_CONTENT:
+                    continue
+                allocates_a_block = min(end, op.offset + op.length) > math.ceil(needed / BLOCK) * BLOCK
+                if self.grows(earlier) or allocates_a_block:
+                    needed = max(needed, min(end, op.offset + op.length))
+            least = min((size for size in sizes if size >= needed), default=end)
         return [size for size in sizes if size >= least]
 
     def versions(self, node, block, cuts, kept):

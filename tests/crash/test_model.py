@@ -183,6 +183,8 @@ def test_msync_makes_durable_the_size_that_a_truncate_gave_and_not_one_from_a_wr
 def test_a_synchronous_write_into_the_last_durable_block_of_a_grown_file_does_not_secure_its_size():
     assert 5000 in map(len, contents([("write", "a", 9000, b"x"), ("dsync", "a", 5000, b"y")]))
     assert 5000 not in map(len, contents([("dsync", "a", 5000, b"y")]))
+    grown_twice = [("write", "a", 8192, b"w"), ("write", "a", 20000, b"x"), ("dsync", "a", 9000, b"y")]
+    assert min(map(len, contents(grown_twice))) == 8193
 
 
 def test_a_truncated_tail_shows_again_if_the_file_grows_before_it_is_zeroed():
