@@ -89,6 +89,7 @@ class Flag:
     IGNORED = 512  # --ignore names its file, so it is no fault point.
     WITH_METADATA = 1024  # A sync of a range secures the metadata that an fsync would, as with O_SYNC.
     FROM_OUTSIDE = 2048  # The old name in a rename or a link is outside the watched directories.
+    MOVES_TAIL = 4096  # The fallocate inserts or removes its range. An implied write and truncate give the result.
 
 
 _NO_POINT = Flag.IMPLIED | Flag.IGNORED

@@ -4,6 +4,7 @@ A moment is a place between two operations of a trace, or inside a synchronous w
 instead, such as `rename:f#1`, and each point has one or more moments.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from chaoskit.crash.page_cache import PageCache
 from chaoskit.crash.unsynced import Unsynced
 
 BEFORE_FIRST_POINT = -1
+UNMODELLED = "no model says what a power loss leaves after an fallocate that inserts or removes a range."
 
 
 class Moment(NamedTuple):
@@ -68,3 +70,12 @@ def follow(trace: Trace, model: Model, moments: Iterable[Moment]) -> Iterator[tu
 def unsynced_at(trace: Trace, model: Model, moment: Moment) -> Unsynced:
     _, unsynced = next(follow(trace, model, [moment]))
     return unsynced
+
+
+def first_unmodelled(trace: Trace) -> float:
+    """Gives the index of the first operation after which the crash states are not known, or infinity.
+
+    The trace has a moved tail as a rewrite. The kernel shifts extents instead, which can tear in other ways.
+    """
+    moves = (index for index, op in enumerate(trace.ops) if op.flags & Flag.MOVES_TAIL and not op.error)
+    return next(moves, math.inf)

@@ -23,7 +23,7 @@ from chaoskit.core.run import State
 from chaoskit.core.trace import AbridgedTrace
 from chaoskit.crash.aim import Aim, Suspicion
 from chaoskit.crash.explore import CrashState, Exploration
-from chaoskit.crash.moments import Moment, moments_of
+from chaoskit.crash.moments import UNMODELLED, Moment, first_unmodelled, moments_of
 from chaoskit.crash.unsynced import Change, Part, change_id
 from chaoskit.oracle.protocol import Outcome
 from chaoskit.sweep.explain_crash import CrashExplainer
@@ -96,6 +96,7 @@ class RunSearch:
         assert not isinstance(self.run.trace, AbridgedTrace)
         self.has_run_out_of_time = False
         self._moments = {index: moments_of(self.run.trace.ops, index) for index in sorted(self.scope.indexes)}
+        self._first_unmodelled = first_unmodelled(self.run.trace)
         self._visits: defaultdict[Moment, _Visit] = defaultdict(_Visit)
         self._covered: set[Moment] = set()  # The likeliest states of these have all been judged.
         self._digests: dict[Hashable, bytes] = {}
@@ -260,7 +261,9 @@ class RunSearch:
             visit.judged += 1
             if is_new:
                 visit.new += 1
-            if isinstance(outcome, Inconclusive):
+            if crash.moment.done > self._first_unmodelled:
+                visit.reason = UNMODELLED
+            elif isinstance(outcome, Inconclusive):
                 visit.reason = str(outcome)
             elif isinstance(outcome, Violation):
                 self._unexplained.append((crash, outcome, is_new))

@@ -130,7 +130,6 @@ static void reset(struct invocation *invocation) {
     invocation->op.source[0] = '\0';
     invocation->may_block = false;
     invocation->may_be_moved_in = false;
-    invocation->moves_tail = false;
     invocation->completion.ticket = 0;
     invocation->place.exists = false;
     invocation->place.inside = false;

@@ -199,8 +199,9 @@ bool decode_fallocate(struct invocation *invocation) {
         trace_note(OP_UNKNOWN, "an fallocate with an unknown mode", 0);
         return false;
     }
-    invocation->moves_tail = (mode & moving_modes) != 0;
-    if ((mode & FALLOC_FL_KEEP_SIZE) || invocation->moves_tail)
+    if (mode & moving_modes)
+        op->record.flags |= FLAG_MOVES_TAIL;
+    if (mode & (FALLOC_FL_KEEP_SIZE | moving_modes))
         op->record.flags |= FLAG_KEEP_SIZE;
     if (mode & zeroing_modes)
         op->record.flags |= FLAG_ZERO;

@@ -153,7 +153,7 @@ void effect_record(struct invocation *invocation, int64_t result) {
         op->record.length = result;
     append(invocation);
     space_account(op);
-    if (invocation->moves_tail)
+    if (op->record.flags & FLAG_MOVES_TAIL)
         record_moved_tail(invocation);
     mappings_account(op);
 }

@@ -24,7 +24,6 @@ struct invocation {
     struct place source;  /* This is the old name in a rename or link, or the file that a copy reads. */
     bool may_block;       /* The call may wait for another process. */
     bool may_be_moved_in; /* It changes or syncs a file outside whose durability is followed. */
-    bool moves_tail;      /* It is an fallocate that inserts or removes a range. */
 
     /* This is to be recorded, with the operation's path, when the program can know that the call is complete.
      * Its ticket is 0 if there is nothing to record. */

@@ -91,6 +91,7 @@ enum op_flag {
     FLAG_IGNORED = 1 << 9,        /* --ignore names its file, so it is no fault point. */
     FLAG_WITH_METADATA = 1 << 10, /* A sync of a range covers what fsync would, as with O_SYNC. */
     FLAG_FROM_OUTSIDE = 1 << 11,  /* The old name in a rename or link is outside. */
+    FLAG_MOVES_TAIL = 1 << 12,    /* The fallocate inserts or removes its range. */
 };
 
 /* This is the fixed part of a trace record. The path, the source and the data follow it. */

@@ -48,6 +48,15 @@ def test_rarer_calls_are_replayed(tmp_path, compile_c):
     assert report.trials and not report.reasons
 
 
+@pytest.mark.parametrize("option", ["--collapse-range", "--insert-range"])
+@pytest.mark.parametrize(("fault", "verdict"), [("kill", "pass"), ("power-loss", "inconclusive")])
+def test_a_power_cut_after_a_moved_tail_is_not_judged(tmp_path, option, fault, verdict):
+    script = f"fallocate {option} --length 4096 f"
+    report = report_of(tmp_path, script, "seq 9000 > f", observe="cksum f", faults=[fault])
+    assert report.verdict == verdict
+    assert any("inserts or removes a range" in trial.reason for trial in report.trials) == (fault == "power-loss")
+
+
 @pytest.mark.parametrize(
     ("script", "verify", "faults", "verdict"),
     [
