@@ -14,9 +14,6 @@ class PendingTimes:
         self._changes: dict[int, Change] = {}  # They are in the order of their keys, which are their indexes.
         self._open: dict[int, int] = {}  # A further write to one of these nodes replaces the change at this index.
 
-    def __bool__(self) -> bool:
-        return bool(self._changes)
-
     def snapshot(self) -> tuple[Change, ...]:
         return tuple(self._changes.values())
 

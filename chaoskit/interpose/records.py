@@ -90,7 +90,7 @@ class RecordReader:
         # Equal paths share one object, and so do equal numbers. That saves much memory in a long trace.
         self._decode_path = cache(os.fsdecode)
         self._numbers: dict[int, int] = {}
-        self._latest_time_ns = 0
+        self._latest_time_ns = 0  # Many operations in a row have the same time, and so share this object.
 
     def catch_up(self) -> Iterator[Op]:
         """Yields the operations whose records have become complete since the last call."""

@@ -126,16 +126,14 @@ class CheckRunner:
         return Executor(self._system, clean, aim, search, self._calibration.files)
 
     def _executor_of(self, schedule: Schedule) -> Executor:
-        """The run with held-back syncs is made when it is first needed."""
-        if not schedule.holds_syncs:
-            return self._executor
-        return self._held_back or self._record_held_back()
+        return self._held_back_executor() if schedule.holds_syncs else self._executor
 
-    def _record_held_back(self) -> Executor:
-        run = held_back.record_held_back(self._system)
-        self._held_back = self._executor_for(
-            run, self._calibration.judge_for_held_back(run), self._executor.search.naming
-        )
+    def _held_back_executor(self) -> Executor:
+        """The run with held-back syncs is made when it is first needed."""
+        if not self._held_back:
+            run = held_back.record_held_back(self._system)
+            judge = self._calibration.judge_for_held_back(run)
+            self._held_back = self._executor_for(run, judge, self._executor.search.naming)
         return self._held_back
 
     def plan(self) -> Plan:
@@ -147,7 +145,7 @@ class CheckRunner:
 
     def _plan_held_back(self) -> dict[Schedule, int]:
         try:
-            executor = self._held_back or self._record_held_back()
+            executor = self._held_back_executor()
         except (Inconclusive, ToolError) as reason:
             self.notices.warn(f"the syncs could not be held back, so a race with one may have been missed: {reason}")
             return {}

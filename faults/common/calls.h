@@ -55,6 +55,10 @@ extern const size_t CALL_COUNT;
 /* Returns the row at which a seccomp filter would stop this call, or NULL. */
 const struct call *call_for(long number, const uint64_t arguments[6], bool with_reads);
 
+static inline bool call_opens(const struct call *call) {
+    return call->shape == OPENS || call->shape == OPENS_HOW;
+}
+
 /* Says whether the call can change a file that the program does not have open for writing. Only such calls
  * need to be stopped for the fence. */
 bool call_needs_fence(const struct call *call);

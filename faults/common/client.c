@@ -95,6 +95,15 @@ struct request *begin_request(enum request_kind kind) {
     return &channel->request;
 }
 
+struct request *begin_request_about(enum request_kind kind, const struct place *file) {
+    struct request *request = begin_request(kind);
+    request->place.status = file->status;
+    request->place.volume = file->volume;
+    strcpy(request->place.path, file->path);
+    strcpy(request->place.access_path, file->access_path);
+    return request;
+}
+
 uint64_t send_request(void) {
     if (!shared->closed) {
         channel->asked++;

@@ -8,6 +8,7 @@ bool client_join(const char *path, enum channel_index channel_index);
 /* begin_request locks the channel, and returns the request for the caller to fill in. send_request waits
  * until the supervisor has dealt with it, unlocks the channel, and returns the answer. */
 struct request *begin_request(enum request_kind kind);
+struct request *begin_request_about(enum request_kind kind, const struct place *file);
 uint64_t send_request(void);
 /* This is send_request for an answer that is a path. It returns false if there is none. */
 bool send_request_for_path(char path[PATH_MAX]);

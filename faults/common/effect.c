@@ -23,14 +23,11 @@ static int64_t file_clock_ns(void) {
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
-static bool is_opening(const struct invocation *invocation) {
-    return invocation->call->shape == OPENS || invocation->call->shape == OPENS_HOW;
-}
-
 /* Says whether the access path has to be followed to get to the file that the call has acted on. */
 static bool is_reached_by_following(const struct invocation *invocation) {
     const struct place *place = &invocation->place;
-    return is_opening(invocation) || (place->exists && (!S_ISLNK(place->status.st_mode) || !place->parent));
+    return call_opens(invocation->call) ||
+           (place->exists && (!S_ISLNK(place->status.st_mode) || !place->parent));
 }
 
 static bool read_status(struct invocation *invocation, struct stat *status) {
@@ -47,7 +44,7 @@ static bool read_status(struct invocation *invocation, struct stat *status) {
 static bool read_new_status(struct invocation *invocation, int64_t result) {
     struct place *place = &invocation->place;
     struct stat status;
-    if (is_opening(invocation))
+    if (call_opens(invocation->call))
         snprintf(place->access_path, sizeof place->access_path, "/proc/%d/fd/%d",
                  descriptor_owner(invocation), (int)result);
     if (!read_status(invocation, &status))

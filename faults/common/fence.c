@@ -108,7 +108,7 @@ static int check_call(struct invocation *invocation) {
     struct place *place = &invocation->place;
     if (call->shape == MOUNTS)
         return check_mount(invocation);
-    if (call->shape == OPENS || call->shape == OPENS_HOW)
+    if (call_opens(call))
         return check_open(invocation);
     if (call->kind == OP_RENAME || call->kind == OP_LINK)
         return check_both_names(invocation);

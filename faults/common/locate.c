@@ -78,7 +78,7 @@ void locate_drop_deleted_suffix(struct place *place) {
 static bool read_name(struct place *place) {
     if (!locate_read_link(place->access_path, place->path))
         return false;
-    root_claim(place, place->access_path, 0);
+    root_claim(place);
     if (place->inside)
         locate_drop_deleted_suffix(place);
     return true;

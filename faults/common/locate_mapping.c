@@ -58,7 +58,7 @@ static bool describe_mapped_file(pid_t tid, const struct mapping *mapping, struc
         place->status = opened;
     else /* It has lost its name, so its directory must tell which volume it is on. */
         *strrchr(place->access_path, '/') = '\0';
-    root_claim(place, place->access_path, 0);
+    root_claim(place);
     root_make_absolute(place->path, place->access_path);
     return place->inside || root_shares_device(&place->status);
 }

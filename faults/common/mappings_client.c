@@ -2,14 +2,8 @@
 #include "client.h"
 #include "mappings.h"
 
-#include <string.h>
-
 void mappings_watch(const struct place *file) {
-    struct request *request = begin_request(REQUEST_MAPPINGS_WATCH);
-    request->place.status = file->status;
-    request->place.volume = file->volume;
-    strcpy(request->place.path, file->path);
-    strcpy(request->place.access_path, file->access_path);
+    begin_request_about(REQUEST_MAPPINGS_WATCH, file);
     send_request();
 }
 

@@ -5,15 +5,6 @@
 #include <errno.h>
 #include <string.h>
 
-static struct request *begin_request_about(enum request_kind kind, const struct place *file) {
-    struct request *request = begin_request(kind);
-    request->place.status = file->status;
-    request->place.volume = file->volume;
-    strcpy(request->place.path, file->path);
-    strcpy(request->place.access_path, file->access_path);
-    return request;
-}
-
 int outside_admit(enum op_kind kind, const char *path, const char *source) {
     struct request *request = begin_request(REQUEST_OUTSIDE_ADMIT);
     request->op.record = (struct record){.kind = kind};

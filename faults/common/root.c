@@ -59,7 +59,7 @@ static void make_relative(char *path) {
 
 /* Much of a further volume may be the user's real files, which are mounted into the private copy. So the
  * mount decides there, and not the path. */
-void root_claim(struct place *place, const char *access_path, int flags) {
+void root_claim(struct place *place) {
     place->volume = 0;
     place->inside = path_is_within(place->path, root_path(0));
     if (place->inside) {
@@ -68,7 +68,7 @@ void root_claim(struct place *place, const char *access_path, int flags) {
     }
     for (unsigned volume = 1; volume < settings.volume_count; volume++) {
         if (path_is_within(place->path, root_path(volume)) &&
-            root_mount_of(access_path, flags) == settings.volumes[volume].mount) {
+            root_mount_of(place->access_path, 0) == settings.volumes[volume].mount) {
             place->inside = true;
             place->volume = volume;
             return;

@@ -16,8 +16,8 @@ bool root_shares_device(const struct stat *file);
 uint64_t root_mount_of(const char *path, int flags);
 
 /* Takes a place with an absolute `path`. This sets `inside` and `volume`, and gives the path the form that
- * it has in the trace. `access_path` and `flags` lead to the file, as for root_mount_of(). */
-void root_claim(struct place *place, const char *access_path, int flags);
+ * it has in the trace. Its `access_path` must lead to the mount that the file is on. */
+void root_claim(struct place *place);
 
 /* Writes the absolute form of a path from the trace. */
 void root_make_absolute(const char *path, char absolute[2 * PATH_MAX]);

@@ -47,8 +47,6 @@ struct aio_batch {
     int fd;
 };
 
-static const struct call WRITE = {
-    .kind = OP_WRITE, .fd = 1, .buffer = 2, .length = 3, .offset = 4, .flags = 6};
 static struct aio_request *requests; /* The oldest comes first. */
 
 static bool is_event_of(const struct io_event *event, const struct aio_request *request) {
@@ -168,7 +166,7 @@ static bool translate(const struct iocb *iocb, struct invocation *invocation) {
         invocation->arguments[i] = arguments[i];
     switch (iocb->aio_lio_opcode) {
     case IOCB_CMD_PWRITE:
-        invocation->call = &WRITE;
+        invocation->call = &WRITE_REQUEST;
         return true;
     case IOCB_CMD_PWRITEV:
         invocation->call = call_for(SYS_pwritev2, arguments, false);

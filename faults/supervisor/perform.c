@@ -17,6 +17,9 @@
 #define MODE_OF_OPEN 4 /* These are the numbers of arguments, of openat and of mkdirat. */
 #define MODE_OF_MKDIR 3
 
+const struct call WRITE_REQUEST = {
+    .kind = OP_WRITE, .fd = 1, .buffer = 2, .length = 3, .offset = 4, .flags = 6};
+
 int perform_borrow(pid_t tid, int fd) {
     int pidfd = peer_open_pidfd(tid);
     if (pidfd < 0)
@@ -41,7 +44,7 @@ bool perform_is_possible(const struct invocation *invocation) {
     const struct call *call = invocation->call;
     if (call->shape == COPIES || call->kind == OP_SETXATTR)
         return false;
-    if (call->shape == OPENS || call->shape == OPENS_HOW) /* A file without a name can't be opened again. */
+    if (call_opens(call)) /* A file without a name can't be opened again. */
         return (call_flags(invocation) & O_TMPFILE) != O_TMPFILE;
     return call->path || invocation->has_own_descriptor;
 }

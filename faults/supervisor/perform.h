@@ -2,6 +2,9 @@
 #pragma once
 #include "../common/invocation.h"
 
+/* This row has the arguments of pwritev2 with a plain buffer, which no system call takes. */
+extern const struct call WRITE_REQUEST;
+
 /* Returns a new descriptor of this process for one of the thread's open files, or -1. */
 int perform_borrow(pid_t tid, int fd);
 

@@ -1,11 +1,11 @@
 /* The table from opcodes to system calls. io_uring_enter(2) says where each has its arguments. */
 #include "uring_calls.h"
 
+#include "perform.h"
+
 #include <string.h>
 
 /* No system call takes just these arguments. */
-static const struct call WRITE = {
-    .kind = OP_WRITE, .fd = 1, .buffer = 2, .length = 3, .offset = 4, .flags = 6};
 static const struct call SYNC_RANGE = {.kind = OP_MSYNC, .fd = 1, .offset = 2, .length = 3};
 
 static bool set_call(struct invocation *invocation, const struct call *call, const uint64_t arguments[6]) {
@@ -27,7 +27,7 @@ bool uring_translate(const struct entry *entry, struct invocation *invocation) {
     switch (entry->opcode) {
     case URING_WRITE:
     case URING_WRITE_FIXED:
-        return AS_ROW(WRITE, fd, address, length, offset, 0, flags);
+        return AS_ROW(WRITE_REQUEST, fd, address, length, offset, 0, flags);
     case URING_WRITEV:
     case URING_WRITEV_FIXED:
         return AS(pwritev2, fd, address, length, offset, 0, flags);
