@@ -18,21 +18,22 @@ add_executable(chaoskit-supervisor
   supervisor/uring_calls.c supervisor/uring_rings.c supervisor/uring_queue.c
   supervisor/perform.c supervisor/completion.c supervisor/holding.c
   common/fence.c supervisor/admission.c
-  common/apply.c common/effect.c common/arrival.c common/content.c common/connection.c
+  common/disk_status.c common/apply.c common/effect.c common/discard.c common/arrival.c common/content.c common/connection.c
   common/decode.c common/decode_names.c common/decode_content.c common/space.c
   common/operands.c common/locate_mapping.c common/locate.c common/translate.c common/calls.c
-  supervisor/outside.c supervisor/stores.c supervisor/integrity.c supervisor/injection.c common/rules.c
+  supervisor/outside.c supervisor/stores.c supervisor/integrity.c supervisor/injection.c
+  common/rules.c common/unflushed.c
   supervisor/tasks.c supervisor/paused.c supervisor/process_tree.c supervisor/usage.c supervisor/proc.c
   common/peer_other.c common/hidden.c common/root.c common/pattern.c
   supervisor/control.c supervisor/trace_file.c common/shared.c)
 
 add_library(chaoskit-preload MODULE
-  preload/streams.c preload/composites.c preload/inheritance.c preload/wrappers.c
-  preload/intercept.c preload/shortcut.c preload/operate.c preload/marked.c common/rules.c common/fence.c
-  common/apply.c common/effect.c common/arrival.c common/content.c common/connection.c
+  preload/streams.c preload/free_space.c preload/composites.c preload/inheritance.c preload/wrappers.c
+  preload/intercept.c preload/shortcut.c preload/operate.c preload/daemon.c preload/marked.c common/fence.c
+  common/disk_status.c common/apply.c common/effect.c common/discard.c common/arrival.c common/content.c common/connection.c
   common/decode.c common/decode_names.c common/decode_content.c common/space.c
   common/operands.c common/locate_mapping.c common/locate.c common/translate.c common/calls.c
-  preload/peer_self.c preload/memory.c common/hidden.c common/root.c common/pattern.c
+  common/rules.c common/unflushed.c preload/peer_self.c preload/memory.c common/hidden.c common/root.c common/pattern.c
   preload/trace_ring.c common/mappings_client.c common/outside_client.c common/client.c common/shared.c)
 # A cancelled thread unwinds through the library, which needs -fexceptions.
 target_compile_options(chaoskit-preload PRIVATE -fvisibility=hidden -ftls-model=initial-exec -fexceptions)
@@ -42,7 +43,7 @@ add_executable(chaoskit-guard
   guard/main.c common/listener.c common/fence.c common/connection.c
   common/decode.c common/decode_names.c common/decode_content.c common/space.c
   common/operands.c common/locate_mapping.c common/locate.c common/translate.c common/calls.c
-  common/peer_other.c common/hidden.c common/root.c common/pattern.c
+  common/unflushed.c common/peer_other.c common/hidden.c common/root.c common/pattern.c
   guard/trace_client.c common/mappings_client.c common/outside_client.c common/client.c common/shared.c)
 
 add_library(chaoskit-stack MODULE stack/stack.c)

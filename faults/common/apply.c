@@ -1,7 +1,10 @@
-/* The one place that knows the order of a decision's parts: pause, delay, kill, fail, cut, kill after. */
+/* The one place that knows the order of a decision's parts: pause, delay, kill, fail, cut, kill after.
+ * A signal is left to the caller, which sends it last. */
 #include "apply.h"
 
+#include "discard.h"
 #include "effect.h"
+#include "unflushed.h"
 
 #include <errno.h>
 
@@ -15,7 +18,12 @@ static bool can_be_cut(const struct invocation *invocation, uint64_t kept_bytes)
     return kept_bytes > 0 && kept_bytes < invocation->op.record.length && invocation->call->length;
 }
 
-static void record_outcome(struct invocation *invocation, const struct progress *progress) {
+static void record_outcome(struct invocation *invocation, struct progress *progress) {
+    if (progress->decision.fails_close && progress->has_called) {
+        progress->result = -EIO;
+        effect_record(invocation, progress->result);
+        return;
+    }
     if (-progress->result >= FIRST_RESTART_ERRNO && -progress->result <= LAST_RESTART_ERRNO)
         return; /* The call is recorded when it runs again. */
     /* The tracer does not wait for the result of an open, read or lock. So that all traces agree, such a
@@ -25,7 +33,7 @@ static void record_outcome(struct invocation *invocation, const struct progress 
 }
 
 enum next_step apply_decision(struct invocation *invocation, struct progress *progress) {
-    const struct decision *decision = &progress->decision;
+    struct decision *decision = &progress->decision;
     struct record *record = &invocation->op.record;
     assert(!progress->has_called || !(decision->kill_before || decision->error));
     if (decision->fired)
@@ -39,6 +47,11 @@ enum next_step apply_decision(struct invocation *invocation, struct progress *pr
         progress->has_delayed = true;
         return NEXT_DELAY;
     }
+    if (!progress->has_called && kind_is_in(record->kind, KINDS_THAT_SYNC) &&
+        unflushed_take_error(record->inode)) {
+        record->flags |= FLAG_FAULTED;
+        decision->error = EIO;
+    }
     if (decision->kill_before) {
         progress->result = -ECANCELED;
     } else if (decision->error) {
@@ -46,6 +59,8 @@ enum next_step apply_decision(struct invocation *invocation, struct progress *pr
     } else if (!progress->has_called) {
         progress->has_called = true;
         effect_begin(invocation);
+        if (decision->fails_close)
+            discard_writes(invocation);
         if (!can_be_cut(invocation, decision->kept_bytes))
             return NEXT_CALL;
         record->flags |= FLAG_CUT;
@@ -56,5 +71,6 @@ enum next_step apply_decision(struct invocation *invocation, struct progress *pr
 }
 
 bool apply_needs_result(const struct invocation *invocation, const struct progress *progress) {
-    return !op_only_looks(invocation->op.record.kind) || progress->decision.kill_after;
+    return !op_only_looks(invocation->op.record.kind) || progress->decision.kill_after ||
+           progress->decision.fails_close;
 }

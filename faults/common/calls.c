@@ -116,16 +116,19 @@ const struct call CALLS[] = {
     CALL(open, OPEN, .shape = OPENS, .path = 1, .flags = 2),
 #endif
     CALL(openat, OPEN, .shape = OPENS, .fd = 1, .path = 2, .flags = 3),
-    CALL(read, READ, .fd = 1),
-    CALL(pread64, READ, .fd = 1),
-    CALL(readv, READ, .fd = 1),
-    CALL(preadv, READ, .fd = 1),
-    CALL(preadv2, READ, .fd = 1),
+    CALL(read, READ, .fd = 1, .buffer = 2, .length = 3),
+    CALL(pread64, READ, .fd = 1, .buffer = 2, .length = 3, .offset = 4),
+    CALL(readv, READ, .shape = VECTOR, .fd = 1, .buffer = 2, .length = 3),
+    CALL(preadv, READ, .shape = VECTOR, .fd = 1, .buffer = 2, .length = 3, .offset = 4),
+    CALL(preadv2, READ, .shape = VECTOR, .fd = 1, .buffer = 2, .length = 3, .offset = 4),
+    CALL(close, CLOSE, .fd = 1),
     CALL(flock, LOCK, .fd = 1),
     CALL(fcntl, LOCK, .fd = 1, .only = {2, .equals = F_SETLK}),
     CALL(fcntl, LOCK, .fd = 1, .only = {2, .equals = F_SETLKW}),
     CALL(fcntl, LOCK, .fd = 1, .only = {2, .equals = F_OFD_SETLK}),
     CALL(fcntl, LOCK, .fd = 1, .only = {2, .equals = F_OFD_SETLKW}),
+    CALL(statfs, UNKNOWN, .shape = DESCRIBES_DISK, .path = 1, .buffer = 2, .follows = true),
+    CALL(fstatfs, UNKNOWN, .shape = DESCRIBES_DISK, .fd = 1, .buffer = 2),
     CALL(bind, SPECIAL, .fd = 1, .buffer = 2, .length = 3),
     CALL(io_uring_setup, UNKNOWN, .shape = SUBMITS, .name = "io_uring"),
     CALL(io_uring_register, UNKNOWN, .shape = SUBMITS, .name = "io_uring"),
@@ -168,11 +171,11 @@ static bool row_applies(const struct call *call, const uint64_t arguments[6]) {
     return value == call->only.equals;
 }
 
-const struct call *call_for(long number, const uint64_t arguments[6], bool with_reads) {
+const struct call *call_for(long number, const uint64_t arguments[6], uint32_t looks) {
     for (const struct call *call = CALLS; call < CALLS + CALL_COUNT; call++) {
         if (call->number != number)
             continue;
-        if ((with_reads || !op_only_looks(call->kind)) && row_applies(call, arguments))
+        if ((!op_only_looks(call->kind) || kind_is_in(call->kind, looks)) && row_applies(call, arguments))
             return call;
     }
     return NULL;

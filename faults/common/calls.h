@@ -17,17 +17,18 @@
 /* A call's shape says how its arguments are to be read, where its kind does not say enough. */
 enum shape {
     PLAIN,
-    OPENS,     /* The flags say whether it creates, truncates or just opens. */
-    OPENS_HOW, /* It is like OPENS, with the flags in a struct open_how. */
-    VECTOR,    /* The buffer is an array of struct iovec, and the length counts its entries. */
-    COPIES,    /* The data comes from another descriptor, and the offsets are pointers. */
-    CLONES,    /* The file comes to share blocks with another. */
-    MAPS,      /* It maps a file, and the flags are the protection. */
-    PROTECTS,  /* It makes memory writable, which may be a mapped file. */
-    SUBMITS,   /* It belongs to io_uring or to Linux AIO, which only the tracer can follow. */
-    REFUSED,   /* What it does is not modelled, so it fails as if the file system lacked it. */
-    MOUNTS,    /* It puts other files at its path. */
-    OPAQUE,    /* It changes a file's content in a way that is not understood. */
+    OPENS,          /* The flags say whether it creates, truncates or just opens. */
+    OPENS_HOW,      /* It is like OPENS, with the flags in a struct open_how. */
+    VECTOR,         /* The buffer is an array of struct iovec, and the length counts its entries. */
+    COPIES,         /* The data comes from another descriptor, and the offsets are pointers. */
+    CLONES,         /* The file comes to share blocks with another. */
+    MAPS,           /* It maps a file, and the flags are the protection. */
+    PROTECTS,       /* It makes memory writable, which may be a mapped file. */
+    SUBMITS,        /* It belongs to io_uring or to Linux AIO, which only the tracer can follow. */
+    REFUSED,        /* What it does is not modelled, so it fails as if the file system lacked it. */
+    MOUNTS,         /* It puts other files at its path. */
+    OPAQUE,         /* It changes a file's content in a way that is not understood. */
+    DESCRIBES_DISK, /* It is no operation, but its answer must show a disk that is full or read-only. */
 };
 
 /* This is one row of the table. */
@@ -52,8 +53,9 @@ struct call {
 extern const struct call CALLS[];
 extern const size_t CALL_COUNT;
 
-/* Returns the row at which a seccomp filter would stop this call, or NULL. */
-const struct call *call_for(long number, const uint64_t arguments[6], bool with_reads);
+/* Returns the row at which a seccomp filter would stop this call, or NULL. `looks` is the set of the
+ * kinds that only look and are followed all the same. */
+const struct call *call_for(long number, const uint64_t arguments[6], uint32_t looks);
 
 static inline bool call_opens(const struct call *call) {
     return call->shape == OPENS || call->shape == OPENS_HOW;

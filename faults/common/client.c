@@ -17,7 +17,7 @@ static struct shared *map_memory(const char *path) {
     long address = -EINVAL;
     if (lseek(fd, 0, SEEK_END) == sizeof(struct shared))
         address = KERNEL_CALL(mmap, 0, sizeof(struct shared), PROT_READ | PROT_WRITE, MAP_SHARED, fd);
-    close(fd);
+    kernel_close(fd);
     return kernel_failed(address) ? NULL : (struct shared *)address;
 }
 

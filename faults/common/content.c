@@ -41,7 +41,7 @@ static bool read_from_file(const char *access_path, uint64_t offset, size_t coun
     if (fd < 0)
         return false;
     long read_bytes = KERNEL_CALL(pread64, fd, (uintptr_t)piece, count, offset);
-    close(fd);
+    kernel_close(fd);
     return read_bytes == (long)count;
 }
 

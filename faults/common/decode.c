@@ -53,6 +53,10 @@ static bool decode_by_kind(struct invocation *invocation) {
         return decode_attributes(invocation);
     case OP_WRITE:
         return decode_write(invocation);
+    case OP_READ:
+        return decode_read(invocation);
+    case OP_CLOSE:
+        return decode_close(invocation);
     case OP_FALLOCATE:
         return decode_fallocate(invocation);
     case OP_MSYNC:
@@ -170,14 +174,14 @@ static void note_other_call(struct invocation *invocation) {
         trace_note(OP_UNKNOWN, call->name, 0);
 }
 
-enum relevance decode(struct invocation *invocation, bool with_reads) {
+enum relevance decode(struct invocation *invocation, uint32_t looks) {
     struct op *op = &invocation->op;
     const struct place *place = &invocation->place;
     assert(invocation->call);
     reset(invocation);
     if (op->record.kind == OP_STORE)
         return makes_writable_mapping(invocation) ? MAPS_FILE : IRRELEVANT;
-    if (op->record.kind > OP_LOCK) {
+    if (op->record.kind > LAST_FILE_KIND) {
         note_other_call(invocation);
         return IRRELEVANT;
     }
@@ -185,7 +189,7 @@ enum relevance decode(struct invocation *invocation, bool with_reads) {
         bool writes_to_stream = op->record.kind == OP_WRITE && place->exists && !place_is_regular_file(place);
         return writes_to_stream ? TELLS_OTHERS : IRRELEVANT;
     }
-    if (op_only_looks(op->record.kind) && !(with_reads && place->inside))
+    if (op_only_looks(op->record.kind) && !(kind_is_in(op->record.kind, looks) && place->inside))
         return IRRELEVANT;
     if (!place->inside && !op_has_two_names(op))
         return follow_outside(invocation);

@@ -17,7 +17,7 @@ enum relevance {
 };
 
 /* A call may be decoded again, after a wait in which the directory may have changed. */
-enum relevance decode(struct invocation *invocation, bool with_reads);
+enum relevance decode(struct invocation *invocation, uint32_t looks);
 
 /* Says whether decoding this call needs the turn even if it seems irrelevant. While another operation runs,
  * a name that was not found may still appear. */

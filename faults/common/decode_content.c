@@ -1,4 +1,4 @@
-/* Decodes the calls that write to a range of a file, set it aside, or sync it. */
+/* Decodes the calls that write or read a range of a file, set it aside, or sync it. */
 #include "decode_kinds.h"
 
 #include "locate.h"
@@ -8,6 +8,7 @@
 #include "shared.h"
 #include "space.h"
 #include "trace.h"
+#include "unflushed.h"
 
 #include <fcntl.h>
 #include <linux/fs.h>
@@ -79,8 +80,8 @@ static void measure_clone(struct invocation *invocation) {
     record->length = copied_bytes(invocation, range.src_fd, &source_offset, wanted_bytes);
 }
 
-/* Sets the offset and the length of a write, and finds the flags that its file was opened with. */
-static bool measure_write(struct invocation *invocation, int *open_flags) {
+/* Sets the offset and the length of a write or a read, and finds the flags that its file was opened with. */
+static bool measure_transfer(struct invocation *invocation, int *open_flags) {
     const struct call *call = invocation->call;
     struct record *record = &invocation->op.record;
     /* For pwritev2, an offset of -1 stands for the file position. */
@@ -115,7 +116,7 @@ bool decode_write(struct invocation *invocation) {
     struct record *record = &invocation->op.record;
     int open_flags;
     if (!find_regular_file(invocation) || !is_worth_measuring(&invocation->place) ||
-        !measure_write(invocation, &open_flags))
+        !measure_transfer(invocation, &open_flags))
         return false;
 
     int flags = call_flags(invocation);
@@ -133,6 +134,34 @@ bool decode_write(struct invocation *invocation) {
     if (open_flags & O_DIRECT)
         record->flags |= FLAG_DIRECT;
     return record->length > 0;
+}
+
+/* The length is what the read will return, which is 0 at the end of the file. */
+bool decode_read(struct invocation *invocation) {
+    struct record *record = &invocation->op.record;
+    const struct place *file = &invocation->place;
+    int open_flags;
+    if (!find_operand(invocation, false) || !place_is_stored(file) || !file->inside)
+        return false;
+    if (!place_is_regular_file(file) || !measure_transfer(invocation, &open_flags)) {
+        record->length = 0;
+        return true;
+    }
+    uint64_t size = file->status.st_size;
+    record->length = smaller(record->length, size - smaller(size, record->offset));
+    if (open_flags & O_DIRECT)
+        record->flags |= FLAG_DIRECT;
+    return true;
+}
+
+/* Only a close that would have to flush something can fail. */
+bool decode_close(struct invocation *invocation) {
+    const struct place *file = &invocation->place;
+    int open_flags;
+    if (!find_regular_file(invocation) || !file->inside || !unflushed_with_writes(file_id(&file->status)))
+        return false;
+    int fd = argument(invocation, invocation->call->fd);
+    return peer_position(invocation->tid, fd, NULL, &open_flags) && (open_flags & O_ACCMODE) != O_RDONLY;
 }
 
 /* Finds the file and the range that an msync or madvise means by its addresses. */

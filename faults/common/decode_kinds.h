@@ -13,5 +13,7 @@ bool decode_attributes(struct invocation *invocation);
 
 /* decode_content.c has these. */
 bool decode_write(struct invocation *invocation);
+bool decode_read(struct invocation *invocation);
+bool decode_close(struct invocation *invocation);
 bool decode_fallocate(struct invocation *invocation);
 bool decode_range_sync(struct invocation *invocation);

@@ -42,6 +42,8 @@ bool decode_open(struct invocation *invocation) {
         bool truncates = (flags & O_TRUNC) && place_is_regular_file(place);
         bool is_exclusive = (flags & O_CREAT) && (flags & O_EXCL);
         record->kind = truncates ? OP_TRUNCATE : OP_OPEN;
+        if (!truncates && (flags & O_ACCMODE) != O_RDONLY)
+            record->flags |= FLAG_WRITABLE;
         return !is_exclusive && place_is_stored(place);
     } else if (!(flags & O_CREAT)) {
         return false;

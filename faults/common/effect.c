@@ -4,12 +4,14 @@
 
 #include "arrival.h"
 #include "content.h"
+#include "discard.h"
 #include "mappings.h"
 #include "operands.h"
 #include "peer.h"
 #include "shared.h"
 #include "space.h"
 #include "trace.h"
+#include "unflushed.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -123,6 +125,8 @@ static void append(struct invocation *invocation) {
 }
 
 void effect_begin(struct invocation *invocation) {
+    if (invocation->op.record.kind == OP_WRITE)
+        discard_prepare(invocation);
     if (settings.recording && kind_is_in(invocation->op.record.kind, KINDS_THAT_SYNC))
         mark_beginning(&invocation->op.record);
 }
@@ -150,6 +154,7 @@ void effect_record(struct invocation *invocation, int64_t result) {
         op->record.length = result;
     append(invocation);
     space_account(op);
+    unflushed_account(op);
     if (op->record.flags & FLAG_MOVES_TAIL)
         record_moved_tail(invocation);
     mappings_account(op);

@@ -48,3 +48,7 @@ static inline bool kernel_failed(long result) {
 static inline int kernel_open(const char *path, int flags) {
     return KERNEL_CALL(openat, AT_FDCWD, (uintptr_t)path, flags | O_CLOEXEC);
 }
+
+static inline void kernel_close(int fd) {
+    KERNEL_CALL(close, fd);
+}

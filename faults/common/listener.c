@@ -25,7 +25,7 @@ static int decide(const struct seccomp_notif *notice, int (*inspect)(struct invo
     static struct invocation invocation;
     invocation.tid = notice->pid;
     memcpy(invocation.arguments, notice->data.args, sizeof invocation.arguments);
-    invocation.call = call_for(notice->data.nr, invocation.arguments, false);
+    invocation.call = call_for(notice->data.nr, invocation.arguments, 0);
     if (notice->data.arch != NATIVE_ABI || !invocation.call)
         return outside_admit(OP_UNKNOWN, "", "");
     int error = fence_check(&invocation);

@@ -148,7 +148,7 @@ static bool describe_target(const char *path, int open_flags, struct place *plac
     snprintf(place->access_path, sizeof place->access_path, "/proc/thread-self/fd/%d", fd);
     place->parent = 0;
     place->exists = fstat(fd, &place->status) == 0 && read_name(place);
-    close(fd);
+    kernel_close(fd);
     strcpy(place->access_path, path);
     return place->exists;
 }
@@ -231,7 +231,7 @@ static bool resolve_in_root(int root_fd, const char *path, char absolute[PATH_MA
     char link[40];
     snprintf(link, sizeof link, "/proc/thread-self/fd/%d", fd);
     bool is_resolved = locate_read_link(link, absolute);
-    close(fd);
+    kernel_close(fd);
     return is_resolved;
 }
 
@@ -270,7 +270,7 @@ bool locate_path_in_root(pid_t tid, int directory_fd, const char *path, bool fol
         return false;
     bool is_found = path_fits(snprintf(buffer, sizeof buffer, "/%s", path), sizeof buffer) &&
                     follow_in_root(root_fd, buffer, follow, place);
-    close(root_fd);
+    kernel_close(root_fd);
     return is_found;
 }
 
@@ -286,10 +286,10 @@ bool locate_starts_in_directory(pid_t tid, int directory_fd) {
         is_found = is_same_file(&here, &root);
         below = here;
         int parent_fd = KERNEL_CALL(openat, fd, (uintptr_t)"..", O_PATH | O_CLOEXEC);
-        close(fd);
+        kernel_close(fd);
         fd = parent_fd;
     }
     if (fd >= 0)
-        close(fd);
+        kernel_close(fd);
     return is_found;
 }

@@ -23,7 +23,7 @@ static FILE *open_maps(pid_t tid) {
         return NULL;
     FILE *maps = fdopen(fd, "r");
     if (!maps) {
-        close(fd);
+        kernel_close(fd);
         note_hidden(HIDDEN_BY_LACK_OF_MEMORY);
     }
     return maps;

@@ -39,6 +39,7 @@ enum op_kind {
     OP_OPEN,
     OP_READ,
     OP_LOCK,
+    OP_CLOSE, /* A file that has unflushed writes is closed. See unflushed.h. */
     /* The rest are notes in the trace, which no rule matches. */
     OP_PRINT,
     OP_EXIT,
@@ -53,16 +54,18 @@ enum op_kind {
     OP_HANGUP,
     OP_CAVEAT,     /* The path describes something that limits the verdict, and is printed beside it. */
     OP_CONCURRENT, /* A sync has run while the program could go on beside it. */
+    OP_CRASH,      /* A process has died of the signal `length`, which its own code has caused. */
     /* A sync is recorded when it returns, and an asynchronous write when it is submitted. These two mark the
      * other end of such an operation, and have its ticket as their `length`. */
     OP_BEGIN,
     OP_END,
 };
+#define LAST_FILE_KIND OP_CLOSE
 #define OP_KIND_COUNT (OP_END + 1)
 
 /* A set of kinds has one bit for each. */
 #define KIND_BIT(kind) (UINT32_C(1) << (kind))
-static_assert(OP_LOCK < 32, "A set of kinds of operation must fit in 32 bits.");
+static_assert(LAST_FILE_KIND < 32, "A set of kinds of operation must fit in 32 bits.");
 
 #define KINDS_THAT_CHANGE_NAMES                                                                              \
     (KIND_BIT(OP_CREATE) | KIND_BIT(OP_MKDIR) | KIND_BIT(OP_SYMLINK) | KIND_BIT(OP_LINK) |                   \
@@ -73,9 +76,12 @@ static_assert(OP_LOCK < 32, "A set of kinds of operation must fit in 32 bits.");
 #define KINDS_THAT_CHANGE_CONTENT (KIND_BIT(OP_TRUNCATE) | KIND_BIT(OP_WRITE) | KIND_BIT(OP_FALLOCATE))
 #define KINDS_THAT_SYNC (KIND_BIT(OP_FSYNC) | KIND_BIT(OP_FDATASYNC) | KIND_BIT(OP_MSYNC) | KIND_BIT(OP_SYNC))
 
+#define KINDS_THAT_CHANGE (KINDS_THAT_CHANGE_NAMES | KINDS_THAT_SET_ATTRIBUTES | KINDS_THAT_CHANGE_CONTENT)
+#define KINDS_THAT_LOOK (KIND_BIT(OP_OPEN) | KIND_BIT(OP_READ) | KIND_BIT(OP_LOCK) | KIND_BIT(OP_CLOSE))
+
 /* A note is in no set. */
 static inline bool kind_is_in(enum op_kind kind, uint32_t kinds) {
-    return kind <= OP_LOCK && (KIND_BIT(kind) & kinds);
+    return kind <= LAST_FILE_KIND && (KIND_BIT(kind) & kinds);
 }
 
 enum op_flag {
@@ -87,11 +93,12 @@ enum op_flag {
     FLAG_ZERO = 1 << 5,           /* The fallocate zeroes its range. */
     FLAG_DIRECT = 1 << 6,         /* The file was opened with O_DIRECT. */
     FLAG_FAULTED = 1 << 7,        /* A rule fired on it. */
-    FLAG_CUT = 1 << 8,            /* A rule cut the write short. */
+    FLAG_CUT = 1 << 8,            /* A rule cut the write or the read short. */
     FLAG_IGNORED = 1 << 9,        /* --ignore names its file, so it is no fault point. */
     FLAG_WITH_METADATA = 1 << 10, /* A sync of a range covers what fsync would, as with O_SYNC. */
     FLAG_FROM_OUTSIDE = 1 << 11,  /* The old name in a rename or link is outside. */
     FLAG_MOVES_TAIL = 1 << 12,    /* The fallocate inserts or removes its range. */
+    FLAG_WRITABLE = 1 << 13,      /* The open is for writing. */
 };
 
 /* This is the fixed part of a trace record. The path, the source and the data follow it. */
@@ -133,7 +140,7 @@ static inline bool op_has_two_names(const struct op *op) {
 
 /* Says whether operations of this kind leave the directory as it is. They are followed only on request. */
 static inline bool op_only_looks(enum op_kind kind) {
-    return kind == OP_OPEN || kind == OP_READ || kind == OP_LOCK;
+    return kind_is_in(kind, KINDS_THAT_LOOK);
 }
 
 static inline uint64_t smaller(uint64_t a, uint64_t b) {

@@ -19,6 +19,12 @@ static const char *const ACTION_WORDS[] = {
     [ACTION_KILL] = "kill",
     [ACTION_KILL_AFTER] = "kill-after",
     [ACTION_DELAY] = "delay",
+    [ACTION_CUT_READ] = "cut-read",
+    [ACTION_FAIL_CLOSE] = "fail-close",
+    [ACTION_SIGNAL] = "signal",
+    [ACTION_MAKE_READ_ONLY] = "make-read-only",
+    [ACTION_SPLIT_DISKS] = "split-disks",
+    [ACTION_NOTIFY] = "notify",
 };
 #define ACTION_COUNT (sizeof ACTION_WORDS / sizeof *ACTION_WORDS)
 
@@ -140,15 +146,29 @@ static bool fill_disk(struct rule *rule, const struct op *op, struct decision *d
     uint64_t room_bytes = op->room_bytes;
     if (op->record.kind == OP_WRITE && room_bytes == 0)
         room_bytes = block_ceiling(op->record.offset + 1) - op->record.offset;
-    rule->has_filled_disk = true;
+    rule->is_lasting = true;
     return run_out_of_space(op, room_bytes, decision);
 }
 
-static bool cut_in_half(const struct op *op, struct decision *decision) {
+static bool refuse_change(const struct op *op, struct decision *decision) {
+    if (!kind_is_in(op->record.kind, KINDS_THAT_CHANGE) && !(op->record.flags & FLAG_WRITABLE))
+        return false;
+    decision->error = EROFS;
+    return true;
+}
+
+static bool refuse_arrival(const struct op *op, struct decision *decision) {
+    if (!(op->record.flags & FLAG_FROM_OUTSIDE))
+        return false;
+    decision->error = EXDEV;
+    return true;
+}
+
+static bool cut_in_half(enum op_kind kind, const struct op *op, struct decision *decision) {
     uint64_t half = op->record.length / 2;
     if (op->record.flags & FLAG_DIRECT)
-        half = block_floor(half); /* A direct write can end only at a block boundary. */
-    if (op->record.kind != OP_WRITE || half == 0)
+        half = block_floor(half); /* A direct transfer can end only at a block boundary. */
+    if (op->record.kind != kind || half == 0)
         return false;
     decision->kept_bytes = half;
     return true;
@@ -164,7 +184,23 @@ static bool add_action(struct rule *rule, const struct op *op, struct decision *
     case ACTION_FILL_DISK:
         return fill_disk(rule, op, decision);
     case ACTION_CUT_WRITE:
-        return cut_in_half(op, decision);
+        return cut_in_half(OP_WRITE, op, decision);
+    case ACTION_CUT_READ:
+        return cut_in_half(OP_READ, op, decision);
+    case ACTION_FAIL_CLOSE:
+        decision->fails_close = op->record.kind == OP_CLOSE;
+        return decision->fails_close;
+    case ACTION_SIGNAL:
+        decision->signal = rule->amount;
+        return true;
+    case ACTION_MAKE_READ_ONLY:
+        rule->is_lasting = true;
+        return refuse_change(op, decision);
+    case ACTION_SPLIT_DISKS:
+        rule->is_lasting = true;
+        return refuse_arrival(op, decision);
+    case ACTION_NOTIFY:
+        return true;
     case ACTION_PAUSE:
         decision->pause_thread = true;
         return true;
@@ -186,13 +222,15 @@ static bool add_action(struct rule *rule, const struct op *op, struct decision *
 }
 
 static bool fires(struct rule *rule, const struct op *op, struct decision *decision) {
-    if (rule->has_filled_disk)
+    if (rule->is_lasting && rule->action == ACTION_FILL_DISK)
         return run_out_of_space(op, op->room_bytes, decision);
+    if (rule->is_lasting)
+        return add_action(rule, op, decision);
     return advance(rule, op) && wins_draw(rule, op->path) && add_action(rule, op, decision);
 }
 
 struct decision rules_decide(struct rules *rules, const struct op *op) {
-    assert(op->record.kind <= OP_LOCK);
+    assert(op->record.kind <= LAST_FILE_KIND);
     struct decision decision = {0};
     if (op->record.flags & FLAG_IGNORED)
         return decision;
@@ -208,8 +246,10 @@ struct decision rules_decide(struct rules *rules, const struct op *op) {
 }
 
 static bool rule_concerns(const struct rule *rule, uint32_t kinds, const char *path) {
-    if (rule->action == ACTION_FILL_DISK)
-        return true; /* A full disk refuses operations on every path. */
+    /* The first three refuse operations on every path, and a failed close must know of all writes. */
+    if (rule->action == ACTION_FILL_DISK || rule->action == ACTION_MAKE_READ_ONLY ||
+        rule->action == ACTION_SPLIT_DISKS || rule->action == ACTION_FAIL_CLOSE)
+        return true;
     const struct step *end = rule->steps + smaller(rule->step_count, MAX_STEPS);
     for (const struct step *step = rule->steps; step < end; step++)
         if ((step->kinds & kinds) && (!path || pattern_matches(step->pattern, path)))
@@ -221,6 +261,22 @@ bool rules_concern(const struct rules *rules, uint32_t kinds, const char *path) 
     for (uint64_t left = rules->armed; left;)
         if (rule_concerns(&rules->by_index[take_rule_index(&left)], kinds, path))
             return true;
+    return false;
+}
+
+bool rules_have_action(const struct rules *rules, enum action action) {
+    for (uint64_t left = rules->armed; left;)
+        if (rules->by_index[take_rule_index(&left)].action == action)
+            return true;
+    return false;
+}
+
+bool rules_have_lasting(const struct rules *rules, enum action action) {
+    for (uint64_t left = rules->armed; left;) {
+        const struct rule *rule = &rules->by_index[take_rule_index(&left)];
+        if (rule->action == action && rule->is_lasting)
+            return true;
+    }
     return false;
 }
 

@@ -23,6 +23,12 @@ enum action {
     ACTION_KILL,
     ACTION_KILL_AFTER,
     ACTION_DELAY,
+    ACTION_CUT_READ,
+    ACTION_FAIL_CLOSE,
+    ACTION_SIGNAL,
+    ACTION_MAKE_READ_ONLY,
+    ACTION_SPLIT_DISKS,
+    ACTION_NOTIFY, /* The rule only fires. The FUSE daemon hears of that, and does the rest. */
 };
 
 /* A step counts the operations of one of `kinds` on a path that fits `pattern`, from 1. It matches those
@@ -36,13 +42,13 @@ struct step {
 /* A rule passes its steps in order, and acts on what the last one matches. */
 struct rule {
     uint32_t action; /* It holds an enum action. */
-    int amount;      /* This is the errno of a failure, or the milliseconds of a delay. */
+    int amount;      /* This is the errno of a failure, the milliseconds of a delay, or a signal. */
     uint32_t chance; /* A match is acted on this many times out of CHANCE_SCALE. */
     uint64_t seed;
     uint32_t step_count, current_step;
     uint64_t seen; /* The current step has counted this many operations. */
     uint64_t firings;
-    uint32_t has_filled_disk;
+    uint32_t is_lasting; /* It has fired, and now strikes every operation that the fault concerns. */
     /* Random draws are counted for each path, so that other files do not change which calls on it fail. */
     uint32_t draws[CHANCE_STREAMS];
     struct step steps[MAX_STEPS];
@@ -61,7 +67,9 @@ struct decision {
     int delay_ms;
     bool kill_before;
     int error;
-    uint64_t kept_bytes; /* The write is cut to this length. With 0 it stays whole. */
+    uint64_t kept_bytes; /* The write or read is cut to this length. With 0 it stays whole. */
+    bool fails_close;    /* The close is made, but loses the unflushed writes, and says so. */
+    int signal;          /* This is sent once the call is made. */
     bool kill_after;
 };
 
@@ -88,6 +96,10 @@ struct decision rules_decide(struct rules *rules, const struct op *op);
 
 /* Says whether an operation of one of these kinds could matter to a rule. A NULL path stands for any. */
 bool rules_concern(const struct rules *rules, uint32_t kinds, const char *path);
+
+/* These say whether an armed rule has the action, and whether such a rule is striking for good by now. */
+bool rules_have_action(const struct rules *rules, enum action action);
+bool rules_have_lasting(const struct rules *rules, enum action action);
 
 /* Returns those of the fired rules that are still armed, and that chaoskit has yet to hear of. */
 uint64_t rules_unreported(const struct rules *rules, uint64_t fired);

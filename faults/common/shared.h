@@ -22,6 +22,8 @@
 #define MAX_VOLUMES 32 /* This counts the directory under test. */
 #define LIST_BYTES 8192
 #define RESERVATIONS 256
+#define UNFLUSHED_FILES 256
+#define UNDO_BYTES (8 << 20)
 
 /* A trace that is only listed need not be whole. */
 enum detail {
@@ -44,7 +46,7 @@ struct volume {
 struct settings {
     pid_t supervisor_pid, chaoskit_pid;
     uint32_t recording;  /* A trace is kept. Otherwise the rules apply, and that is all. */
-    uint32_t with_reads; /* Opens, reads and locks count as operations. */
+    uint32_t looks;      /* Of the kinds that only look, these count as operations. */
     uint32_t detail;     /* This is a member of `enum detail`. */
     dev_t output_device; /* These two identify the program's stdout, if that is recorded. */
     ino_t output_inode;
@@ -68,11 +70,12 @@ enum request_kind {
     REQUEST_CATCH_UP_BEFORE_OP, /* Record the output, and the stores that must precede `op`. */
     REQUEST_CATCH_UP,           /* Record the output, and all stores. */
     REQUEST_NOTE,               /* Record the note in `op`. */
-    /* Each of these four tells chaoskit that the rules in `fired` have fired in the thread `tid`. */
+    /* Each of these five tells chaoskit that the rules in `fired` have fired in the thread `tid`. */
     REQUEST_REPORT,
     REQUEST_PAUSE_THREAD,
     REQUEST_PAUSE_PROCESS,
     REQUEST_KILL,
+    REQUEST_SIGNAL, /* The signal is the `length` of `op`. */
     /* These stand for the functions of mappings.h and outside.h. */
     REQUEST_MAPPINGS_WATCH,
     REQUEST_MAPPINGS_ACCOUNT,
@@ -110,6 +113,14 @@ struct reservation {
     uint64_t inode, start, end;
 };
 
+/* This is what unflushed.h knows of one file. An entry is free if it has neither writes nor an error. */
+struct unflushed {
+    uint64_t inode;
+    uint32_t has_writes, has_error;
+    uint64_t flushed_size;
+    uint64_t undo_end; /* The last piece of overwritten data that discard.c has kept ends here, or else 0. */
+};
+
 struct shared {
     struct settings settings;
     atomic_uint dying;            /* The process tree is being killed, so nothing more may happen in it. */
@@ -130,6 +141,9 @@ struct shared {
 
     struct reservation reservations[RESERVATIONS];
     struct rules rules;
+    struct unflushed unflushed[UNFLUSHED_FILES];
+    uint64_t undo_used;
+    char undo[UNDO_BYTES];
 
     /* Clients put whole trace records into the ring, and the supervisor takes them out. The two positions
      * count bytes from the start of the run. */

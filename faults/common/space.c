@@ -23,7 +23,7 @@ static uint64_t first_missing_byte(const struct place *file, uint64_t from) {
     if (fd < 0)
         return end;
     off_t hole = lseek(fd, from, SEEK_HOLE);
-    close(fd);
+    kernel_close(fd);
     return hole >= 0 && (uint64_t)hole < size ? (uint64_t)hole : end;
 }
 

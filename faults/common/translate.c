@@ -34,15 +34,16 @@ static bool meets_a_symlink(const char *start, const char *path, bool follow) {
     /* The guard need not be shown a call that changes nothing. */
     int fd = KERNEL_CALL(openat2, with_seen_mark(start_fd), (uintptr_t)(path + strspn(path, "/")),
                          (uintptr_t)&how, sizeof how);
-    close(start_fd);
+    kernel_close(start_fd);
     if (fd >= 0)
-        close(fd);
+        kernel_close(fd);
     return fd == -ELOOP || fd == -ENOSYS || fd == -EPERM; /* A container may deny this call. */
 }
 
 static bool is_in_proc(const char *directory) {
     struct statfs status;
-    return statfs(directory, &status) == 0 && status.f_type == PROC_SUPER_MAGIC;
+    return KERNEL_CALL(statfs, (uintptr_t)directory, (uintptr_t)&status) == 0 &&
+           status.f_type == PROC_SUPER_MAGIC;
 }
 
 /* Only the supervisor and the guard get here, and each has one thread. A link in /proc, such as a

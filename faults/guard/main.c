@@ -80,7 +80,7 @@ static int inspect(struct invocation *invocation) {
         trace_note_refusal(invocation->call->name);
         return ENOSYS;
     }
-    enum relevance relevance = decode(invocation, false);
+    enum relevance relevance = decode(invocation, 0);
     if (relevance == TELLS_OTHERS)
         record_stream_write(invocation);
     else if (relevance == SYNCS_OUTSIDE)

@@ -5,10 +5,12 @@
 #include "../common/client.h"
 #include "../common/connection.h"
 #include "../common/decode.h"
+#include "../common/disk_status.h"
 #include "../common/fence.h"
 #include "../common/kernel.h"
 #include "../common/mappings.h"
 #include "../common/outside.h"
+#include "daemon.h"
 #include "marked.h"
 #include "operate.h"
 #include "shortcut.h"
@@ -40,13 +42,13 @@ __attribute__((constructor)) static void join_run(void) {
 bool intercept_is_active(void) {
     if (!shared)
         join_run();
-    return shared && !is_inside_library && !shared->closed;
+    return shared && !is_inside_library && !daemon_is_working_unseen() && !shared->closed;
 }
 
 const struct call *intercept_row(long number, const uint64_t arguments[6]) {
     if (!intercept_is_active())
         return NULL;
-    const struct call *row = call_for(number, arguments, settings.with_reads);
+    const struct call *row = call_for(number, arguments, settings.looks);
     if (settings.recording)
         return row;
     shortcut_notice(number, arguments);
@@ -64,12 +66,12 @@ const struct call *intercept_row(long number, const uint64_t arguments[6]) {
  * pipe or a socket is never held up by a slow operation of another thread. */
 static enum relevance decode_in_turn(struct invocation *invocation, bool *has_turn) {
     *has_turn = shared_try_lock(&shared->turn);
-    enum relevance relevance = decode(invocation, settings.with_reads);
+    enum relevance relevance = decode(invocation, settings.looks);
     if (*has_turn || (relevance != OPERATION && !decode_depends_on_names(invocation->call)))
         return relevance;
     shared_lock(&shared->turn);
     *has_turn = true;
-    return decode(invocation, settings.with_reads);
+    return decode(invocation, settings.looks);
 }
 
 /* Makes a write that may be an acknowledgement, and gives it its true place in the trace. */
@@ -143,6 +145,7 @@ static __attribute__((noinline)) long follow(const struct call *row, const uint6
     if (result == 0)
         result = shortcut_skips_name(row) ? call_unfollowed(&invocation) : decode_and_call(&invocation);
     is_inside_library = false;
+    operate_send_due_signal();
     return result;
 }
 
@@ -165,4 +168,20 @@ long intercept_call(const struct call *row, long number, const uint64_t argument
 
 long intercept(long number, const uint64_t arguments[6]) {
     return intercept_call(intercept_row(number, arguments), number, arguments);
+}
+
+bool intercept_disk_is_faulted(long number, uint64_t operand) {
+    if (!intercept_is_active())
+        return false;
+    struct invocation invocation;
+    invocation.tid = gettid();
+    invocation.has_own_descriptor = false;
+    invocation.arguments[0] = operand;
+    invocation.call = call_for(number, invocation.arguments, 0);
+    int former_errno = errno;
+    is_inside_library = true;
+    bool is_faulted = disk_status_is_faulted(&invocation);
+    is_inside_library = false;
+    errno = former_errno;
+    return is_faulted;
 }

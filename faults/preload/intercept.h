@@ -16,3 +16,6 @@ long intercept_call(const struct call *row, long number, const uint64_t argument
 /* These call intercept_row() and then intercept_call(). */
 long intercept(long number, const uint64_t arguments[6]);
 #define INTERCEPT(name, ...) intercept(SYS_##name, (const uint64_t[6]){__VA_ARGS__})
+
+/* Takes statfs or fstatfs with its first argument, and says whether the answer has to be changed. */
+bool intercept_disk_is_faulted(long number, uint64_t operand);

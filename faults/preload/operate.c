@@ -5,7 +5,7 @@
 #include "../common/apply.h"
 #include "../common/client.h"
 #include "../common/decode.h"
-#include "export.h"
+#include "daemon.h"
 #include "marked.h"
 
 #include <errno.h>
@@ -13,19 +13,14 @@
 #include <time.h>
 #include <unistd.h>
 
-#define UNKNOWN_THREAD (-1)
-
-/* In the FUSE daemon, this is the thread whose request is being served. Elsewhere it is 0. */
-static _Thread_local pid_t served_tid;
-
-/* chaoskit/interpose/fuse/binding.py calls this for each request. `tid` is 0 for a request that the kernel
- * makes by itself, and not for a thread. */
-EXPORTED void chaoskit_act_for(pid_t tid) {
-    served_tid = tid ? tid : UNKNOWN_THREAD;
-}
+/* A signal that is due waits here until its thread has left the library. */
+static _Thread_local struct {
+    int number;
+    uint64_t fired;
+} due_signal;
 
 bool operate_is_in_fuse_daemon(void) {
-    return served_tid != 0;
+    return daemon_served_thread() != 0;
 }
 
 long operate_cancel(void) {
@@ -39,24 +34,29 @@ static uint32_t send_firing(enum request_kind kind, const struct invocation *inv
     struct request *request = begin_request(kind);
     request_set_op(request, &invocation->op);
     request->fired = fired;
-    request->tid = operate_is_in_fuse_daemon() ? served_tid : invocation->tid;
+    request->tid = operate_is_in_fuse_daemon() ? daemon_served_thread() : invocation->tid;
     return send_request();
 }
 
-static void pause_call(enum request_kind kind, const struct invocation *invocation, uint64_t fired) {
+/* This and the next return false if the call is not to be made after all. */
+static bool pause_call(enum request_kind kind, const struct invocation *invocation, uint64_t fired) {
     prctl(PR_SET_PTRACER, settings.chaoskit_pid); /* This lets in the gdb that chaoskit may start. */
+    unsigned wait = daemon_begin_wait();
     uint32_t releases = send_firing(kind, invocation, fired);
     shared_unlock(&shared->turn);
     client_await_release(releases);
     shared_lock(&shared->turn);
+    return daemon_end_wait(wait);
 }
 
-static void delay_call(int delay_ms) {
+static bool delay_call(int delay_ms) {
     struct timespec left = {.tv_sec = delay_ms / 1000, .tv_nsec = delay_ms % 1000 * 1000000};
+    unsigned wait = daemon_begin_wait();
     shared_unlock(&shared->turn);
     while (nanosleep(&left, &left) != 0 && errno == EINTR)
         continue;
     shared_lock(&shared->turn);
+    return daemon_end_wait(wait);
 }
 
 static long make_call(const struct invocation *invocation, enum next_step step, uint64_t kept_bytes) {
@@ -74,22 +74,26 @@ static long follow_decision(struct invocation *invocation, struct progress *prog
     const struct decision *decision = &progress->decision;
     while (true) {
         enum next_step step = apply_decision(invocation, progress);
+        bool goes_on = true;
         switch (step) {
         case NEXT_PAUSE_THREAD:
-            pause_call(REQUEST_PAUSE_THREAD, invocation, decision->fired);
+            goes_on = pause_call(REQUEST_PAUSE_THREAD, invocation, decision->fired);
             break;
         case NEXT_PAUSE_PROCESS:
-            pause_call(REQUEST_PAUSE_PROCESS, invocation, decision->fired);
+            goes_on = pause_call(REQUEST_PAUSE_PROCESS, invocation, decision->fired);
             break;
         case NEXT_DELAY:
-            delay_call(decision->delay_ms);
+            goes_on = delay_call(decision->delay_ms);
             break;
         case NEXT_CALL:
         case NEXT_SHORT_CALL:
             progress->result = make_call(invocation, step, decision->kept_bytes);
             continue;
         case NEXT_RETURN:
-            if (decision->fired && rules_unreported(&shared->rules, decision->fired))
+            due_signal.number = decision->signal;
+            due_signal.fired = decision->fired;
+            daemon_note_fired(decision->fired);
+            if (!decision->signal && decision->fired && rules_unreported(&shared->rules, decision->fired))
                 send_firing(REQUEST_REPORT, invocation, decision->fired);
             return progress->result;
         case NEXT_KILL:
@@ -99,7 +103,9 @@ static long follow_decision(struct invocation *invocation, struct progress *prog
         /* The thread has waited without the turn, so anything may have changed. */
         if (shared->dying)
             return operate_cancel();
-        if (decode(invocation, settings.with_reads) != OPERATION)
+        if (!goes_on)
+            return -EIO;
+        if (decode(invocation, settings.looks) != OPERATION)
             return marked_call(invocation);
         client_catch_up(&invocation->op);
     }
@@ -114,4 +120,20 @@ long operate(struct invocation *invocation) {
     else if (!operate_is_in_fuse_daemon())
         return operate_cancel();
     return follow_decision(invocation, &progress);
+}
+
+/* The signal may be meant for this very thread, whose handler must not find the request's lock held. */
+void operate_send_due_signal(void) {
+    if (!due_signal.number)
+        return;
+    sigset_t all, former;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &former);
+    struct request *request = begin_request(REQUEST_SIGNAL);
+    request->op.record = (struct record){.length = due_signal.number};
+    request->fired = due_signal.fired;
+    request->tid = operate_is_in_fuse_daemon() ? daemon_served_thread() : gettid();
+    due_signal.number = 0;
+    send_request();
+    pthread_sigmask(SIG_SETMASK, &former, NULL);
 }

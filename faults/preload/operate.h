@@ -6,6 +6,9 @@
 /* The thread has the turn before and after, but gives it up while it waits. The result is the call's. */
 long operate(struct invocation *invocation);
 
+/* Call this after operate(), once the thread has left the library, so that a handler's calls are seen. */
+void operate_send_due_signal(void);
+
 /* Says whether this is a thread of the FUSE daemon, whose calls stand for those of the program. */
 bool operate_is_in_fuse_daemon(void);
 

@@ -43,7 +43,7 @@ static __attribute__((noinline)) bool concerns_no_rule(int fd, enum op_kind kind
 }
 
 bool shortcut_skips_descriptor(const struct call *call, const uint64_t arguments[6]) {
-    if (call->path || call_needs_fence(call) || call->kind > OP_LOCK)
+    if (call->path || call_needs_fence(call) || call->kind > LAST_FILE_KIND)
         return false;
     if (!rules_concern(&shared->rules, KIND_BIT(call->kind), NULL))
         return true;

@@ -83,6 +83,10 @@ static ssize_t read_stream(FILE *stream, void *buffer, ssize_t count) {
     return read(stream->_fileno, buffer, count);
 }
 
+static int close_stream(FILE *stream) {
+    return close(stream->_fileno);
+}
+
 static bool make_writable(void *address) {
     uintptr_t page_bytes = sysconf(_SC_PAGESIZE);
     uintptr_t page = (uintptr_t)address - (uintptr_t)address % page_bytes;
@@ -106,6 +110,8 @@ __attribute__((constructor)) static void replace_stream_methods(void) {
         return;
     replace_method("_IO_file_jumps", "_IO_file_write", write_stream);
     replace_method("_IO_file_jumps", "_IO_file_read", read_stream);
+    replace_method("_IO_file_jumps", "_IO_file_close", close_stream);
+    replace_method("_IO_wfile_jumps", "_IO_file_close", close_stream);
     replace_method("_IO_wfile_jumps", "_IO_file_write", write_stream);
     replace_method("_IO_wfile_jumps", "_IO_file_read", read_stream);
 }

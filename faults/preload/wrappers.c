@@ -107,6 +107,7 @@ WRAP(readv, readv, (int)a, b, (int)c)
 WRAP_64(preadv, preadv, (int)a, b, (int)c, d)
 WRAP(preadv2, preadv2, (int)a, b, (int)c, d, 0, (int)e)
 WRAP(preadv64v2, preadv2, (int)a, b, (int)c, d, 0, (int)e)
+WRAP(close, close, (int)a)
 WRAP(bind, bind, (int)a, b, (int)c)
 
 /* These four are no operations. They are wrapped so that shortcut.c hears of new descriptors. */

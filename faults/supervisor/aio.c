@@ -169,12 +169,12 @@ static bool translate(const struct iocb *iocb, struct invocation *invocation) {
         invocation->call = &WRITE_REQUEST;
         return true;
     case IOCB_CMD_PWRITEV:
-        invocation->call = call_for(SYS_pwritev2, arguments, false);
+        invocation->call = call_for(SYS_pwritev2, arguments, 0);
         return true;
     case IOCB_CMD_FSYNC:
     case IOCB_CMD_FDSYNC:
         invocation->call =
-            call_for(iocb->aio_lio_opcode == IOCB_CMD_FSYNC ? SYS_fsync : SYS_fdatasync, arguments, false);
+            call_for(iocb->aio_lio_opcode == IOCB_CMD_FSYNC ? SYS_fsync : SYS_fdatasync, arguments, 0);
         return true;
     default:
         return false;

@@ -72,7 +72,9 @@ static bool is_wanted(enum watcher watcher, const struct call *call) {
     if (watcher == FENCE || settings.detail == DETAIL_NOTHING || (watcher == GUARD && !settings.recording))
         return call_needs_fence(call);
     if (op_only_looks(kind))
-        return watcher == TRACER && settings.with_reads;
+        return watcher == TRACER && kind_is_in(kind, settings.looks);
+    if (call->shape == DESCRIBES_DISK)
+        return watcher == TRACER;
     bool is_write_or_sync = kind == OP_WRITE || kind == OP_FSYNC || kind == OP_FDATASYNC;
     return !(is_write_or_sync && watcher == TRACER && settings.detail == DETAIL_NAMES);
 }

@@ -2,6 +2,7 @@
 #include "injection.h"
 
 #include "../common/shared.h"
+#include "../common/unflushed.h"
 #include "control.h"
 #include "paused.h"
 #include "proc.h"
@@ -19,6 +20,9 @@ bool injection_arm(unsigned rule_index, const char *text) {
     if (!rules_arm(&shared->rules, rule_index, text))
         return false;
     armed |= rule_bit(rule_index);
+    /* Without a trace, the preload library has not followed the calls that no rule concerned. */
+    if (!settings.recording && shared->rules.by_index[rule_index].action == ACTION_FAIL_CLOSE)
+        unflushed_forget_all();
     shared->names_changed++; /* The preload library then forgets which descriptors no rule concerned. */
     return true;
 }

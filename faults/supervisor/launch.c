@@ -111,6 +111,9 @@ static _Noreturn void become_program(const struct launch *launch, int go_fd, int
     sigset_t no_signals;
     sigemptyset(&no_signals);
     sigprocmask(SIG_SETMASK, &no_signals, NULL);
+    /* A shell starts a background job with SIGINT ignored. The program would then pass any interrupt. */
+    signal(SIGINT, SIG_DFL);
+    signal(SIGTERM, SIG_DFL);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (launch->own_group)
         setpgid(0, 0);

@@ -62,6 +62,12 @@ static pid_t next_child_event(int *status, bool spins) {
     return tid;
 }
 
+static void note_crash(int status) {
+    int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    if (signal == SIGSEGV || signal == SIGBUS || signal == SIGILL)
+        trace_note(OP_CRASH, "", signal);
+}
+
 static enum children handle_children(const struct run *run) {
     enum method method = run->launch.method;
     for (int handled = 0; handled < STOPS_BETWEEN_POLLS; handled++) {
@@ -73,6 +79,7 @@ static enum children handle_children(const struct run *run) {
             return CHILDREN_QUIET;
         if (method == METHOD_TRACED || method == METHOD_VISITED)
             tracer_handle(tid, status);
+        note_crash(status);
         if (tid == process_tree_leader() && !WIFSTOPPED(status))
             leader_ended(status);
     }

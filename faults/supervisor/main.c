@@ -11,7 +11,7 @@
  *   -s FD     the file for the shared memory
  *   -m N      how the calls are seen; see `enum method` in process_tree.h
  *   -w DIR    the working directory, if that is not DIRECTORY
- *   -r        opens, reads and locks count as operations
+ *   -r KINDS  this set of the kinds that only look counts as operations
  *   -d N      how much is recorded; see `enum detail` in common/shared.h
  *   -W N      what else is noted in the trace; see `enum watch` in watch.h
  *   -g        the program gets a process group of its own
@@ -50,7 +50,6 @@
 
 struct options {
     int control_fd, trace_fd, output_fd;
-    bool with_reads;
     uint64_t max_memory_bytes;
     const char *directory, *scratch;
     const char *bind_source;
@@ -122,7 +121,7 @@ static void set_option(struct options *options, int letter, const char *value) {
         options->launch.working_directory = value;
         break;
     case 'r':
-        options->with_reads = true;
+        settings.looks = atoi(value);
         break;
     case 'd':
         settings.detail = atoi(value);
@@ -151,7 +150,7 @@ static void set_option(struct options *options, int letter, const char *value) {
 }
 
 static struct options parse_options(int count, char **words) {
-    static const char LETTERS[] = "+c:t:o:s:m:w:rd:W:gp:f:M:HS:P:I:b:B:T:V:U:";
+    static const char LETTERS[] = "+c:t:o:s:m:w:r:d:W:gp:f:M:HS:P:I:b:B:T:V:U:";
     struct options options = {
         .control_fd = -1,
         .trace_fd = -1,
@@ -188,7 +187,6 @@ static void set_up(const struct options *options) {
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     settings.supervisor_pid = getpid();
     settings.chaoskit_pid = getppid();
-    settings.with_reads = options->with_reads;
     settings.has_daemon = options->launch.method == METHOD_MOUNTED;
     integrity_create_memory(options->launch.shared_fd);
     control_open(options->control_fd);

@@ -136,7 +136,11 @@ static void finish_call(struct task *task, bool kills) {
         task->batch->settle(task->batch, &task->invocation, task->progress.result);
     else if (!task->progress.has_called)
         registers_skip_call(task->tid, task->progress.result);
+    else if (task->progress.decision.fails_close)
+        registers_set_result(task->tid, task->progress.result);
     injection_report(task->progress.decision.fired, task->tid);
+    if (task->progress.decision.signal)
+        process_tree_signal(task->tid, task->progress.decision.signal);
     if (kills)
         injection_kill_all();
     if (task->batch)
@@ -231,9 +235,10 @@ static void let_pass(struct task *task, enum relevance relevance) {
 static void begin_call(struct task *task) {
     struct invocation *invocation = &task->invocation;
     task_select(task);
-    enum relevance relevance = decode(invocation, settings.with_reads);
-    bool changes_directory = relevance == OPERATION && !op_only_looks(invocation->op.record.kind);
-    bool needs_turn = changes_directory || decode_depends_on_names(invocation->call);
+    enum relevance relevance = decode(invocation, settings.looks);
+    enum op_kind kind = invocation->op.record.kind;
+    bool may_change_directory = relevance == OPERATION && (!op_only_looks(kind) || kind == OP_CLOSE);
+    bool needs_turn = may_change_directory || decode_depends_on_names(invocation->call);
     if (task->is_held || (needs_turn && turn_holder)) {
         enqueue(task);
         peer_give_back();

@@ -72,3 +72,28 @@ void process_tree_stop_process(pid_t pid) {
         tgkill(pid, tid, SIGSTOP);
     closedir(threads);
 }
+
+static bool is_in_tree(pid_t pid) {
+    while (pid > 1 && pid != getpid())
+        pid = proc_parent_of(pid);
+    return pid == getpid();
+}
+
+/* The group may be shared with strangers, such as the user's shell, so its members are gone through. */
+static void signal_members(pid_t group, int signal) {
+    DIR *processes = proc_list_processes();
+    if (!processes)
+        return;
+    for (pid_t pid = proc_next_id(processes); pid; pid = proc_next_id(processes))
+        if (pid != getpid() && getpgid(pid) == group && is_in_tree(pid))
+            kill(pid, signal);
+    closedir(processes);
+}
+
+void process_tree_signal(pid_t tid, int signal) {
+    pid_t group = tid > 0 ? getpgid(tid) : -1;
+    if (leader_has_group)
+        kill(-leader, signal);
+    if (group > 0 && !(leader_has_group && group == leader))
+        signal_members(group, signal);
+}

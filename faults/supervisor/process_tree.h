@@ -26,3 +26,6 @@ bool process_tree_is_dying(void);
 void process_tree_kill_children(void);
 
 void process_tree_stop_process(pid_t pid);
+
+/* Signals the leader's process group, and that of the thread, as far as they belong to the tree. */
+void process_tree_signal(pid_t tid, int signal);

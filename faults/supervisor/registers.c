@@ -77,6 +77,14 @@ void registers_set_argument(pid_t tid, int number, uint64_t value) {
     store(tid, &registers);
 }
 
+void registers_set_result(pid_t tid, int64_t result) {
+    struct user_regs_struct registers;
+    if (!load(tid, &registers))
+        return;
+    *result_register(&registers) = result;
+    store(tid, &registers);
+}
+
 int64_t registers_result(pid_t tid) {
     struct user_regs_struct registers;
     if (!load(tid, &registers))

@@ -6,6 +6,7 @@
 #include "injection.h"
 #include "paused.h"
 #include "proc.h"
+#include "process_tree.h"
 #include "stores.h"
 #include "trace_file.h"
 
@@ -77,6 +78,10 @@ static uint64_t carry_out(struct request *request, struct request *original) {
     case REQUEST_KILL:
         injection_report(request->fired, request->tid);
         injection_kill_all();
+        return 0;
+    case REQUEST_SIGNAL:
+        injection_report(request->fired, request->tid);
+        process_tree_signal(request->tid, request->op.record.length);
         return 0;
     case REQUEST_MAPPINGS_WATCH:
         mappings_watch(&request->place);

@@ -20,6 +20,7 @@ enum awaited {
     AWAITS_RECEIPT,      /* watch.c has to note what it receives. */
     AWAITS_OUTSIDE_SYNC, /* It syncs a file outside. */
     AWAITS_SUBMISSION,   /* The call is one of io_uring or AIO. */
+    AWAITS_DISK_STATUS,  /* The answer of its statfs has to be changed. */
 };
 
 /* holding.c keeps this for a sync that is held back. */

@@ -2,7 +2,10 @@
  * call to the part of the supervisor that follows it. */
 #include "tracer.h"
 
+#include "../common/disk_status.h"
+#include "../common/operands.h"
 #include "../common/outside.h"
+#include "../common/peer_other.h"
 #include "../common/shared.h"
 #include "../common/trace.h"
 #include "aio.h"
@@ -19,6 +22,7 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/ptrace.h>
+#include <sys/vfs.h>
 #include <sys/wait.h>
 
 #define SYSCALL_STOP_SIGNAL (SIGTRAP | 0x80) /* PTRACE_O_TRACESYSGOOD marks a stop at a call this way. */
@@ -28,8 +32,8 @@
 static const struct call *row_of_visited_call(const struct __ptrace_syscall_info *info) {
     if (info->op != PTRACE_SYSCALL_INFO_ENTRY || info->arch != NATIVE_ABI)
         return NULL;
-    const struct call *call = call_for(info->entry.nr, info->entry.args, settings.with_reads);
-    return call && call->kind != OP_UNKNOWN ? call : NULL;
+    const struct call *call = call_for(info->entry.nr, info->entry.args, settings.looks);
+    return call && (call->kind != OP_UNKNOWN || call->shape == DESCRIBES_DISK) ? call : NULL;
 }
 
 /* The seccomp filter hands over the number of the row at which it stopped the call. */
@@ -53,7 +57,7 @@ static const struct call *row_of_watched_call(const struct __ptrace_syscall_info
 static const struct call *watch(struct task *task, const struct call *watched, const uint64_t arguments[6]) {
     task_select(task);
     bool may_receive = watch_call(watched, task->tid, arguments, &task->connection);
-    const struct call *call = call_for(watched->number, arguments, settings.with_reads);
+    const struct call *call = call_for(watched->number, arguments, settings.looks);
     if (may_receive && call) {
         /* The operation needs the second stop, so this is noted early. */
         watch_received(task->connection, 1);
@@ -127,6 +131,23 @@ static void leave_submitting_call(const struct task *task, int64_t result) {
         aio_got_events(task->tid, task->submitting_arguments[EVENTS_OF_GETEVENTS], result);
 }
 
+static void enter_statfs(struct task *task) {
+    task_select(task);
+    if (disk_status_is_faulted(&task->invocation)) {
+        task->awaited = AWAITS_DISK_STATUS;
+        task->state = TASK_IN_CALL;
+    }
+    task_resume(task, 0);
+}
+
+static void leave_statfs(const struct invocation *invocation, int64_t result) {
+    struct statfs status;
+    if (result != 0 || !read_argument(invocation, invocation->call->buffer, &status, sizeof status))
+        return;
+    disk_status_correct(&status.f_bfree, &status.f_bavail, (uint64_t *)&status.f_flags);
+    peer_write(invocation->tid, argument(invocation, invocation->call->buffer), &status, sizeof status);
+}
+
 static void enter_call(struct task *task) {
     struct invocation *invocation = &task->invocation;
     struct __ptrace_syscall_info info;
@@ -147,6 +168,8 @@ static void enter_call(struct task *task) {
     invocation->completes_later = false;
     if (invocation->call->shape == SUBMITS)
         enter_submitting_call(task);
+    else if (invocation->call->shape == DESCRIBES_DISK)
+        enter_statfs(task);
     else
         operation_enter(task);
 }
@@ -159,6 +182,8 @@ static void leave_call(struct task *task) {
     int64_t result = registers_result(task->tid);
     if (task->awaited == AWAITS_RECEIPT)
         watch_received(task->connection, result);
+    else if (task->awaited == AWAITS_DISK_STATUS)
+        leave_statfs(&task->invocation, result);
     else
         leave_submitting_call(task, result);
     task->state = TASK_RUNNING;

@@ -15,7 +15,7 @@ static bool set_call(struct invocation *invocation, const struct call *call, con
 }
 
 static bool set_system_call(struct invocation *invocation, long number, const uint64_t arguments[6]) {
-    return set_call(invocation, call_for(number, arguments, false), arguments);
+    return set_call(invocation, call_for(number, arguments, 0), arguments);
 }
 
 #define AS_ROW(row, ...) set_call(invocation, &row, (const uint64_t[6]){__VA_ARGS__})

@@ -21,8 +21,8 @@
 
 bool uring_open_find(const struct entry *entry, struct invocation *invocation, int *flags) {
     uring_translate(entry, invocation);
-    invocation->call =
-        call_for(entry->opcode == URING_OPENAT ? SYS_openat : SYS_openat2, invocation->arguments, true);
+    invocation->call = call_for(entry->opcode == URING_OPENAT ? SYS_openat : SYS_openat2,
+                                invocation->arguments, KINDS_THAT_LOOK);
     *flags = 0;
     return find_opened(invocation, flags);
 }
