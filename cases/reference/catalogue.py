@@ -62,4 +62,9 @@ MUTANTS_CAUGHT_BY = {
     "shared-namespace": "load:isolation",
     "unbounded-queue": "load:isolation",
     "client-waits-forever": "scenario:stopped-daemon",
+    "no-blob-digest": "corrupt:flip@byte:checkpoints/",
+    "no-synced-mark": "corrupt:flip@byte:wal/",
+    "read-log-once": "short-read@read:wal/",
+    "tidy-up-on-interrupt": "interrupt@write-blob",
+    "memory-when-read-only": "read-only@write:wal/",
 }

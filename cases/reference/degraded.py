@@ -1,7 +1,7 @@
 """The reference store's promise about a failed call, which is judged while the store still runs.
 
 The store reports the failure and becomes degraded: it answers reads and refuses writes. Once the disk works again, a
-checkpoint ends that. A short write is no failure, so the store must carry on through one.
+checkpoint ends that. A short write or read is no failure, so the store must carry on through one.
 """
 
 import shutil
@@ -15,6 +15,8 @@ from ..store_under_test import StoreUnderTest
 from .generations import NEW, OLD, Generations
 from .target import PHASE_NAMES, PHASES_AFTER_PUBLICATION, PHASES_UP_TO_PUBLICATION
 
+HARMLESS_FAULTS = ("short-write", "short-read")
+
 
 def work_through_error(store: StoreUnderTest, generations: Generations, fault: str, point: str) -> None:
     """Does the work, and judges how the store meets the fault."""
@@ -27,8 +29,8 @@ def work_through_error(store: StoreUnderTest, generations: Generations, fault: s
     else:
         _require_success_to_be_justified(store, fault, point)
         return
-    if fault == "short-write":
-        raise Violation("stays-degraded", "a short write is no error, yet the store gives up")
+    if fault in HARMLESS_FAULTS:
+        raise Violation("stays-degraded", f"a {fault.replace('-', ' ')} is no error, yet the store gives up")
     _require_reads_only(store)
     if point in PHASES_UP_TO_PUBLICATION:
         generations.allow_only(OLD)
@@ -49,8 +51,8 @@ def _require_degraded_answer(refusal: Refused) -> None:
 
 def _require_success_to_be_justified(store: StoreUnderTest, fault: str, point: str) -> None:
     """Requires that a failed call at a phase is reported. Elsewhere, as in pruning, the work may still succeed."""
-    # A short write is no failure, and fsync-loss is judged by what the disk holds after the power loss.
-    must_be_reported = fault not in ("short-write", "fsync-loss")
+    # fsync-loss is judged by what the disk holds after the power loss.
+    must_be_reported = fault not in (*HARMLESS_FAULTS, "fsync-loss")
     if must_be_reported and point in PHASE_NAMES and store.fired:
         fix = "fail the checkpoint when any call in it fails"
         raise Violation("failure-not-reported", "the checkpoint reports success", fix=fix)

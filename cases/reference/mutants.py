@@ -6,6 +6,7 @@ It replaces one of the parts that `Store` names in a `_..._class` attribute, or 
 """
 
 import errno
+import json
 import os
 import re
 import sys
@@ -22,7 +23,7 @@ from chaoskit.refstore.lock import InstanceLock
 from chaoskit.refstore.namespace import Namespace
 from chaoskit.refstore.service import Service
 from chaoskit.refstore.store import MAX_VALUE_BYTES
-from chaoskit.refstore.wal import Record, Wal
+from chaoskit.refstore.wal import SEGMENT_BYTES, Record, Wal
 
 
 class AckBeforeWrite(Store):
@@ -224,6 +225,65 @@ class TruncateLargeValue(Store):
         super().put(key, value, sync)
 
 
+class NoBlobDigest(Store):
+    """A blob is taken for sound if it is there."""
+
+    class FaultyCheckpoints(Checkpoints):
+        def _read_verified(self, name: str, digest: str) -> bytes:
+            with suppress(OSError, ValueError):
+                if "/blobs/" in name and json.loads(data := (self._root / name).read_bytes()):
+                    return data
+            return super()._read_verified(name, digest)
+
+    _checkpoints_class = FaultyCheckpoints
+
+
+class _UnmarkedWal(Wal):
+    def _note_synced(self, number: int) -> None:
+        """Notes nothing."""
+
+
+class NoSyncedMark(Store):
+    """The store does not note how far its log is synced, so damage to the last record looks like a torn tail."""
+
+    _wal_class = _UnmarkedWal
+
+
+class ReadLogOnce(Store):
+    """One read is taken for a whole segment of the log."""
+
+    class FaultyWal(Wal):
+        def _bytes_of(self, first: int) -> bytes:
+            with open(self._files.root / f"wal/{first:012}.log", "rb", buffering=0) as file:
+                return file.read(2 * SEGMENT_BYTES)
+
+    _wal_class = FaultyWal
+
+
+class TidyUpOnInterrupt(Store):
+    """On Ctrl-C the older segments of the log are removed at once, without waiting for the checkpoint."""
+
+    def __exit__(self, kind: object = None, *_: object) -> None:
+        if kind is KeyboardInterrupt:
+            self._wal.prune(self._last_number)
+            os._exit(0)
+        self.close()
+
+
+class MemoryWhenReadOnly(Store):
+    """On a read-only file system, a write is kept in memory, and acknowledged all the same."""
+
+    class FaultyWal(Wal):
+        def append(self, record: Record, sync: bool) -> None:
+            try:
+                super().append(record, sync)
+            except OSError as error:
+                if error.errno != errno.EROFS:
+                    raise
+
+    _wal_class = FaultyWal
+
+
 class AcceptAnySession(Service):
     """A session from before a restart is taken for a live one."""
 
@@ -264,6 +324,8 @@ def _without_sync(pattern: str, what: str) -> type[Store]:
                     super().sync(fd, name)
 
         _files_class = FaultyFiles
+        # A store that does not sync its log has nothing to note of that either.
+        _wal_class = _UnmarkedWal if pattern.startswith("wal") else Wal
 
     Mutant.__doc__ = f"The sync of {what} is left out."
     return Mutant
@@ -288,6 +350,11 @@ _STORES: dict[str, type[Store]] = {
     "timer-syncs-all": TimerSyncsAll,
     "probe-takes-lock": ProbeTakesLock,
     "truncate-large-value": TruncateLargeValue,
+    "no-blob-digest": NoBlobDigest,
+    "no-synced-mark": NoSyncedMark,
+    "read-log-once": ReadLogOnce,
+    "tidy-up-on-interrupt": TidyUpOnInterrupt,
+    "memory-when-read-only": MemoryWhenReadOnly,
 }
 _SERVICES: dict[str, type[Service]] = {
     "accept-any-session": AcceptAnySession,

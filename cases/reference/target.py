@@ -13,6 +13,7 @@ from chaoskit.refstore.__main__ import main
 from chaoskit.refstore.client import Client
 
 from ..connections import errors_as_refusals
+from . import reopening
 from .mutants import MUTANTS, client_class, mutant_main, store_class
 
 _DAEMON = "chaoskit.refstore"
@@ -62,7 +63,7 @@ class Refstore(Target):
     def warm_modules() -> dict[str, Callable[[Sequence[str]], int]]:
         """The daemon does far less work in a trial than Python does to start it, so it is forked where it can be."""
         import_module("chaoskit.refstore.daemon")  # Otherwise each fork would import it.
-        return {_DAEMON: main, _MUTANT_DAEMON: mutant_main}
+        return {_DAEMON: main, _MUTANT_DAEMON: mutant_main, reopening.__name__: reopening.main}
 
     def command(self) -> list[str]:
         return self._command_with("--port", str(self.port))

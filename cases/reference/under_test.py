@@ -9,21 +9,19 @@ from pathlib import Path
 from typing import cast
 
 from chaoskit import Case, Target, Violation
+from chaoskit.refstore import Corrupt
 from chaoskit.refstore.client import Client
 
-from ..connections import errors_as_refusals
+from ..connections import Refused, contents, errors_as_refusals
 from ..servers import TIMEOUT_S
 from ..store_under_test import StoreUnderTest
-from . import catalogue, degraded, locks
+from . import catalogue, degraded, locks, reopening
 from .generations import NEW, OLD, Generations
 from .target import PHASES_AFTER_PUBLICATION, PHASES_UP_TO_PUBLICATION, PUBLISHING_PHASE, Refstore, opened_in_process
 
 _WRITE_WHILE_PAUSED_S = 1.0  # The script goes on if a write beside a paused checkpoint takes longer than this.
-_RECOVER_AND_EXIT = """
-import sys
-from chaoskit.cases.reference.mutants import store_class
-store_class(sys.argv[1])(sys.argv[2]).close()
-"""
+# `_write_more` leaves these entries, by their keys in the store itself.
+_OTHER_KINDS = {"kinds\x1fdelivered": "once", "kinds\x1ftimer": "not synced by itself"}
 
 
 class ReferenceUnderTest(StoreUnderTest):
@@ -66,6 +64,34 @@ class ReferenceUnderTest(StoreUnderTest):
         self._generations.acknowledge(generation)
         self.promised(generation)
 
+    def _write_more(self) -> None:
+        """Adds a record of each other kind. A checkpoint is held meanwhile, so that the log has two segments."""
+        client = self.protocol_client("kinds")
+        with errors_as_refusals():
+            client.put("deleted", "soon")
+            pause = self.program.arm("pause@mkdir:checkpoints/staging-*#1")
+            pause.wait(TIMEOUT_S, unless=self.in_background(self.protocol_client().checkpoint))
+            client.deliver([("receipt", "delivered", "once")])
+            client.put("timer", "not synced by itself", sync=False)
+            client.delete("deleted")
+        super()._write_more()
+
+    # These methods judge how the store meets damage at rest.
+
+    def read_back_damaged(self, directory: Path) -> bool:
+        """A refusal must be the store's own error for damage, and not whatever a parser happens to raise."""
+        try:
+            with self.opened(directory) as connection:
+                found = contents(connection)
+        except Refused as refusal:
+            if isinstance(refusal.__cause__, Corrupt):
+                return False
+            raise Violation("crash", f"the store raises {refusal.__cause__!r:.100}, where Corrupt is due") from None
+        self.require_undamaged([(key, value) for key, value in found if key not in _OTHER_KINDS])
+        if (kinds := {key: value for key, value in found if key in _OTHER_KINDS}) != _OTHER_KINDS:
+            raise Violation("lost-write", f"the records of the other kinds have left {kinds}")
+        return True
+
     # These methods judge a recovery.
 
     def require_checkpoint_on_disk(self, directory: Path, promises: Sequence[Hashable] | None = None) -> None:
@@ -79,7 +105,7 @@ class ReferenceUnderTest(StoreUnderTest):
             self._generations.allow_only(OLD)
 
     def restart_command(self, directory: Path) -> list[str]:
-        return [sys.executable, "-P", "-c", _RECOVER_AND_EXIT, self.case.mutant or "", str(directory)]
+        return [sys.executable, "-P", "-m", reopening.__name__, self.case.mutant or "", str(directory)]
 
     def connection_after_restart(self, earlier: Target) -> Target:
         """Requires the same connection to work, because the store's client reconnects by itself."""
@@ -88,8 +114,8 @@ class ReferenceUnderTest(StoreUnderTest):
     # These methods judge how the store meets a failed call.
 
     def may_refuse_to_open(self, fault: str) -> bool:
-        """Any failed call is an excuse. A short write is not, because the store must simply write the rest."""
-        return fault != "short-write"
+        """Any failed call is an excuse. A short write or read is not, because the store must simply do the rest."""
+        return fault not in degraded.HARMLESS_FAULTS
 
     def work_through_error(self, fault: str, point: str) -> None:
         degraded.work_through_error(self, self._generations, fault, point)

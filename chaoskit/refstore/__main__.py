@@ -8,6 +8,7 @@ import logging
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import closing
 
 from chaoskit.refstore import Store, StoreError
 from chaoskit.refstore.service import Service
@@ -37,7 +38,8 @@ def main(arguments: Sequence[str], store_class: type[Store] = Store, service_cla
             from chaoskit.refstore.daemon import serve
 
             logging.info("started on %s", options.directory)
-            serve(service_class(store), options.socket, options.port)
+            with closing(service_class(store)) as service:
+                serve(service, options.socket, options.port)
     except (StoreError, OSError, OverflowError) as error:
         logging.error("cannot open %s: %s", options.directory, error)
         return 1

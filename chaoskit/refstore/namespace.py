@@ -28,6 +28,7 @@ class Namespace:
         self._queue_lock = threading.Lock()
         self._queued: dict[Future[Any], object] = {}  # This maps each unfinished write to the id of its request.
         self._refused_count = 0
+        self._is_finished = False
 
     def _prefixed(self, key: str) -> str:
         if not isinstance(key, str) or _SEPARATOR in key:
@@ -69,10 +70,18 @@ class Namespace:
             if len(self._queued) >= self.max_queued:
                 self._refused_count += 1
                 raise Busy(f"{self.max_queued} writes are queued in this namespace. This one was not made.")
+            if self._is_finished:
+                raise Busy("the daemon is stopping. This write was not made.")
             future = self._writer.submit(write)
             self._queued[future] = request_id
         future.add_done_callback(self._queued.pop)
         return future
+
+    def finish(self) -> None:
+        """Waits for the write that is under way, and takes back those that still wait."""
+        with self._queue_lock:
+            self._is_finished = True
+        self._writer.shutdown(cancel_futures=True)
 
     def cancel(self, request_id: object) -> bool:
         """Takes back the first waiting write with this id. Returns False if no such write is waiting any more."""

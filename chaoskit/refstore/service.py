@@ -68,6 +68,10 @@ class Service:
         self._session_prefix = os.urandom(8).hex()
         self._namespaces: dict[str, Namespace] = {}
 
+    def close(self) -> None:
+        for namespace in list(self._namespaces.values()):
+            namespace.finish()
+
     def knows(self, session: str) -> bool:
         """Says whether this process opened the session. A session ends at a restart, as its queued writes do."""
         return session.startswith(self._session_prefix)

@@ -1,7 +1,8 @@
 """The reference store's write-ahead log: numbered records, in segment files that are named after their first number.
 
 Only the records since the last sync can be torn. Each says whether all before it were synced, so that recovery can
-tell a torn tail, which it drops, from damage to what was acknowledged, which it refuses.
+tell a torn tail, which it drops, from damage to what was acknowledged, which it refuses. For the last records,
+which no later one vouches for, synced.py tells the two apart.
 """
 
 import logging
@@ -15,6 +16,7 @@ from typing import NamedTuple
 
 from chaoskit.refstore.errors import Corrupt
 from chaoskit.refstore.files import Files
+from chaoskit.refstore.synced import SyncedMark
 
 SEGMENT_BYTES = 4 << 20
 _CHECKSUM = struct.Struct("<I")
@@ -56,6 +58,8 @@ class Wal:
         self._active = 0  # This is the first number of the active segment.
         self._content = bytearray()  # The active segment is kept in memory, so that it can be written again.
         self._has_unsynced = False
+        self._last_number = 0
+        self._mark = SyncedMark(files)
         self.restored_bytes = 0
 
     def segments(self) -> list[int]:
@@ -77,8 +81,13 @@ class Wal:
         active_records = self._read_segment(active)
         if active + len(active_records) <= covered:
             raise Corrupt(f"the log ends before record {covered}, which the checkpoint holds")
+        self._last_number = active + len(active_records) - 1
+        if self._last_number < self._mark.read():
+            raise Corrupt(f"record {self._last_number + 1} of the log had been synced, and is damaged or missing")
+        self._mark.open()
         # What was read may be only in the page cache, and may have a torn tail, so it is written anew.
         self._write_active_segment(active, b"".join(record.encode() for record in active_records))
+        self._note_synced(self._last_number)
         return [record for record in records + active_records if record.number > covered]
 
     def _read_finished_segment(self, first: int, next_first: int) -> list[Record]:
@@ -91,7 +100,7 @@ class Wal:
 
     def _read_segment(self, first: int) -> list[Record]:
         """Reads a segment without its torn tail. Raises Corrupt if a record that had been synced is damaged."""
-        data = (self._files.root / _segment_name(first)).read_bytes()
+        data = self._bytes_of(first)
         records: list[Record] = []
         intact_bytes = 0
         for record, end in self._decode_from(data, 0, first):
@@ -101,6 +110,9 @@ class Wal:
         if self._was_synced(data[intact_bytes:], unread_number):
             raise Corrupt(f"record {unread_number} of {_segment_name(first)} is damaged, and it is not the last")
         return records
+
+    def _bytes_of(self, first: int) -> bytes:
+        return (self._files.root / _segment_name(first)).read_bytes()
 
     def _was_synced(self, tail: bytes, number: int) -> bool:
         """Says whether a later record in `tail` shows that the unreadable record `number` had been synced.
@@ -149,19 +161,30 @@ class Wal:
         self._content += encoded
         self._has_unsynced = not sync
         self.restore_if_unlinked()
+        self._last_number = record.number
+        if sync:
+            self._note_synced(record.number)
 
     def sync(self) -> None:
         """Makes every record durable."""
-        if self._has_unsynced and self._fd is not None:
+        had_unsynced = self._has_unsynced
+        if had_unsynced and self._fd is not None:
             self._files.sync(self._fd, _segment_name(self._active))
             self._has_unsynced = False
         self.restore_if_unlinked()
+        if had_unsynced:
+            self._note_synced(self._last_number)
+
+    def _note_synced(self, number: int) -> None:
+        """Call this last. A record whose append fails is dropped again, so it must never be noted."""
+        self._mark.write(number)
 
     def start_segment(self, first: int) -> None:
         """Makes the active segment durable, and starts an empty one whose first record will be number `first`."""
         if self._has_unsynced:
             # A sync of this segment may have failed already, so it is written anew instead of being synced.
             self._write_active_segment(self._active, bytes(self._content))
+            self._note_synced(first - 1)
         self.restore_if_unlinked()
         self._write_active_segment(first, b"")
 
@@ -186,7 +209,7 @@ class Wal:
         """Durably creates or replaces a segment, and makes it the one that is appended to."""
         self._files.replace(_segment_name(first), content)
         fd = os.open(self._files.root / _segment_name(first), os.O_WRONLY | os.O_APPEND)
-        self.close()
+        self._close_segment()
         self._fd = fd
         self._active = first
         self._content = bytearray(content)
@@ -200,6 +223,10 @@ class Wal:
             os.unlink(self._files.root / _segment_name(first))
 
     def close(self) -> None:
+        self._mark.close()
+        self._close_segment()
+
+    def _close_segment(self) -> None:
         fd = self._fd
         self._fd = None  # The descriptor is gone even if closing it reports an error.
         if fd is not None:
