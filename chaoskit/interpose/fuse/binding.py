@@ -10,23 +10,30 @@ import enum
 import os
 import struct
 import threading
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import fuse
 
+from chaoskit.interpose.fuse import library
+
 ENCODING = "latin-1"  # fusepy insists on decoding paths, and any bytes come through this encoding unchanged.
-_REQUEST_HEADER = struct.Struct("<4xI16xIII")  # These are the opcode, uid, gid and pid of `struct fuse_in_header`.
+_REQUEST_HEADER = struct.Struct("<4xI8xQIII")  # This is `struct fuse_in_header`: opcode, node, uid, gid and pid.
 _REQUEST_BYTES = 0x21000  # This holds the largest write, of 128 KiB, and a page for its headers.
-# This tells the preload library which of the program's threads the calling daemon thread is serving.
-_act_for = ctypes.CDLL(None).chaoskit_act_for
+# This is a `struct fuse_out_header` and a `struct fuse_notify_inval_inode_out`, for the whole of a file.
+_INVALIDATION = struct.Struct("<Ii8xQ16x")
+_NOTIFY_INVAL_INODE = 2
 _FileInfoPointer = ctypes.POINTER(fuse.fuse_file_info)
 
 
 class Opcode(enum.IntEnum):
     """The requests that handlers have to tell apart, numbered as in <linux/fuse.h>."""
 
+    FORGET = 2
     GETATTR = 3
     UNLINK = 10
+    READ = 15
+    WRITE = 16
     RELEASE = 18
     FLUSH = 25
 
@@ -41,6 +48,24 @@ class _Request(threading.local):
 
 
 request = _Request()
+
+
+class _KernelCache:
+    """The kernel answers a read from its own pages without asking, for as long as the file stays open."""
+
+    def __init__(self) -> None:
+        self.device = -1
+        self.nodes: set[int] = set()  # The kernel may hold pages of these files.
+
+    def drop(self) -> None:
+        """Never call this while serving a request, since that may hold one of those pages."""
+        nodes, self.nodes = self.nodes, set()
+        for node in list(nodes):
+            with library.unseen(), suppress(OSError):  # The kernel may have forgotten the file.
+                os.write(self.device, _INVALIDATION.pack(_INVALIDATION.size, _NOTIFY_INVAL_INODE, node))
+
+
+kernel_cache = _KernelCache()
 
 
 class _Operations(ctypes.Structure):
@@ -80,6 +105,7 @@ class _RequestLoop:
         self._session = session
         self._channel = _call_for_pointer(_libfuse.fuse_session_next_chan, session, None)
         self._device = _libfuse.fuse_chan_fd(self._channel)
+        kernel_cache.device = self._device
         self._spare_threads = threading.Semaphore(0)
 
     def serve(self) -> NoReturn:
@@ -93,8 +119,12 @@ class _RequestLoop:
                 os._exit(0)
             if not self._spare_threads.acquire(blocking=False):
                 threading.Thread(target=self.serve, daemon=True).start()
-            request.opcode, request.uid, request.gid, request.tid = _REQUEST_HEADER.unpack_from(buffer)
-            _act_for(request.tid)
+            request.opcode, node, request.uid, request.gid, request.tid = _REQUEST_HEADER.unpack_from(buffer)
+            if request.opcode in (Opcode.READ, Opcode.WRITE):
+                kernel_cache.nodes.add(node)
+            elif request.opcode == Opcode.FORGET:
+                kernel_cache.nodes.discard(node)
+            library.act_for(request.tid)
             _libfuse.fuse_session_process(self._session, buffer, ctypes.c_size_t(size), self._channel)
             self._spare_threads.release()
 

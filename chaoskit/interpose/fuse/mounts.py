@@ -17,6 +17,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from chaoskit.core.errors import ToolError
+from chaoskit.interpose.fuse.orders import Answer, Order
 from chaoskit.interpose.native_files import native_file
 
 SUBTYPE = "chaoskit"
@@ -30,6 +31,7 @@ class MountOptions:
     nfs: bool = False
     lease_s: float = 0.0  # With `nfs`, the locks of a killed process stay held for this long.
     allow_other: bool = False
+    can_lose_power: bool = False  # The daemon keeps what a power loss would undo, and takes orders.
 
 
 @cache
@@ -92,6 +94,17 @@ class Daemon:
         """Gives the daemon's stdout, which becomes readable once the daemon has ended and the mount is gone."""
         assert self._process.stdout
         return self._process.stdout.fileno()
+
+    def ask(self, order: Order) -> Answer:
+        """Waits for as long as it takes, since a power loss may have a large file to bring back."""
+        assert self._process.stdin and self._process.stdout
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(json.dumps(order).encode() + b"\n")
+            self._process.stdin.flush()
+        if not (line := self._process.stdout.readline()):
+            raise ToolError("the mount's daemon has ended.")
+        answer: Answer = json.loads(line)
+        return answer
 
     def stop(self) -> None:
         """Kills the daemon, and waits until the mount is gone. A second call returns at once."""

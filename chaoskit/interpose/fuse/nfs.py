@@ -6,6 +6,7 @@ The real directory plays the server.
 - A process that is killed stands for a host that has died: its locks are kept until the lease runs out.
 - A file that another host has removed gives ESTALE.
 - A write is accepted, and its error comes at the next fsync or close. A synchronous write fails at once.
+- flock is a lock on the whole range of the file, and so meets those of fcntl.
 """
 
 import errno
@@ -13,7 +14,10 @@ import os
 import threading
 from pathlib import Path
 
+from chaoskit.core.op import Kind
+from chaoskit.interpose.fuse import locks
 from chaoskit.interpose.fuse.binding import Opcode, request
+from chaoskit.interpose.fuse.journal import Journal
 from chaoskit.interpose.fuse.passthrough import HIDDEN_PREFIX, FileInfo, Passthrough, is_hidden
 
 _PF_SIGNALED = 0x400
@@ -31,10 +35,15 @@ def _caller_was_killed() -> bool:
     return bool(flags & _PF_SIGNALED)
 
 
+class _Releasing(threading.local):
+    is_of_killed = False  # This thread is releasing a handle whose last user was killed.
+
+
 class NfsLike(Passthrough):
-    def __init__(self, root: bytes, lease_s: float) -> None:
-        super().__init__(root)
+    def __init__(self, root: bytes, journal: Journal, lease_s: float) -> None:
+        super().__init__(root, journal)
         self._lease_s = lease_s
+        self._releasing = _Releasing()
         self._late_errors: dict[int, OSError] = {}  # Each handle keeps the first write error that it has yet to report.
         self._handles_of_killed: set[int] = set()  # The last process to close each of these was being killed.
         self._nfs_names: set[bytes] = set()  # These are the .nfsXXXX names of files that are still open.
@@ -54,24 +63,26 @@ class NfsLike(Passthrough):
     def hide_open_file(self, path: bytes, hidden_path: bytes) -> None:
         nfs_path = self.real_path(hidden_path)
         if request.opcode == Opcode.UNLINK:
-            os.rename(self.real_path(path), nfs_path)
+            with self.journal.naming(Kind.RENAME, nfs_path, self.real_path(path)):
+                os.rename(self.real_path(path), nfs_path)
         else:
             # The old name must stay, so that the rename that follows replaces it in one step.
-            os.link(self.real_path(path), nfs_path)
+            with self.journal.naming(Kind.LINK, nfs_path):
+                os.link(self.real_path(path), nfs_path)
         self._nfs_names.add(os.path.basename(nfs_path))
 
     def drop_range_locks(self, fd: int) -> None:
-        if request.opcode == Opcode.FLUSH and _caller_was_killed():
+        if (request.opcode == Opcode.FLUSH and _caller_was_killed()) or self._releasing.is_of_killed:
             self._close_after_lease(fd)
         else:
-            os.close(fd)
+            super().drop_range_locks(fd)
 
     def unlink(self, path: bytes) -> None:
         """The program may not remove a .nfsXXXX file. libfuse removes it at the last close, by its hidden name."""
         if os.path.basename(path) in self._nfs_names:
             raise OSError(errno.EBUSY, "still open")
         self._nfs_names.discard(os.path.basename(self.real_path(path)))
-        os.unlink(self.real_path(path))
+        self.remove(path)
 
     def write(self, path: bytes, data: bytes, offset: int, file: FileInfo) -> int:
         if file.flags & (os.O_DSYNC | os.O_DIRECT):
@@ -95,18 +106,24 @@ class NfsLike(Passthrough):
         else:
             self._handles_of_killed.discard(file.fh)
         self._raise_late_error(file)
+        super().flush(path, file)
 
     def flock(self, path: bytes, file: FileInfo, operation: int) -> None:
         """Ignores the unlock that libfuse makes before a release, since `release` decides when that lock ends."""
         if request.opcode != Opcode.RELEASE:
-            super().flock(path, file, operation)
+            locks.flock_as_range_lock(file.fh, operation)
 
     def release(self, path: bytes, file: FileInfo) -> None:
-        if file.fh in self._handles_of_killed and b"FLOCK" in Path(f"/proc/self/fdinfo/{file.fh}").read_bytes():
+        is_of_killed = file.fh in self._handles_of_killed
+        if is_of_killed and b"OFDLCK" in Path(f"/proc/self/fdinfo/{file.fh}").read_bytes():
             self._close_after_lease(os.dup(file.fh))
         self._handles_of_killed.discard(file.fh)
         self._late_errors.pop(file.fh, None)
-        super().release(path, file)
+        self._releasing.is_of_killed = is_of_killed
+        try:
+            super().release(path, file)
+        finally:
+            self._releasing.is_of_killed = False
 
     def _raise_late_error(self, file: FileInfo) -> None:
         error = self._late_errors.pop(file.fh, None)
@@ -114,4 +131,4 @@ class NfsLike(Passthrough):
             raise error
 
     def _close_after_lease(self, fd: int) -> None:
-        threading.Timer(self._lease_s, os.close, [fd]).start()
+        threading.Timer(self._lease_s, locks.close_unseen, [fd]).start()
