@@ -11,6 +11,7 @@ The engine plans the trials and injects the faults; a script uses only its publi
     servers.py           starts a target's server, and connects to it
     connections.py       turns every failure of a target into the one exception Refused
     hosting.py           makes a server of a target that is a library
+    restarting.py        recovers a store and exits, so that a second fault can strike that
     load.py, figures.py  the clients and the statistics of the load gates
     targets/             the bundled targets for third-party stores
     reference/           the reference store, and all that only it promises

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from chaoskit import Armed, Case, Target, Violation
 
-from . import hosting
+from . import hosting, restarting
 from .connections import Refused, contents
 from .matching import class_for, under_test
 from .reference import catalogue as reference
@@ -46,7 +46,7 @@ def fits_in_memory(target_name: str, trial_id: str) -> bool:
 def warm_modules(target_name: str) -> dict[str, Callable[[Sequence[str]], int]]:
     """A user's own library is always started afresh, since it may not be safe to fork."""
     if target_name == "sqlite":
-        return {hosting.__name__: lambda arguments: hosting.main(*arguments)}
+        return {module.__name__: module.main for module in (hosting, restarting)}
     return Refstore.warm_modules() if target_name == reference.NAME else {}
 
 
@@ -76,6 +76,11 @@ def exercise(case: Case) -> None:
             store.ledger.judge(contents(store.client))
         except (Refused, Violation) as failure:
             raise fails_without_fault(failure) from None
+
+
+def fill(case: Case) -> None:
+    with under_test(case, will_lose_power=True) as store:
+        store.fill_and_kill()
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import runpy
 import selectors
 import socket
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NoReturn
 
@@ -64,16 +64,31 @@ class _HostedConnection(Target):
         self._stream.close()
 
 
+def words_for(target: type[Target], port: int, mutant: str | None) -> list[str]:
+    """Tells another process which target to make. It can import a bundled one by name, and a user's own by its file."""
+    module = sys.modules[target.__module__]
+    source = ["module", module.__name__] if module.__name__.startswith("chaoskit.") else ["file", str(module.__file__)]
+    return [*source, target.__name__, str(port), mutant or ""]
+
+
+def target_from(words: Sequence[str]) -> Target:
+    """Makes the target that `words_for` has described, for the store in the working directory."""
+    source_kind, source, class_name, port, mutant = words
+    if source_kind == "file":
+        sys.path.append(str(Path(source).parent))  # The file may import its neighbours.
+        names = runpy.run_path(source)
+    else:
+        names = vars(importlib.import_module(source))
+    store: Target = names[class_name](Path.cwd(), int(port), mutant or None)
+    return store
+
+
 def hosted(library: type[Target]) -> type[Target]:
     """Returns a target whose command serves `library`."""
-    module = sys.modules[library.__module__]
-    # The server can import a bundled target by name. A user's own is known only by its file.
-    is_bundled = module.__name__.startswith("chaoskit.")
-    source = ["module", module.__name__] if is_bundled else ["file", str(module.__file__)]
 
     class Hosted(_HostedConnection):
         def command(self) -> list[str]:
-            return [sys.executable, "-P", "-m", __name__, *source, library.__name__, str(self.port), self.mutant or ""]
+            return [sys.executable, "-P", "-m", __name__, *words_for(library, self.port, self.mutant)]
 
     return Hosted
 
@@ -129,17 +144,12 @@ def _serve(store: Target, port: int) -> NoReturn:
                     connection.close()
 
 
-def main(source_kind: str, source: str, class_name: str, port: str, mutant: str) -> NoReturn:
+def main(words: Sequence[str]) -> NoReturn:
     """Opens the library's store in the working directory, and serves it until the process is killed."""
-    if source_kind == "file":
-        sys.path.append(str(Path(source).parent))  # The file may import its neighbours.
-        names = runpy.run_path(source)
-    else:
-        names = vars(importlib.import_module(source))
-    store: Target = names[class_name](Path.cwd(), int(port), mutant or None)
+    store = target_from(words)
     store.connect()
-    _serve(store, int(port))
+    _serve(store, store.port)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1:])

@@ -4,15 +4,18 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from signal import Signals
 
-from chaoskit import Case, Program, Target
+from chaoskit import Case, Program, Target, Violation
 
-from .connections import Refused, close_quietly, errors_as_refusals
+from .connections import Refused, close_quietly, contents, errors_as_refusals
 from .hosting import hosted
 
 # Whatever should happen at once is given this long, because the machine may be busy with other trials.
 TIMEOUT_S = 20.0
 _RETRY_S = 0.005
+_LAST_WORD_S = 0.1  # A client learns of the server's death a little before its parent does.
+_CRASHES = {128 + each: each for each in (Signals.SIGSEGV, Signals.SIGBUS, Signals.SIGILL)}  # These are by exit status.
 _QUOTED_LINES = 3
 _QUOTED_LINE_LENGTH = 300
 
@@ -66,5 +69,26 @@ def unwatched_server(case: Case, directory: Path, timeout_s: float = TIMEOUT_S) 
         connect_when_ready(program, connection, timeout_s)
         try:
             yield connection
+        finally:
+            close_quietly(connection)
+
+
+def contents_or_refusal(case: Case, directory: Path) -> list[tuple[str, str]] | None:
+    """Reads a damaged store back. Gives None if it refuses, and raises Violation if it crashes or hangs."""
+    connection = new_connection(case, directory)
+    started = time.monotonic()
+    with case.unwatched(connection.command(), directory) as program:
+        try:
+            connect_when_ready(program, connection)
+            return contents(connection)
+        except Refused as refusal:
+            status = program.wait(_LAST_WORD_S)
+            if status in _CRASHES:
+                raise Violation("crash", f"the store dies of {_CRASHES[status].name}") from None
+            if status is None and time.monotonic() - started >= TIMEOUT_S:
+                raise Violation(
+                    "hang", f"the store neither answers nor exits in {TIMEOUT_S:.0f} s: {refusal}"
+                ) from None
+            return None
         finally:
             close_quietly(connection)

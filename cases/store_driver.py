@@ -53,6 +53,7 @@ class StoreDriver:
         self.directory = case.new_directory()
         self.ledger = Ledger()
         self.armed: Armed | None = None
+        self.promises: list[Hashable] = []
         self._will_lose_power = will_lose_power
         self._rule_at_phase: str | None = None
         self._key_numbers = itertools.count(1)
@@ -165,6 +166,7 @@ class StoreDriver:
 
     def promised(self, promise: Hashable) -> None:
         """Tells the case of an acknowledgement, which the store must then keep through any later power loss."""
+        self.promises.append(promise)
         if self._will_lose_power:
             self.case.promised(promise)
 
@@ -177,6 +179,20 @@ class StoreDriver:
         self._arm_at_phase()
         self._work_of_phases()
         self.case.phases_end()
+        self.write()
+
+    def fill_and_kill(self) -> None:
+        """Leaves a checkpoint, and a log with a first, a middle and a last write, for damage at rest to strike."""
+        try:
+            self.start()
+            self.work()
+            self._write_more()
+        except Refused as refusal:
+            raise fails_without_fault(refusal) from None
+        self.kill()
+
+    def _write_more(self) -> None:
+        self.write()
         self.write()
 
     def start_work_in_background(self) -> None:

@@ -4,15 +4,18 @@ Each raises Violation if the store breaks its promise. They ask only for what a 
 more has a subclass that overrides some of them, which matching.py picks.
 """
 
+import sys
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import ClassVar
 
-from chaoskit import Inconclusive, Ledger, Target, Violation
+from chaoskit import Ledger, Target, Violation
 
+from . import restarting
 from .connections import Refused, contents, errors_as_refusals, refusals_as_failed_recovery
-from .servers import TIMEOUT_S
+from .hosting import words_for
+from .servers import TIMEOUT_S, contents_or_refusal
 from .store_driver import StoreDriver
 
 _KEPT_OUT_S = 2.0  # An opener that has waited this long for the lock counts as refused.
@@ -37,11 +40,25 @@ class StoreUnderTest(StoreDriver):
     # This gives, for a mutant, the beginning of the ids of the trials that are known to catch it.
     mutants_caught_by: ClassVar[Mapping[str, str]] = {}
 
+    _has_struck_recovery = False
+
     # These methods judge a recovery.
 
     def require_recovery(self, directory: Path | None = None) -> None:
         """Opens the stopped store, or a copy of it in `directory`, and requires all that it has acknowledged."""
         self._recover(directory or self.directory, None)
+        if directory is None:
+            self.require_recovery_to_survive_faults()
+
+    def require_recovery_to_survive_faults(self) -> None:
+        """With --depth 2, has the engine strike the stopped store's recovery, and requires a recovery from that."""
+
+        def recover(directory: Path, promises: Sequence[Hashable]) -> None:
+            self._recover(directory, promises if self._will_lose_power else self.promises)
+
+        if not self._has_struck_recovery:
+            self._has_struck_recovery = True
+            self.case.strike_recovery(recover, self.restart_command)
 
     def require_recovery_from_power_loss(self) -> None:
         """Has the engine build the states that a power loss could leave, and requires a recovery from each."""
@@ -77,12 +94,27 @@ class StoreUnderTest(StoreDriver):
         """Narrows down which checkpoint a recovery may find. By default the old and the new are both allowed."""
 
     def restart_command(self, directory: Path) -> Sequence[str]:
-        """Gives a command that recovers the store and exits, so that the power can be cut again while it runs."""
-        raise Inconclusive("--depth 2 is for the reference store. For your own, use it with `check`.")
+        """Gives a command that recovers the store and exits, so that a second fault can strike while it runs."""
+        words = words_for(self.target, self.case.free_port(), self.case.mutant)
+        return [sys.executable, "-P", "-m", restarting.__name__, *words]
 
     def connection_after_restart(self, earlier: Target) -> Target:
         """Gives the connection that must work after a restart. By default a client need not reconnect by itself."""
         return self.client
+
+    # These methods judge how the store meets damage at rest.
+
+    def read_back_damaged(self, directory: Path) -> bool:
+        """Says whether the store has given the right data. If not it must have refused, and not crashed or hung."""
+        found = contents_or_refusal(self.case, directory)
+        if found is not None:
+            self.require_undamaged(found)
+        return found is not None
+
+    def require_undamaged(self, found: Sequence[tuple[str, str]]) -> None:
+        if wrong := self.ledger.compare(found)["unexpected"]:
+            raise Violation("damage-served", f"{wrong[0][:40]!r} is read back with what was never written")
+        self.ledger.judge(found)
 
     # These methods judge how the store meets a failed call.
 

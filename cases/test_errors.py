@@ -9,7 +9,7 @@ from .matching import under_test
 from .store_under_test import StoreUnderTest
 
 
-@pytest.mark.faults("errno", "disk-full", "short-write")
+@pytest.mark.faults("errno", "disk-full", "short-write", "short-read", "close-error", "read-only", "cross-device")
 def test_error(case: Case) -> None:
     with under_test(case, will_lose_power=True) as store:
         _start_and_meet_error(store, case.fault, case.point)

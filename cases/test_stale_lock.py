@@ -15,6 +15,7 @@ def test_stale_lock(case: Case) -> None:
         store.require_live_lock_respected()
         locks = _kill_keeping_locks(store)
         store.expect_save_stopped_at(case.point)
+        store.require_recovery_to_survive_faults()
         store.require_recovery_from_stale_locks(locks)
 
 

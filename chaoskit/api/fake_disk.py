@@ -14,19 +14,20 @@ from chaoskit.api.checks import Check, definition_of, require_pass
 from chaoskit.api.injection import never_fired
 from chaoskit.api.parameters import CheckDefinition
 from chaoskit.core.errors import UsageError
-from chaoskit.core.fault import DEFAULT_CHECK_FAULTS, Fault, Need
+from chaoskit.core.fault import ALL, DEFAULT_CHECK_FAULTS, Need, faults_named
 from chaoskit.core.result import Report
 from chaoskit.core.rule import Rule
+from chaoskit.core.schedule import Schedule
 from chaoskit.core.trace import require_understood
 from chaoskit.interpose.fake.calls import Calls
 from chaoskit.sweep.check import CheckRunner
+from chaoskit.sweep.chosen_faults import faults_of_check
 from chaoskit.system.in_memory import InMemorySystem
 
-_REFUSALS = {
-    Need.NATIVE_INTERPOSER: "{fault} needs a real file system. On the fake one, use errno faults, kill and power-loss."
-}
+_REFUSALS = {Need.NATIVE_INTERPOSER: "{fault} needs a real file system. Use check.run()."}
 _REFUSALS_AROUND_A_BLOCK = dict.fromkeys(
-    Need, "{fault} can't be injected around a block on the fake disk. Use an errno fault."
+    set(Need) - {Need.OWN_CALLS},
+    "{fault} can't be injected around a block on the fake disk. Use an errno, short-read, close-error or read-only.",
 )
 
 
@@ -37,21 +38,23 @@ class FakeDisk:
         self._calls = calls
 
     def run(self, check: Check, point: str | None = None) -> Report:
-        """Does what `check.run` does, without a process. Of the default faults, disk-full is left out."""
+        """Does what `check.run` does, without a process. The defaults and `all` leave out what needs a real disk."""
         __tracebackhide__ = True
         definition = definition_of(check)
         _require_pure_python(definition)
         request = definition.request
-        if request.faults == list(DEFAULT_CHECK_FAULTS):
-            possible = [name for name in request.faults if Fault.parse(name).needs.isdisjoint(_REFUSALS)]
-            request = replace(request, faults=possible)
-        for fault in [Rule.parse(point).fault] if point else map(Fault.parse, request.faults):
+        if request.faults == list(DEFAULT_CHECK_FAULTS) or ALL in request.faults:
+            possible = [fault for fault in faults_of_check(request).faults if fault.needs.isdisjoint(_REFUSALS)]
+            request = replace(request, faults=list(map(str, possible)))
+        for fault in (
+            [rule.fault for rule in Schedule.parse(point).every_rule] if point else faults_named(request.faults)
+        ):
             fault.require(_REFUSALS)
         return require_pass(CheckRunner(InMemorySystem(request, self._calls, definition.functions)), point)
 
     @contextmanager
     def inject(self, rule: str, directory: str | os.PathLike[str]) -> Iterator[None]:
-        """Does what `chaoskit.inject` does, for an errno fault. The directory is made if it is not there."""
+        """Does what `chaoskit.inject` does. The directory is made if it is not there."""
         parsed = Rule.parse(rule)
         parsed.fault.require(_REFUSALS_AROUND_A_BLOCK)
         os.makedirs(directory, exist_ok=True)

@@ -16,7 +16,7 @@ from chaoskit.interpose.process_tree import Launch, Method, ProcessTree
 
 _PR_SET_PTRACER = 0x59616D61
 _REFUSALS = dict.fromkeys(
-    (Need.OWN_PROCESS, Need.ATTENDANT, Need.CRASH_STATES),
+    (Need.OWN_PROCESS, Need.ATTENDANT, Need.CRASH_STATES, Need.FILES_AT_REST),
     "{fault} can't be done to the calling process. Use Check, or a case.",
 )
 
@@ -38,7 +38,7 @@ def inject(rule: str, directory: str | os.PathLike[str], *, seed: int = 0) -> It
     directory = Path(directory).resolve()
     if not directory.is_dir():
         raise UsageError(f"{directory} is no directory.")
-    launch = Launch([], directory, {}, reads=parsed.needs_reads)
+    launch = Launch([], directory, {}, looks=parsed.looks)
     with closing(ProcessTree(launch, Method.VISITED, [f"-p{os.getpid()}"])) as own_process:
         firing = own_process.arm(parsed, seed)
         # The supervisor is our child, and the kernel's Yama module lets it trace us only if we allow that.

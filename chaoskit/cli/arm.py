@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from chaoskit.cli.mounted import mountpoint_argument, show_rules
+from chaoskit.cli.mounted import mountpoint_argument, show_reply
 from chaoskit.cli.options import RequestCommand
 
 if TYPE_CHECKING:
@@ -24,7 +24,10 @@ def command(mountpoint: Path, rules: tuple[str, ...], settings: "Settings") -> N
       'eio@fsync:*.log#3'        the third from now; #3-5 and #3+ for more
       'eio@write:**#10%'         one in ten, by --seed
       'delay=200ms@fsync:**'     a slow disk
+      power-loss                 now: all that is unsynced is lost; with --seed, some
+      'power-loss@rename:**#1'   the same, at a point
+      'corrupt:flip@byte:db#99'  now: a bit of that byte; or at a point, as above
     """
     from chaoskit.system import mounting
 
-    show_rules(mounting.tell(mountpoint, "arm", rules, **settings))
+    show_reply(mounting.tell(mountpoint, "arm", rules, **settings))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from chaoskit.cli.mounted import mountpoint_argument, show_rules
+from chaoskit.cli.mounted import mountpoint_argument, show_reply
 
 
 @click.command("armed")
@@ -13,4 +13,4 @@ def command(mountpoint: Path) -> None:
     """List a mount's rules, and how often each has fired."""
     from chaoskit.system import mounting
 
-    show_rules(mounting.tell(mountpoint, "list"))
+    show_reply(mounting.tell(mountpoint, "list"))

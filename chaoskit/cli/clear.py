@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from chaoskit.cli.mounted import mountpoint_argument, show_rules
+from chaoskit.cli.mounted import mountpoint_argument, show_reply
 
 
 @click.command("clear")
@@ -14,4 +14,4 @@ def command(mountpoint: Path, rules: tuple[str, ...]) -> None:
     """Clear these rules of a mount, or all. Clearing a pause lets the held calls go on."""
     from chaoskit.system import mounting
 
-    show_rules(mounting.tell(mountpoint, "clear", rules))
+    show_reply(mounting.tell(mountpoint, "clear", rules))

@@ -39,9 +39,9 @@ def command(rules: tuple[str, ...], program: tuple[str, ...], wal: str | None, s
 
     A rule is FAULT@OP:PATH#N. PATH may hold * and **; without #N every such operation is struck, and with
     #N+ the Nth and all later ones. The exit status is 0 if every rule fired, and 3 if not.
+    corrupt:flip@byte:PATH#OFFSET and its like damage a file before the program starts.
     """
     from chaoskit.cli.progress import say
-    from chaoskit.core.rule import Rule
     from chaoskit.core.schedule import Schedule
     from chaoskit.project.requests import check_request
     from chaoskit.report.findings import timeline_lines
@@ -49,10 +49,10 @@ def command(rules: tuple[str, ...], program: tuple[str, ...], wal: str | None, s
     from chaoskit.sweep.inject import inject
     from chaoskit.workload.attended import AttendedWorkload
 
-    schedule = Schedule.of(*map(Rule.parse, rules))
+    schedules = [Schedule.parse(rule) for rule in rules]
     request = check_request(program, settings)
     keep = place_to_keep("inject")
-    run = inject(request, schedule, AttendedWorkload(Prompt(), wal, request.timeout_s, records=not soak), keep, say)
+    run = inject(request, schedules, AttendedWorkload(Prompt(), wal, request.timeout_s, records=not soak), keep, say)
     for line in [] if soak else timeline_lines(timeline_of(run)):
         click.echo(line, err=True)
     click.echo(f"The program {_ending_of(run)}.", err=True)

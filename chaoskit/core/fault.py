@@ -1,18 +1,19 @@
 """The table of faults. Every stage of the pipeline asks a fault's row what to do, and none compares its name.
 
 A row says which operations the fault can strike, and what it does: in the call (`Action`), while the call is paused
-(`Tampering`), and on the disk afterwards (`OnDisk`). Its `needs` follow from those. To add a fault, add to `_ROWS`.
+(`Tampering`), on the disk afterwards (`OnDisk`), or to files at rest (`Corruption`). Its `needs` follow from those. To
+add a fault, add to `_ROWS`.
 """
 
 import enum
 import errno
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from chaoskit.core.block import BLOCK_BYTES
 from chaoskit.core.errors import UsageError, unknown_name
-from chaoskit.core.op import CHANGES, FILE_KINDS, LOOKS, SETS_ATTRIBUTES, SYNCS, Flag, Kind, Op
+from chaoskit.core.op import CHANGES, FILE_KINDS, LOOKS, SETS_ATTRIBUTES, SYNCS, TWO_NAMES, Flag, Kind, Op
 
 
 class Action(enum.StrEnum):
@@ -26,6 +27,12 @@ class Action(enum.StrEnum):
     KILL = "kill"
     KILL_AFTER = "kill-after"
     DELAY = "delay"
+    CUT_READ = "cut-read"
+    FAIL_CLOSE = "fail-close"
+    SIGNAL = "signal"
+    MAKE_READ_ONLY = "make-read-only"
+    SPLIT_DISKS = "split-disks"
+    NOTIFY = "notify"  # The rule only fires. A mount arms this for a fault that its daemon carries out.
 
 
 class Tampering(enum.Enum):
@@ -43,6 +50,15 @@ class OnDisk(enum.Enum):
     SYNC_LOST = enum.auto()  # The data of the failed sync never arrives, and the power goes at any later point.
 
 
+class Corruption(enum.Enum):
+    """What has happened to a file while the program was not running. crash/corruption.py does it."""
+
+    FLIP = enum.auto()  # The lowest bit of one byte is flipped.
+    ZERO = enum.auto()  # A block reads as zeros.
+    STALE = enum.auto()  # A block is as it was before its last write.
+    CUT = enum.auto()  # The file ends early, or is gone.
+
+
 class Need(enum.Enum):
     """What a fault needs of whoever injects it."""
 
@@ -50,16 +66,20 @@ class Need(enum.Enum):
     ATTENDANT = enum.auto()  # It pauses the program until a case script or a person lets it go on.
     TAMPERING = enum.auto()  # It reaches into the program's open files from outside.
     CRASH_STATES = enum.auto()  # Its effect exists only in states that are built from a trace.
-    NATIVE_INTERPOSER = enum.auto()  # It needs more than an error or a kill, which is all that the fake disk can do.
+    NATIVE_INTERPOSER = enum.auto()  # It needs more than the fake disk can do.
+    OWN_CALLS = enum.auto()  # It must see the program's own calls, which the kernel does not pass on to a mount.
+    FILES_AT_REST = enum.auto()  # It strikes no call, but a file while nothing runs.
 
 
 # A store through a mapping makes no call, so nothing can fail it or hold it.
-_CALLS = FILE_KINDS - {Kind.STORE}
+_CALLS = FILE_KINDS - {Kind.STORE, Kind.CLOSE}
 # Removing a file or changing its attributes takes no space, so a program need not expect ENOSPC there.
 _TAKES_NO_SPACE = LOOKS | SETS_ATTRIBUTES | {Kind.UNLINK, Kind.RMDIR}
 _MAY_NEED_BLOCKS = CHANGES - _TAKES_NO_SPACE - {Kind.RENAME, Kind.TRUNCATE}
 _ERRNOS = {name: number for name, number in vars(errno).items() if name.startswith("E")}
 _MAX_DELAY_MS = 3600_000
+_SIGINT, _SIGTERM = 2, 15
+_NATIVE_ACTIONS = (Action.FILL_DISK, Action.CUT_WRITE, Action.SPLIT_DISKS, Action.DELAY)
 
 
 def _always(op: Op) -> bool:
@@ -74,8 +94,12 @@ def _needs_space(op: Op) -> bool:
     return not op.error and bool(op.flags & Flag.NEEDS_SPACE)
 
 
+def _comes_from_outside(op: Op) -> bool:
+    return not op.error and bool(op.flags & Flag.FROM_OUTSIDE)
+
+
 def _can_be_halved(op: Op) -> bool:
-    """A direct write can end only at a block boundary."""
+    """A direct write or read can end only at a block boundary."""
     smallest_half = BLOCK_BYTES if op.flags & Flag.DIRECT else 1
     return not op.error and op.length >= 2 * smallest_half
 
@@ -103,9 +127,11 @@ class Fault:
     action: Action | None = field(default=None, compare=False)
     error: int = field(default=0, compare=False)  # This is the errno of Action.FAIL.
     delay_ms: int = field(default=0, compare=False)
+    signal: int = field(default=0, compare=False)
     tampering: Tampering | None = field(default=None, compare=False)
     on_disk: OnDisk | None = field(default=None, compare=False)
     holds_syncs: bool = field(default=False, compare=False)  # Its states come from a run whose syncs return late.
+    corruptions: tuple[Corruption, ...] = field(default=(), compare=False)  # With several, it stands for its variants.
 
     @staticmethod
     def parse(text: str) -> "Fault":
@@ -144,14 +170,38 @@ class Fault:
         return self.on_disk is OnDisk.POWER_CUT
 
     @property
+    def ends_the_run(self) -> bool:
+        """Says whether nothing of the program is left after it, so that a further fault can only strike a recovery."""
+        return self.kills or self.cuts_power
+
+    @property
+    def changes_the_machine(self) -> bool:
+        """Says whether it is no mishap, but how some machines always are. The other faults are tried on top of it."""
+        return self.action is Action.SPLIT_DISKS
+
+    @property
+    def looks(self) -> frozenset[Kind]:
+        """These kinds of operation must be followed for it, wherever it strikes."""
+        if self.action is Action.FAIL_CLOSE:
+            return frozenset({Kind.OPEN, Kind.CLOSE})
+        return frozenset({Kind.OPEN}) if self.action is Action.MAKE_READ_ONLY else self.own_looks
+
+    @property
+    def own_looks(self) -> frozenset[Kind]:
+        """A fault that can strike nothing but such operations is planned at them even without --reads."""
+        return self.kinds if self.kinds <= LOOKS else frozenset()
+
+    @property
     def needs(self) -> frozenset[Need]:
         ends_or_stops = self.action is Action.PAUSE_PROCESS or self.tampering is Tampering.KILL_KEEPING_LOCKS
         is_needed = {
-            Need.OWN_PROCESS: self.kills or ends_or_stops,
+            Need.OWN_PROCESS: self.kills or ends_or_stops or self.action is Action.SIGNAL,
             Need.ATTENDANT: self.pauses,
             Need.TAMPERING: self.tampering is not None,
             Need.CRASH_STATES: self.on_disk is not None,
-            Need.NATIVE_INTERPOSER: not self.kills and self.action not in (Action.FAIL, None),
+            Need.NATIVE_INTERPOSER: self.pauses or self.action in _NATIVE_ACTIONS,
+            Need.OWN_CALLS: self.action in (Action.CUT_READ, Action.SPLIT_DISKS),
+            Need.FILES_AT_REST: bool(self.corruptions),
         }
         return frozenset(need for need in Need if is_needed[need])
 
@@ -181,20 +231,34 @@ PAUSE_PROCESS = replace(PAUSE, variant="process", action=Action.PAUSE_PROCESS)
 KILL = Fault(
     "kill",
     summary="SIGKILL to the whole process family before the call (kill:after for after it)",
-    kinds=FILE_KINDS,
+    kinds=_CALLS | {Kind.STORE},
     is_realistic_at=_always,
     action=Action.KILL,
 )
 KILL_AFTER = replace(KILL, variant="after", action=Action.KILL_AFTER)
-_POWER_LOSS = Fault(
+POWER_LOSS = Fault(
     "power-loss",
     summary="the directory is rebuilt as a disk may hold it after this call",
-    kinds=FILE_KINDS,
+    kinds=_CALLS | {Kind.STORE},
     is_realistic_at=_always,
     on_disk=OnDisk.POWER_CUT,
 )
 # chaoskit adds this by itself for a program that can go on while it syncs.
-POWER_LOSS_IN_SLOW_SYNC = replace(_POWER_LOSS, variant="slow-sync", holds_syncs=True)
+POWER_LOSS_IN_SLOW_SYNC = replace(POWER_LOSS, variant="slow-sync", holds_syncs=True)
+
+_INTERRUPT = Fault(
+    "interrupt",
+    summary="SIGINT to the process group as the call ends; the program may clean up (interrupt:term for SIGTERM)",
+    action=Action.SIGNAL,
+    signal=_SIGINT,
+)
+# Only a mount takes a rule with this, and damages the file of the call. Elsewhere its place is a `Damage`.
+_CORRUPT = Fault(
+    "corrupt",
+    summary="a file is damaged at rest: corrupt:flip a bit, :zero a block, :stale an old block, :cut short or gone",
+    kinds=TWO_NAMES | {Kind.WRITE, Kind.READ, Kind.OPEN, Kind.FSYNC, Kind.FDATASYNC},
+    corruptions=tuple(Corruption),
+)
 
 _ROWS = (
     _failing("enospc", errno.ENOSPC, "this one call fails with ENOSPC and has no effect"),
@@ -230,7 +294,7 @@ _ROWS = (
         action=Action.PAUSE,
         tampering=Tampering.KILL_KEEPING_LOCKS,
     ),
-    _POWER_LOSS,
+    POWER_LOSS,
     POWER_LOSS_IN_SLOW_SYNC,
     Fault(
         "fsync-loss",
@@ -240,14 +304,70 @@ _ROWS = (
         error=errno.EIO,
         on_disk=OnDisk.SYNC_LOST,
     ),
+    Fault(
+        "short-read",
+        summary="this one read returns half of its bytes",
+        kinds=frozenset({Kind.READ}),
+        is_realistic_at=_can_be_halved,
+        action=Action.CUT_READ,
+    ),
+    Fault(
+        "close-error",
+        summary="as on NFS: the file's unsynced writes are lost, and its close and its next sync fail with EIO",
+        kinds=frozenset({Kind.CLOSE}),
+        action=Action.FAIL_CLOSE,
+    ),
+    _INTERRUPT,
+    replace(_INTERRUPT, variant="term", signal=_SIGTERM),
+    Fault(
+        "read-only",
+        summary="from this call on, every change and every open for writing fails with EROFS",
+        kinds=CHANGES & _CALLS,
+        action=Action.MAKE_READ_ONLY,
+    ),
+    Fault(
+        "cross-device",
+        summary="from this call on, a rename or link in from outside fails with EXDEV; other faults are tried after it",
+        kinds=TWO_NAMES,
+        is_realistic_at=_comes_from_outside,
+        action=Action.SPLIT_DISKS,
+    ),
+    _CORRUPT,
+    *(replace(_CORRUPT, variant=each.name.lower(), corruptions=(each,)) for each in Corruption),
 )
-FAULTS = {row.name: row for row in _ROWS if not row.variant}
 
-# These are tried by `check` unless it is told otherwise, and by a check in a suite of the nightly size.
-DEFAULT_CHECK_FAULTS = ("kill", "enospc", "disk-full", "eio", "power-loss")
-NIGHTLY_CHECK_FAULTS = (*DEFAULT_CHECK_FAULTS, "fsync-loss")
+FAULTS = {row.name: row for row in _ROWS if not row.variant}
+ALL = "all"  # In a list of faults, this stands for all that the command can try.
+
+# These are tried unless --faults names others.
+DEFAULT_CHECK_FAULTS = ("kill", "enospc", "disk-full", "eio", "power-loss", "fsync-loss")
+_OPT_IN = ("short-read", "close-error", "interrupt", "read-only", "cross-device", "corrupt")
+DEFAULT_RUN_FAULTS = tuple(name for name in FAULTS if name not in _OPT_IN)
 # A sign-off requires these unless chaoskit.toml names others.
 DEFAULT_GATE_FAULTS = ("kill", "enospc", "pause", "unlink-wal", "stale-lock", "power-loss", "fsync-loss")
+
+
+def faults_named(names: Iterable[str]) -> list[Fault]:
+    """Reads a list of faults. `all` gives every one, even those that a command must then leave out."""
+    faults = []
+    for name in names:
+        if name.strip() == ALL:
+            # The other variants are only further ways of doing what their plain fault's trials do already.
+            faults += [row for row in _ROWS if not row.variant or row.signal]
+        else:
+            faults.append(Fault.parse(name))
+    return list(dict.fromkeys(each for fault in faults for each in variants_meant_by(fault)))
+
+
+def variants_meant_by(fault: Fault) -> list[Fault]:
+    if len(fault.corruptions) <= 1:
+        return [fault]
+    return [row for row in _ROWS if row.name == fault.name and row.variant]
+
+
+def named_singly(names: Iterable[str]) -> list[Fault]:
+    """Gives the faults that were asked for by their own names. It is an error if one of these can't be tried."""
+    return faults_named(name for name in names if name.strip() != ALL)
 
 
 def row_of(name: str | None) -> Fault | None:

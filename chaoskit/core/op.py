@@ -42,6 +42,7 @@ class Kind(enum.IntEnum):
     OPEN = enum.auto()
     READ = enum.auto()
     LOCK = enum.auto()
+    CLOSE = enum.auto()  # The program closed a file with writes that an NFS client would send only now.
     PRINT = enum.auto()  # The program wrote `data` to its standard output.
     EXIT = enum.auto()  # The program exited, with the status `length`.
     OUTSIDE = enum.auto()  # The program changed `path`, which is outside and was let through.
@@ -54,6 +55,7 @@ class Kind(enum.IntEnum):
     HANGUP = enum.auto()  # A server may have closed a connection.
     CAVEAT = enum.auto()  # `path` is a sentence that limits the verdict, and is printed beside it.
     CONCURRENT = enum.auto()  # A sync has run while the program could go on beside it.
+    CRASH = enum.auto()  # A process has died of the signal `length`, which its own code has caused.
     # These mark the other end of an operation that takes time. interpose/records.py turns them into `Op.concurrent`.
     BEGIN = enum.auto()
     END = enum.auto()
@@ -69,7 +71,8 @@ CHANGES_CONTENT = frozenset({Kind.TRUNCATE, Kind.WRITE, Kind.FALLOCATE, Kind.STO
 SETS_ATTRIBUTES = frozenset({Kind.CHMOD, Kind.CHOWN, Kind.SETXATTR, Kind.UTIME})
 CHANGES = CHANGES_NAMES | CHANGES_CONTENT | SETS_ATTRIBUTES
 SYNCS = frozenset({Kind.FSYNC, Kind.FDATASYNC, Kind.MSYNC, Kind.SYNC})
-LOOKS = frozenset({Kind.OPEN, Kind.READ, Kind.LOCK})  # These change nothing on disk.
+READS = frozenset({Kind.OPEN, Kind.READ, Kind.LOCK})  # --reads makes these fault points.
+LOOKS = READS | {Kind.CLOSE}  # These change nothing on disk, and are recorded only on request.
 FILE_KINDS = CHANGES | SYNCS | LOOKS
 SEEN_BY_CLIENTS = frozenset({Kind.PRINT, Kind.EXIT, Kind.SEND})  # Any of these may be an acknowledgement.
 
@@ -85,11 +88,12 @@ class Flag:
     ZERO = 32  # The fallocate turns its range into zeros.
     DIRECT = 64  # The file is open with O_DIRECT.
     FAULTED = 128  # A fault was injected here.
-    CUT = 256  # The fault let only a part of the write through.
+    CUT = 256  # The fault let only a part of the write or the read through.
     IGNORED = 512  # --ignore names its file, so it is no fault point.
     WITH_METADATA = 1024  # A sync of a range secures the metadata that an fsync would, as with O_SYNC.
     FROM_OUTSIDE = 2048  # The old name in a rename or a link is outside the watched directories.
     MOVES_TAIL = 4096  # The fallocate inserts or removes its range. An implied write and truncate give the result.
+    WRITABLE = 8192  # The open is for writing.
 
 
 _NO_POINT = Flag.IMPLIED | Flag.IGNORED

@@ -41,7 +41,9 @@ class Copied(Struct, frozen=True):
 class Options(Struct, kw_only=True, frozen=True):
     """What `check` and `run` have in common."""
 
-    faults: Annotated[list[str], Option("faults", NAMES, "LIST", "Only these faults.")] = []
+    faults: Annotated[
+        list[str], Option("faults", NAMES, "LIST", "Only these faults, or `all` for the optional ones too.")
+    ] = []
     jobs: Annotated[
         int, Option("jobs", integer(1, MAX_JOBS), "N", "Trials at once.  [default: one for each core]", short_flag="-j")
     ] = 1
@@ -62,7 +64,10 @@ class Options(Struct, kw_only=True, frozen=True):
         Literal[512, 1024, 2048, 4096],
         Option("block", one_of(512, 1024, 2048, 4096), "", "The bytes that reach the disk as one.  [default: 4096]"),
     ] = 4096
-    depth: Annotated[Literal[1, 2], Option("depth", one_of(1, 2), "1|2", "With 2, crash each recovery too.")] = 1
+    depth: Annotated[
+        Literal[1, 2],
+        Option("depth", one_of(1, 2), "1|2", "With 2, follow each fault with a second one, also in the recovery."),
+    ] = 1
     states: Annotated[
         int | None, Option("states", integer(1, _MAX_INTEGER), "N", "Go on until this many crash states are checked.")
     ] = None
@@ -124,13 +129,16 @@ class CheckRequest(Options, tag="check", frozen=True, kw_only=True):
         False
     )
     allow: Annotated[list[str], Option("allow", NAMES, "KIND", "Accept this kind of finding.")] = []
-    faults: Annotated[list[str], Option("faults", NAMES, "LIST", f"[default: {','.join(DEFAULT_CHECK_FAULTS)}]")] = (
-        field(default_factory=lambda: list(DEFAULT_CHECK_FAULTS))
-    )
+    faults: Annotated[
+        list[str], Option("faults", NAMES, "LIST", f"Or `all`.  [default: {','.join(DEFAULT_CHECK_FAULTS)}]")
+    ] = field(default_factory=lambda: list(DEFAULT_CHECK_FAULTS))
     real_kills: Annotated[
         bool, Option("real-kills", SWITCH, "", "Send a real SIGKILL at every point, not only to confirm a finding.")
     ] = False
     reads: Annotated[bool, Option("reads", SWITCH, "", "Make opens, reads and locks fault points too.")] = False
+    again: Annotated[
+        bool, Option("again", SWITCH, "", "After each recovery run CMD once more. It must end as a clean run does.")
+    ] = False
 
     @property
     def label(self) -> str:

@@ -12,6 +12,7 @@ from msgspec import Meta, Struct, field
 from chaoskit.core.default_model import DEFAULT_MODEL
 from chaoskit.core.fault import row_of
 from chaoskit.core.request import Request
+from chaoskit.core.schedule import is_a_sequence
 
 SCHEMA = 1
 Verdict = Literal["pass", "violation", "inconclusive"]
@@ -26,12 +27,17 @@ TITLES = {
     "unexpected-write": "data that was never written",
     "duplicate-write": "write applied twice",
     "hang": "hang",
+    "damage-served": "damaged data is served",
+    "crash": "crash on damaged data",
+    "wrong-output": "the program succeeds, with other output",
+    "next-run": "the next run does not end as a clean one does",
 }
 # Its cause says why.
 CAUSES = {
     "partial-file": "the file is written under its final name",
     "error-ignored": "the error is ignored",
     "short-write-ignored": "the short write is taken for a whole one",
+    "short-read-ignored": "the short read is taken for all that there is",
     "overwrite-in-place": "the file is overwritten in place",
     "torn-append": "an append is torn",
     "leftover-file": "a leftover file blocks recovery",
@@ -42,6 +48,8 @@ CAUSES = {
     "ack-before-sync": "the write was acknowledged before it was synced",
     "writes-reordered": "a write reaches the disk before an earlier one that it relies on",
     "failed-sync-trusted": "a sync fails, and the program goes on as if its data were on disk",
+    "damage-undetected": "the damage is not noticed",
+    "taken-for-torn-tail": "damage to the last acknowledged write is taken for a write that a crash has torn",
 }
 
 
@@ -105,6 +113,10 @@ class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
     crashes: list[Crash] = []  # This holds the failing state and, with --depth 2, the one in its recovery.
     states: int = 0  # This counts the crash states that fail for this reason at this point.
     shrunk: bool = False  # The state shown is the smallest and earliest that was found to fail in this way.
+    # It takes this further fault too, in the same run or in the recovery. The verdict stage moves such a finding to
+    # the trial of the whole sequence, so a report never holds either.
+    then: str = ""
+    then_in_recovery: str = ""
 
     @property
     def group(self) -> tuple[str, str]:
@@ -143,6 +155,18 @@ class Evidence(Struct, frozen=True, omit_defaults=True):
     cut: bool = False  # The file was too long, so only its end is kept.
 
 
+# The store has refused the damaged file, or given the right data, or wrong data, or it has crashed or hung. --verify
+# says only whether it accepts what the store does.
+DamageResult = Literal["detected", "harmless", "served", "crashed", "accepted", "rejected"]
+
+
+class Damaged(Struct, frozen=True):
+    """What has come of damage to a file at rest."""
+
+    path: str
+    result: DamageResult
+
+
 class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The verdict on one schedule, with what it rests on. Only sweep/verdict.py makes one."""
 
@@ -167,6 +191,8 @@ class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True):
     measures: dict[str, int | float] = {}
     latencies_ms: list[float] = []
     evidence: dict[str, Evidence] = {}
+    damaged: Damaged | None = None
+    died_of: str = ""  # After the fault a process has died of this signal, such as SIGSEGV.
 
     @property
     def findings(self) -> list[Finding]:
@@ -229,11 +255,11 @@ def grouped_findings(trials: Iterable[Trial]) -> list[list[tuple[Trial, Finding]
     for trial in trials:
         if trial.verdict == "violation":
             for finding in trial.findings:
-                groups.setdefault(_group_of(trial, finding), []).append((trial, finding))
+                groups.setdefault(group_of(trial, finding), []).append((trial, finding))
     return [sorted(group, key=lambda member: _rank_as_example(*member)) for group in groups.values()]
 
 
-def _group_of(trial: Trial, finding: Finding) -> tuple[str, ...]:
+def group_of(trial: Trial, finding: Finding) -> tuple[str, ...]:
     """Gives the key by which findings are grouped.
 
     One missing sync of a file may show as several causes, so the cause is left out of the key for those. A scenario's
@@ -249,6 +275,7 @@ def _rank_as_example(trial: Trial, finding: Finding) -> tuple[bool, ...]:
     is_simulated = bool(finding.crashes)
     needs_two_faults = is_simulated and not trial.is_power_cut
     return (
+        is_a_sequence(trial.id),
         is_simulated,
         needs_two_faults,
         not finding.shrunk,

@@ -189,9 +189,10 @@ class Rule:
         return self.steps[-1]
 
     @property
-    def needs_reads(self) -> bool:
-        """Says whether the rule counts opens, reads or locks, which are not recorded unless they are asked for."""
-        return any(step.kind in LOOKS for step in self.steps)
+    def looks(self) -> frozenset[Kind]:
+        """The rule needs these kinds of operation, which are not recorded unless they are asked for."""
+        counted = LOOKS.intersection(step.kind for step in self.steps)
+        return self.fault.looks | counted | ({Kind.OPEN} if Kind.CLOSE in counted else set())
 
     def __str__(self) -> str:
         return f"{self.fault}@{self.phase or self.point}"

@@ -8,10 +8,25 @@ from typing import Protocol
 from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.footprint import Footprint
 from chaoskit.core.history import History
+from chaoskit.core.op import Kind
 from chaoskit.core.rule import Rule
 from chaoskit.core.timeline import excerpt
 from chaoskit.core.trace import Trace
 from chaoskit.core.tree import Tree
+
+_CRASH_SIGNALS = {4: "SIGILL", 7: "SIGBUS", 11: "SIGSEGV"}  # The numbers are the same on x86-64 and aarch64.
+_KILLED_BY_SIGNAL = 128  # The supervisor adds this to the signal's number, as a shell does.
+
+
+def crash_signal_in(status: int | None) -> str:
+    """Names the signal that an exit status stands for, if a program's own code causes that one."""
+    return _CRASH_SIGNALS.get((status or 0) - _KILLED_BY_SIGNAL, "")
+
+
+def crash_signal_of(trace: Trace) -> str:
+    """Only the tracer sees each process end. The exit status tells of the first one, and of what a shell has run."""
+    seen = (_CRASH_SIGNALS.get(trace.ops[index].length, "") for index in trace.indexes_of(Kind.CRASH))
+    return next(seen, "") or crash_signal_in(trace.exit_status)
 
 
 @dataclass(frozen=True)
@@ -47,6 +62,7 @@ class State:
     history: History
     # A run has just left this state in the system's directory, so it is recovered there, and not from a rebuilt copy.
     in_place: bool = False
+    fault: str = ""  # This has left the state, and the checker is told so. It is empty for a clean run's.
 
 
 @dataclass(frozen=True)
@@ -60,6 +76,8 @@ class Completed:
 
     def describe(self, name: str) -> str:
         ending = f"does not end in {self.wall_s:.0f} s" if self.status is None else f"exits {self.status}"
+        if signal := crash_signal_in(self.status):
+            ending = f"dies of {signal}"
         said = excerpt(self.errors) or excerpt(self.output)
         return f"{name} {ending}:\n{said}" if said else f"{name} {ending}"
 

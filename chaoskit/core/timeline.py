@@ -55,6 +55,8 @@ def operand_of(op: Op) -> str:
             return f"{path} to {op.length} bytes"
         case Kind.WRITE | Kind.STORE | Kind.FALLOCATE:
             return f"{path} {op.length} bytes at {op.offset}"
+        case Kind.READ if op.length:
+            return f"{path} {op.length} bytes at {op.offset}"
     return path
 
 

@@ -6,11 +6,11 @@ A recording makes a trace. It is not trusted to rebuild the directory until the 
 import errno
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from chaoskit.core.errors import DISK_FULL, Inconclusive, ToolError
-from chaoskit.core.op import FILE_KINDS, NO_NODE, Flag, Kind, Op
+from chaoskit.core.op import FILE_KINDS, NO_NODE, ROOT_NODE, Flag, Kind, Op
 from chaoskit.core.tree import Tree
 
 # A trace with more operations than this is long. Only some points of each class are planned, and later runs abridged.
@@ -103,6 +103,25 @@ def abridged(initial: Tree, ops: Iterable[Op]) -> AbridgedTrace:
         if is_notable or repeats[op.kind, op.path] <= _KEPT_REPEATS:
             kept.append(op)
     return AbridgedTrace(initial, kept, final, changed_nodes - {NO_NODE})
+
+
+def joined(first: Trace, second: Trace) -> Trace:
+    """Makes one trace of two. The second begins with what the first has left, and may number those nodes otherwise."""
+    left = dict(first.final.walk())
+    nodes = {NO_NODE: NO_NODE, ROOT_NODE: ROOT_NODE} | {node: left[path] for path, node in second.initial.walk()}
+    shift = max(first.final.bodies)
+    renumbered: dict[int, Op] = {}
+    for op in second.ops:
+        node, parent, source_parent, replaced = (
+            nodes.get(each, each + shift) for each in (op.node, op.parent, op.source_parent, op.replaced)
+        )
+        concurrent = tuple(renumbered[id(each)] for each in op.concurrent)
+        renumbered[id(op)] = replace(
+            op, node=node, parent=parent, source_parent=source_parent, replaced=replaced, concurrent=concurrent
+        )
+    # A call that a kill has cancelled takes no number, so that the ids are the same whether or not the kill was real.
+    ops = [replace(op, flags=op.flags | Flag.IMPLIED) if op.error == errno.ECANCELED else op for op in first.ops]
+    return Trace(first.initial, [*ops, *renumbered.values()])
 
 
 def require_room(trace: Trace) -> None:

@@ -10,4 +10,5 @@ Read it in this order:
 - choices.py and explore.py: which crash states are tried, and in what order.
 - shrink.py and diagnosis.py: the smallest form of a failing state, and its cause.
 - stored.py: a crash state as a report stores it.
+- extents.py, corruption.py and corruption_aim.py: which write has left each byte, and damage to a file at rest.
 """

@@ -47,6 +47,7 @@ class PointClass:
     suspicion: Suspicion
     # Its points belong to the start-up, or are on a file that recovery never reads, so it is tried after the others.
     is_late: bool
+    key: Hashable  # This is equal for the same class in another trace of the same program.
     members: "array[int]" = field(default_factory=lambda: array("I"))  # These are the indexes of its points.
 
     @property
@@ -159,9 +160,10 @@ class Aim:
     def _join(self, index: int, op: Op | None, key: Hashable, suspicion: Suspicion) -> None:
         """Puts a point into its class. Without `op`, an acknowledgement follows it, and so it is never late."""
         is_late = op is not None and (index < self._start_up_ends or op.node in self._unread)
-        number = self._numbers_by_key.setdefault((key, self._dirt.shape, suspicion, is_late), len(self.classes))
+        key = key, self._dirt.shape, suspicion
+        number = self._numbers_by_key.setdefault((key, is_late), len(self.classes))
         if number == len(self.classes):
-            self.classes.append(PointClass(suspicion, is_late))
+            self.classes.append(PointClass(suspicion, is_late, key))
         self.classes[number].members.append(index)
         self._numbers[index] = number
 

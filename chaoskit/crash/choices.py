@@ -63,6 +63,11 @@ def choices(unsynced: Unsynced, seed: str) -> Iterator[Choice]:
     yield from _at_random(unsynced, random.Random(seed))
 
 
+def any_choice(unsynced: Unsynced, seed: int) -> Choice:
+    """Draws one of all the losses that the model allows."""
+    return _sampled_loss(independent_sequences(unsynced), random.Random(seed))
+
+
 def independent_sequences(unsynced: Unsynced) -> list[Sequence[Change]]:
     """Splits the changes into sequences of which some prefix survives, whatever happens to the others.
 
@@ -146,8 +151,12 @@ def _at_random(unsynced: Unsynced, chance: random.Random) -> Iterator[Choice]:
         yield from (list(itertools.chain.from_iterable(parts)) for parts in combinations)
         return
     while True:
-        lengths = _sample(possible_lengths, chance)
-        yield [change for sequence, kept in zip(sequences, lengths, strict=True) for change in sequence[kept:]]
+        yield _sampled_loss(sequences, chance)
+
+
+def _sampled_loss(sequences: Sequence[Sequence[Change]], chance: random.Random) -> Choice:
+    lengths = _sample([range(len(sequence) + 1) for sequence in sequences], chance)
+    return [change for sequence, kept in zip(sequences, lengths, strict=True) for change in sequence[kept:]]
 
 
 def _all_combinations(unsynced: Unsynced) -> Iterator[tuple[Choice, ...]]:

@@ -19,9 +19,10 @@ import math
 from collections.abc import Sequence
 from operator import attrgetter
 
-from chaoskit.core.op import CHANGES_CONTENT, MAKES_NODE, SYNCS, Flag, Kind, Op
+from chaoskit.core.content import Content
+from chaoskit.core.op import CHANGES_CONTENT, MAKES_NODE, ROOT_NODE, SYNCS, Flag, Kind, Op
 from chaoskit.core.result import Model
-from chaoskit.core.tree import Tree
+from chaoskit.core.tree import Body, Tree
 from chaoskit.crash import file_changes
 from chaoskit.crash.models import model_named
 from chaoskit.crash.persistence import entries_changed_by
@@ -66,6 +67,33 @@ class PageCache:
             ordered_sequences=self._volumes.ordered_sequences(metadata),
             lost_cut_hides_later_writes=self._volumes.model.lost_cut_hides_later_writes,
         )
+
+    def adopt(self, node: int, body: Body) -> None:
+        """Adds a file or a directory that is on disk as it is. A live mount learns of each only as it is used.
+
+        It gets its number for a name, since a snapshot leaves out what has none.
+        """
+        self._live.bodies[node] = body.copy() if isinstance(body, Content) else body
+        self._durable.bodies[node] = body.copy() if isinstance(body, Content) else body
+        self._durable.entries(ROOT_NODE)[str(node)] = node
+
+    def forget(self, node: int) -> None:
+        """Drops what is known of a node's content, and all that is pending for that."""
+        for tree in (self._live, self._durable):
+            for table in (tree.bodies, tree.modes, tree.attributes, tree.stamps):
+                table.pop(node, None)
+        self._durable.entries(ROOT_NODE).pop(str(node), None)
+        self._durable_sizes.pop(node, None)
+        self._by_file.pop(node, None)
+        self._metadata = [each for each in self._metadata if each.part is not Part.CUT or each.op.node != node]
+
+    def has_pending_content(self, node: int) -> bool:
+        return bool(self._by_file.get(node))
+
+    @property
+    def oldest_pending_metadata(self) -> float:
+        """This is the index of an operation, or infinity."""
+        return self._metadata[0].index if self._metadata else math.inf
 
     def begin(self, index: int, op: Op) -> None:
         """Notes that the operation has made its changes in memory, and has not returned yet."""

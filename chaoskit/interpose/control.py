@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from chaoskit.core.errors import ChangeStopped
+from chaoskit.core.fault import Action
 from chaoskit.core.result import Usage
 from chaoskit.core.rule import Rule
 from chaoskit.interpose.failures import Failure
@@ -57,9 +58,9 @@ class TreeState:
 def arm_request(rule_index: int, rule: Rule, seed: int) -> str:
     """Spells a rule for the supervisor. A fault that tampers is armed as a pause, and the caller does the rest."""
     fault = rule.fault
-    argument = fault.error or fault.delay_ms
+    argument = fault.error or fault.delay_ms or fault.signal
     chance_millionths = round(rule.point.percent * _MILLIONTHS_PER_PERCENT)
-    fields = [f"arm {rule_index} {fault.action} {argument} {chance_millionths} {seed}"]
+    fields = [f"arm {rule_index} {fault.action or Action.NOTIFY} {argument} {chance_millionths} {seed}"]
     for step in rule.steps:
         kind_mask = 1 << step.kind
         fields.append(f"{kind_mask} {step.first} {step.last} {step.pattern}")

@@ -172,6 +172,7 @@ def _run_as_program(function: Function, supervisor: socket.socket, request: _Spa
     """Runs in the grandchild, and does around the function what a new interpreter would do. Returns the exit status."""
     _adopt_environment(request["env"])
     sys.dont_write_bytecode = True
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The inherited streams may hold buffered text of chaoskit's, which they would write out if they were collected.
     # This reference keeps them alive.
     inherited_streams = (sys.stdout, sys.stderr)

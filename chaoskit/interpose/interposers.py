@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from chaoskit.core.errors import UsageError, unknown_name
+from chaoskit.core.fault import Need
 from chaoskit.interpose.fuse.mounted_tree import TrialMount
 from chaoskit.interpose.process_tree import Launch, Method, ProcessTree
 
@@ -21,6 +22,7 @@ ABILITIES = {
     "debugger": "gdb and sanitizers",
     "asynchronous": "io_uring and Linux AIO",
     "views": "further directories, and `--user`",
+    "own-calls": "`short-read` and `cross-device`",
 }
 
 
@@ -55,10 +57,18 @@ _INTERPOSERS = (
             "debugger": "gdb waits for a held call",
             "asynchronous": "refused to the program",
             "views": "inconclusive",
+            "own-calls": "refused",
         },
     ),
 )
 INTERPOSERS = {interposer.name: interposer for interposer in _INTERPOSERS}
+
+
+def refusals_of(name: str) -> dict[Need, str]:
+    """Says why the interposer can't inject the faults that have these needs, as `Fault.require` takes it."""
+    if name in INTERPOSERS and "own-calls" in INTERPOSERS[name].limits:
+        return {Need.OWN_CALLS: f"{name} can't inject {{fault}}. Leave out --interposer."}
+    return {}
 
 
 def fit_for(ability: str, preferred: str) -> str:

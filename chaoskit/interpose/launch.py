@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from chaoskit.core.errors import StartAgain
+from chaoskit.core.op import Kind
 from chaoskit.interpose.forks import WarmParent
 from chaoskit.interpose.kernel import Process
 from chaoskit.interpose.native_files import native_file
@@ -54,7 +55,7 @@ class Launch:
     stderr: int | None = None
     trace_fd: int = -1  # Without a trace file, rules still apply but nothing is recorded.
     output_fd: int = -1  # This is the reading end of stdout, which is recorded in order with the operations.
-    reads: bool = False  # Opens, reads and locks count as operations only if this is set.
+    looks: frozenset[Kind] = frozenset()  # Of the kinds that only look, just these count as operations.
     watch: Watch | None = None
     detail: Detail = Detail.WHOLE
     interposer: str | None = None  # Without one, no operation is seen, and the program runs at nearly full speed.
@@ -99,8 +100,8 @@ def start_supervisor(
 
 def _options(launch: Launch, method: Method) -> list[str]:
     options = [f"-m{method:d}", f"-d{launch.detail:d}"]
-    if launch.reads:
-        options.append("-r")
+    if launch.looks:
+        options.append(f"-r{sum(1 << kind for kind in launch.looks)}")
     if launch.holds_syncs:
         options.append("-H")
     if launch.watch and method is Method.TRACED:

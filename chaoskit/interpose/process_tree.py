@@ -86,14 +86,19 @@ class ProcessTree:
     def start(self) -> None:
         self._request("start")
 
-    def arm(self, rule: Rule, seed: int = 0) -> Firing:
-        """Puts a rule in force. The firing that is returned is updated whenever the supervisor is heard from."""
+    def arm(self, rule: Rule, seed: int = 0, announce: Callable[[int], object] | None = None) -> Firing:
+        """Puts a rule in force. The firing that is returned is updated whenever the supervisor is heard from.
+
+        `announce` is given the rule's index before the rule can fire.
+        """
         firings = self._state.firings
         if len(firings) == MAX_RULES:
             raise UsageError(f"at most {MAX_RULES} rules can be armed at once.")
         # The indexes are used in turn. A call that a disarmed rule still holds is reported under that rule's index, and
         # must not count as a firing of the next rule.
         rule_index = next(index for index in self._rule_indexes if index not in firings)
+        if announce:
+            announce(rule_index)
         # The rule may fire before the reply arrives, so its firing must be in place first.
         firing = Firing(rule_index, rule.fault.pauses)
         firings[rule_index] = firing

@@ -43,7 +43,7 @@ class RecordingOptions:
     # "terminal" is a raw pty, so that runtimes don't buffer. "shared" is chaoskit's own stdin, stdout and stderr.
     streams: Literal["pipe", "terminal", "shared"] = "pipe"
     has_client: bool = False  # The command is a server, and the stdout that is recorded is its client's.
-    reads: bool = False  # Opens, reads and locks are seen too.
+    looks: frozenset[Kind] = frozenset()  # These kinds of operation are seen too, although they change nothing.
     watch: Watch | None = None  # Only the syscall interposer heeds this.
     stacks: bool = False  # A paused thread can be asked where in its code it is.
     records: bool = True  # Without this, rules apply and the trace stays empty.
@@ -85,7 +85,7 @@ class Recording:
             start.root,
             sites.with_stacks(env, self._stack_file) if options.stacks else env,
             trace_fd=self._trace_fd if options.records else -1,
-            reads=options.reads,
+            looks=options.looks,
             watch=options.watch,
             detail=options.detail,
             interposer=options.interposer,
@@ -156,6 +156,10 @@ class Recording:
     @property
     def has_fired(self) -> bool:
         return any(firing.count for _, firing in self.firings)
+
+    @property
+    def was_signalled(self) -> bool:
+        return any(rule.fault.signal and firing.count for rule, firing in self.firings)
 
     @property
     def unfired(self) -> tuple[Rule, ...]:

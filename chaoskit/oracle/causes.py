@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Mapping, Set
 from dataclasses import dataclass, field
 
 from chaoskit.core.content import Content
-from chaoskit.core.op import CHANGES_CONTENT, Flag, Kind
+from chaoskit.core.op import CHANGES_CONTENT, LOOKS, Flag, Kind
 from chaoskit.core.pattern import escape
 from chaoskit.core.trace import Trace
 from chaoskit.core.tree import Body, Tree, summary
@@ -88,9 +88,15 @@ def _ignored_fault(trace: Trace, acks_at: list[int]) -> Cause | None:
     notes = {ack_at: "acknowledged here"}
     failed = next((op for op in trace.ops[fault_at:ack_at] if op.error and op.flags & Flag.FAULTED), None)
     if failed:
-        fix = f"check the result of the {failed.kind}, and of any flush or close that makes it"
+        fix = f"check the result of the {failed.kind}"
+        if failed.kind not in LOOKS:
+            fix += ", and of any flush or close that makes it"
         return Cause("error-ignored", failed.path, fix, notes)
     faulted = trace.ops[fault_at]
+    if faulted.flags & Flag.CUT and faulted.kind is Kind.READ:
+        return Cause(
+            "short-read-ignored", faulted.path, "repeat the read until it returns 0, or all that is due", notes
+        )
     if faulted.flags & Flag.CUT:
         return Cause("short-write-ignored", faulted.path, "repeat the write until every byte is written", notes)
     return None

@@ -10,6 +10,8 @@ from chaoskit.oracle.protocol import ACCEPTED, Oracle, Outcome
 
 
 class ExitStatusOracle(Oracle):
+    sees_fault = True
+
     def __init__(self, *, durable: bool) -> None:
         self._durable = durable
 

@@ -85,7 +85,7 @@ class ObserveOracle(Oracle):
             if self._has_late_acks and count == 0:
                 return Inconclusive(_LATE_ACKS)
             outputs = list(dict.fromkeys(map(expected.output, allowed)))
-            return Violation("lost-write" if is_earlier else "neither-old-nor-new", _contrast(output, outputs))
+            return Violation("lost-write" if is_earlier else "neither-old-nor-new", contrast(output, outputs))
         captured = next((ack.captured for ack in reversed(self._clean_acks[:count]) if ack.captured), "")
         if self._durable and captured.encode() not in output:
             # The write in flight may have replaced the acknowledged text.
@@ -95,9 +95,9 @@ class ObserveOracle(Oracle):
         return ACCEPTED
 
 
-def _contrast(output: bytes, allowed: list[bytes]) -> str:
+def contrast(output: bytes, allowed: list[bytes], verb: str = "recovered") -> str:
     """Long outputs are shown from just before where they begin to differ."""
     start = max(0, len(os.path.commonprefix([output, *allowed])) - _CONTEXT_BYTES)
     ellipsis = b"..." if start else b""
     recovered, *expected = (quoted(ellipsis + each[start:]) for each in (output, *allowed))
-    return f"recovered {recovered}, expected {' or '.join(expected)}"
+    return f"{verb} {recovered}, expected {' or '.join(expected)}"

@@ -15,14 +15,18 @@ class Accepted:
     """A state was judged and found right. A trial needs this to pass: the mere lack of a violation is not enough."""
 
     remark: str = ""
+    is_refusal: bool = False  # The store has said loudly that a damaged state can't be used.
 
 
 ACCEPTED = Accepted()
+REFUSED = Accepted(is_refusal=True)
 Outcome = Accepted | Violation | Inconclusive
 
 
 class Oracle(Protocol):
     """An oracle that subclasses this need define only `judge`."""
+
+    sees_fault: bool = False  # Its checker is told which fault has left the state, and may decide by that.
 
     def judge(self, observation: Observation, history: History) -> Outcome: ...
 

@@ -12,7 +12,7 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from chaoskit.core.fault import Fault
+from chaoskit.core.fault import ALL, DEFAULT_RUN_FAULTS, FAULTS, Fault
 from chaoskit.core.request import CheckRequest, RunRequest
 from chaoskit.core.result import Provenance, Report, Trial
 from chaoskit.core.schedule import Scenario, ScenarioKind, fault_name_in, names_a_phase
@@ -198,7 +198,7 @@ def _shortcuts(run: Report) -> list[str]:
     if isinstance(request, RunRequest):
         narrowing_options = {
             "--mutant": request.mutant,
-            "--faults": request.faults,
+            "--faults": _is_narrowed(request),
             "--phases": request.phases,
             "--scenarios": request.scenarios,
             "--model": request.model,
@@ -246,11 +246,20 @@ def _is_exempt(fault_name: str, run: Report, *, has_cells: bool) -> bool:
     if fault_name in run.not_applicable:
         return True
     if isinstance(run.request, CheckRequest):
-        was_asked_for = fault_name in run.request.faults
+        was_asked_for = fault_name in _names_in(run.request.faults)
         # Only a case script can let a paused program go on, and a check has none.
         return (was_asked_for and not has_cells) or Fault.parse(fault_name).pauses
-    has_tried_all_faults = not run.request.faults and bool(run.trials)
-    return has_tried_all_faults and not has_cells
+    was_tried = not _is_narrowed(run.request) and fault_name in _names_in(run.request.faults or DEFAULT_RUN_FAULTS)
+    return was_tried and bool(run.trials) and not has_cells
+
+
+def _names_in(faults: Sequence[str]) -> set[str]:
+    """One variant, such as `corrupt:flip`, does not stand for its whole fault."""
+    return {*faults, *(FAULTS if ALL in faults else ())}
+
+
+def _is_narrowed(request: RunRequest) -> bool:
+    return bool(request.faults) and ALL not in request.faults
 
 
 def _each_must_pass(definition: Definition, run: Report, trial_ids: Sequence[str]) -> Gate:

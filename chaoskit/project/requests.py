@@ -5,19 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from chaoskit.core.errors import UsageError, unknown_name
-from chaoskit.core.fault import Action, Fault, Need
+from chaoskit.core.fault import Action, Fault
 from chaoskit.core.ignoring import patterns_for
 from chaoskit.core.request import MAX_JOBS, CheckRequest, RunRequest
 from chaoskit.core.result import CAUSES, TITLES
-from chaoskit.interpose.interposers import INTERPOSERS
+from chaoskit.interpose.interposers import INTERPOSERS, refusals_of
 from chaoskit.project.options import Settings
+from chaoskit.sweep.chosen_faults import can_follow_another, choose, faults_of_check
 from chaoskit.system import copies
 from chaoskit.system.places import given_places
 from chaoskit.targets.catalogue import catalogue, descriptions
 from chaoskit.targets.loader import load_target, with_source
 from chaoskit.workload.acks import AckReader
-
-_CHECK_REFUSALS = {Need.ATTENDANT: "{fault} needs a case that acts while it lasts. Use it with `run` or `inject`."}
 
 
 def check_request(command: Sequence[str], settings: Settings) -> CheckRequest:
@@ -47,6 +46,7 @@ def run_request(settings: Settings) -> RunRequest:
     fields = {"jobs": _cores(), "target": catalogue().DEFAULT_TARGET, **settings}
     request = with_source(RunRequest(**fields))
     load_target(request)
+    choose(request.faults, refusals_of(request.interposer))
     return request
 
 
@@ -64,13 +64,11 @@ def require_sense(request: CheckRequest) -> None:
 
     A request that is read from a report or a journal is checked too, since anyone may have written that file.
     """
-    faults = [Fault.parse(name) for name in request.faults]
+    faults = faults_of_check(request).faults
     if not faults:
         raise UsageError("the list of faults is empty.")
-    for fault in faults:
-        if fault.action is Action.DELAY:
-            raise UsageError("a delay damages nothing by itself. Use it with `inject` or `arm`.")
-        fault.require(_CHECK_REFUSALS)
+    if any(fault.action is Action.DELAY for fault in faults):
+        raise UsageError("a delay damages nothing by itself. Use it with `inject` or `arm`.")
     for kind in request.allow:
         if kind not in kinds_of_finding():
             raise unknown_name("kind of finding", kind, TITLES | CAUSES)
@@ -99,11 +97,9 @@ def _require_one_oracle(request: CheckRequest) -> None:
 
 def _require_recovery_to_crash(request: CheckRequest, faults: Sequence[Fault]) -> None:
     if request.checker is None:
-        raise UsageError("--depth 2 crashes the recovery, which --verify or --observe must run by opening the store.")
-    if not any(fault.on_disk for fault in faults):
-        raise UsageError("--depth 2 is for power-loss and fsync-loss. Add one of them to --faults.")
-    if request.client and not request.offline:
-        raise UsageError("--depth 2 records the checker until it ends. For a server, add --offline.")
+        raise UsageError("--depth 2 strikes the recovery, which --verify or --observe must run by opening the store.")
+    if not any(map(can_follow_another, faults)):
+        raise UsageError("--depth 2 needs a fault that can strike a recovery, such as kill or power-loss.")
 
 
 def _require_runnable(text: str) -> None:

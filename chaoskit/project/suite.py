@@ -3,7 +3,6 @@
 import datetime
 
 from chaoskit.core.errors import UsageError, unknown_name
-from chaoskit.core.fault import NIGHTLY_CHECK_FAULTS
 from chaoskit.core.request import Request
 from chaoskit.core.result import Report, Verdict, overall
 from chaoskit.project.config import Project
@@ -29,8 +28,7 @@ def _request(project: Project, profile_name: str, name: str, given: Settings) ->
     if name in project.targets:
         return run_request(project.targets[name] | overrides | {"profile": size})
     check = project.checks[name]
-    defaults = {"faults": list(NIGHTLY_CHECK_FAULTS)} if size == "nightly" else {}
-    return check_request(check.command, defaults | check.settings | overrides)
+    return check_request(check.command, check.settings | overrides)
 
 
 def verdict_with_waivers(report: Report, project: Project, today: datetime.date) -> Verdict:

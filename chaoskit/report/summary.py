@@ -3,14 +3,23 @@
 This is part of the report stage. The terminal, Markdown and HTML all print these lines.
 """
 
+from collections import Counter, defaultdict
+from typing import get_args
+
+from tabulate import tabulate
+
 from chaoskit.core.pattern import escape, some_paths
 from chaoskit.core.request import CheckRequest
-from chaoskit.core.result import Coverage, Report, grouped_findings
+from chaoskit.core.result import Coverage, DamageResult, Report, grouped_findings
 from chaoskit.core.timeline import printable
 from chaoskit.report.findings import plural
 from chaoskit.report.grid import count_of
 
 _MAX_REASONS = 5
+_MAX_DAMAGED_FILES = 30
+_OBSERVED_RESULTS = ("detected", "harmless", "served")
+_VERIFIED_RESULTS = ("accepted", "rejected")
+_BAD_RESULTS = ("served", "crashed", "rejected")
 
 
 def verdict_line(report: Report) -> str:
@@ -54,9 +63,34 @@ def _crash_states(report: Report) -> Coverage | None:
 
 
 def remarks(report: Report) -> list[str]:
-    """Lists what did not apply, what was inconclusive, the warnings, and what was covered."""
+    """Lists what came of damage, what did not apply, what was inconclusive, the warnings, and what was covered."""
     warnings = [f"warning: {warning}" for warning in report.warnings]
-    return [*_not_applicable(report), *_inconclusive(report), *warnings, *places_lines(report), *coverage_lines(report)]
+    return [
+        *damage_lines(report),
+        *_not_applicable(report),
+        *_inconclusive(report),
+        *warnings,
+        *places_lines(report),
+        *coverage_lines(report),
+    ]
+
+
+def damage_lines(report: Report) -> list[str]:
+    """Says for each file what has come of damaging it at rest."""
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for trial in report.trials:
+        if trial.damaged:
+            counts[trial.damaged.path][trial.damaged.result] += 1
+    seen = {result for by_result in counts.values() for result in by_result}
+    usual = _VERIFIED_RESULTS if seen.intersection(_VERIFIED_RESULTS) else _OBSERVED_RESULTS
+    columns = [result for result in get_args(DamageResult) if result in usual or result in seen]
+    worst_first = sorted(counts, key=lambda path: (-sum(counts[path][each] for each in _BAD_RESULTS), path))
+    rows = [[escape(path), *(counts[path][result] for result in columns)] for path in worst_first[:_MAX_DAMAGED_FILES]]
+    if others := worst_first[_MAX_DAMAGED_FILES:]:
+        rows.append(
+            [plural(len(others), "more file"), *(sum(counts[path][each] for path in others) for each in columns)]
+        )
+    return [*tabulate(rows, ["damaged file", *columns], disable_numparse=[0]).splitlines(), ""] if rows else []
 
 
 def places_lines(report: Report) -> list[str]:

@@ -17,6 +17,7 @@ from chaoskit.core.timeline import quoted
 from chaoskit.core.tree import Tree
 from chaoskit.oracle.exit_status import ExitStatusOracle
 from chaoskit.oracle.observed import ObserveOracle
+from chaoskit.oracle.output import OutputOracle
 from chaoskit.sweep.expectations import Expectations, ExpectedOn
 from chaoskit.sweep.file_judging import FileJudging
 from chaoskit.sweep.judge import Judge
@@ -35,7 +36,8 @@ class Calibration:
     unread: set[int] = field(default_factory=set)  # The recovery of the clean result reads none of these files.
     # The checker is sound, and still rejects what the kill at the end of a clean server run leaves.
     loses_data_at_the_end: bool = False
-    files: FileJudging | None = None  # This is there if no checker is.
+    files: FileJudging | None = None  # This is there if no checker is, unless the program only reads.
+    footprint: Footprint | None = None  # The recovery of the clean result reads this.
 
     def judge_for_held_back(self, run: VerifiedRun) -> Judge:
         """Gives the judge for the crash states of a further clean run, whose syncs have returned late."""
@@ -55,6 +57,8 @@ def calibrate(system: System, runs: Sequence[VerifiedRun]) -> Calibration:
         raise Inconclusive(f"no line of the program's stdout matches --ack. It printed {quoted(clean.history.output)}.")
     system.adapt_to(clean.trace)
     durable = request.promise == "durable"
+    if request.checker is None and not clean.trace.changed_nodes:
+        return Calibration(Judge(system, _output_oracle(runs)))
     if request.checker is None:
         files = FileJudging(system, runs)
         return Calibration(Judge(system, files.oracle), files=files)
@@ -65,7 +69,15 @@ def calibrate(system: System, runs: Sequence[VerifiedRun]) -> Calibration:
         footprint = recoveries.try_watching(system, clean.final_state(), result)
     if request.depth > 1 and not loses_data:
         _require_repeatable_recovery(judge, clean)
-    return Calibration(judge, _unread_files(clean.trace.final, footprint), loses_data)
+    return Calibration(judge, _unread_files(clean.trace.final, footprint), loses_data, footprint=footprint)
+
+
+def _output_oracle(runs: Sequence[VerifiedRun]) -> OutputOracle:
+    outputs = {run.history.output for run in runs}
+    if len(outputs) > 1 or not any(outputs):
+        what = "something else in each clean run" if any(outputs) else "nothing"
+        raise Inconclusive(f"the program changes no file and prints {what}. Give --verify to say what matters.")
+    return OutputOracle(runs[0].trace.initial, outputs.pop())
 
 
 def _unread_files(tree: Tree, footprint: Footprint | None) -> set[int]:

@@ -5,42 +5,48 @@ Read `prepare`, `plan` and `execute` in that order.
 
 import math
 import time
-from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Sequence, Set
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
+from chaoskit.core import damage
 from chaoskit.core.budget import Budget, BudgetSpent
 from chaoskit.core.default_model import DEFAULT_MODEL
-from chaoskit.core.errors import Inconclusive, StartAgain, ToolError, UsageError
-from chaoskit.core.fault import KILL_AFTER, POWER_LOSS_IN_SLOW_SYNC, Fault, Need, OnDisk
+from chaoskit.core.errors import Inconclusive, StartAgain, UsageError
+from chaoskit.core.fault import Need
 from chaoskit.core.naming import Naming
 from chaoskit.core.notices import Notices
 from chaoskit.core.op import Op
 from chaoskit.core.request import CheckRequest
-from chaoskit.core.result import Finding, Trial
+from chaoskit.core.result import Crash, Finding, Trial
 from chaoskit.core.rule import locate
 from chaoskit.core.schedule import CLEAN, Schedule
-from chaoskit.crash.aim import Aim
+from chaoskit.core.tree import Tree
 from chaoskit.crash.moments import point_before
+from chaoskit.oracle.protocol import ACCEPTED
 from chaoskit.sweep import held_back, trust
+from chaoskit.sweep.again import next_run_for
 from chaoskit.sweep.allowed import worth_showing
+from chaoskit.sweep.at_rest import AtRest
+from chaoskit.sweep.baselines import Baselines, without_data
 from chaoskit.sweep.calibrate import calibrate
+from chaoskit.sweep.check_plan import CheckPlan
+from chaoskit.sweep.chosen_faults import can_follow_another, faults_of_check
 from chaoskit.sweep.execute import Executor
 from chaoskit.sweep.explain_crash import Explaining
-from chaoskit.sweep.floor import Ranking, acks_checked_by
-from chaoskit.sweep.judge import Judge
 from chaoskit.sweep.pipeline import Deliver, Reproduction
-from chaoskit.sweep.plan import NO_POINT, Plan, PointPlan
+from chaoskit.sweep.plan import Plan
 from chaoskit.sweep.pool import Pool
 from chaoskit.sweep.power_cuts import PowerCuts
 from chaoskit.sweep.progress import Progress
 from chaoskit.sweep.record import record, record_clean_runs
+from chaoskit.sweep.recovery_faults import RecoveryFaults, replaying_of
 from chaoskit.sweep.restarts import until_unstopped
-from chaoskit.sweep.search import CrashSearch
-from chaoskit.sweep.verdict import Attempt, conclude
-from chaoskit.sweep.verify import VerifiedRun
+from chaoskit.sweep.sequels import Sequels
+from chaoskit.sweep.verdict import Attempt, conclude_with_sequences
 from chaoskit.system import disk
 from chaoskit.system.protocol import System
 from chaoskit.workload.protocol import LINGER_S
@@ -51,6 +57,10 @@ _ACKS_EXAMINED_ALL = 64
 # A lane works until the time that it is given (time.monotonic), and says whether it has more to do.
 Lane = Callable[[float], bool]
 _STATES_IN_A_RECOVERY = 40
+_REFUSALS_IN_AN_ID = {
+    Need.ATTENDANT: "`check` makes no {fault} trials. Try it with `chaoskit inject`.",
+    Need.FILES_AT_REST: "{fault} strikes no call, but a file at rest. " + damage.FORMS,
+}
 
 
 def parse_trial_id(trial_id: str) -> Schedule:
@@ -58,9 +68,8 @@ def parse_trial_id(trial_id: str) -> Schedule:
     schedule = Schedule.parse(trial_id)
     if schedule.scenario:
         raise UsageError(f"{schedule} is a trial of `run`, and this is a `check`. Write FAULT@OP:PATH#N.")
-    if len(schedule.rules) > 1:
-        raise UsageError("a trial has one fault. Try several together with `chaoskit inject`.")
-    schedule.rule.fault.require({Need.ATTENDANT: "`check` makes no {fault} trials. Try it with `chaoskit inject`."})
+    for rule in schedule.every_rule:
+        rule.fault.require(_REFUSALS_IN_AN_ID)
     return schedule
 
 
@@ -69,7 +78,7 @@ class CheckRunner:
 
     def __init__(self, system: System, reproduction: Reproduction | None = None) -> None:
         self._reproduction = reproduction
-        self._faults = list(dict.fromkeys(map(Fault.parse, system.request.faults)))
+        self._chosen = faults_of_check(system.request)
         self._has_rejected = False
         self._begin_with(system)
 
@@ -78,13 +87,8 @@ class CheckRunner:
         self._pool = Pool([system])
         self._ops_by_run: list[list[Op]] = []
         self._is_prepared = False
-        # The power cuts are planned apart from the other faults, and only once. They are all simulated from the first
-        # clean run, or from one with its syncs held back, so the further runs of `replan` can't change them.
-        self._power_cuts: PointPlan | None = None
-        self._held_back: Executor | None = None
-        self._held_back_cuts: dict[Schedule, int] = {}
-        self._others: PointPlan | None = None
-        self._floor: dict[Schedule, Hashable] = {}
+        self._plan: CheckPlan | None = None
+        self._has_struck_clean_recovery = False
         self._trust: trust.Trust | None = None
 
     @property
@@ -106,99 +110,47 @@ class CheckRunner:
             return
         runs = record_clean_runs(self._system)
         clean = self._clean = runs[0]
-        self._ops_by_run = [clean.trace.ops, *map(_without_data, runs[1:])]
+        self._ops_by_run = [clean.trace.ops, *map(without_data, runs[1:])]
         self._may_overtake_syncs = held_back.may_overtake_syncs(self._system, runs)
         if clean.run.left_processes:
             self.notices.warn(f"the program leaves processes running. They are killed {LINGER_S:g} s after it exits.")
-        self._calibration = calibrate(self._system, runs)
-        self._executor = self._executor_for(
-            clean, self._calibration.judge, Naming(self._ops_by_run), self._calibration.unread
+        calibration = self._calibration = calibrate(self._system, runs)
+        judge, naming = calibration.judge, Naming(self._ops_by_run)
+        corruptions = [fault for fault in self._chosen.faults if fault.corruptions]
+        self._at_rest = AtRest(self._system, clean, judge, naming, corruptions)
+        if self.request.again:
+            judge = replace(judge, further_tests=(next_run_for(self._system, clean, calibration).test,))
+        self._baselines = Baselines(self._system, clean, calibration, judge, naming)
+        second_faults = list(filter(can_follow_another, self._chosen.faults))
+        models = [self.request.model or DEFAULT_MODEL]
+        self._recovery_faults = RecoveryFaults(
+            self.request, second_faults, models, naming.wildcards, _STATES_IN_A_RECOVERY
         )
-        self._ranking = Ranking(clean.trace.ops, self._executor.aim, {})
         self._is_prepared = True
-
-    def _executor_for(
-        self, clean: VerifiedRun, judge: Judge, naming: Naming, unread: Set[int] = frozenset()
-    ) -> Executor:
-        model = self.request.model or DEFAULT_MODEL
-        search = CrashSearch(judge, self.request, [model], naming, _STATES_IN_A_RECOVERY, clean)
-        aim = Aim(clean.trace, clean.history.acknowledged_at, model, naming.pattern, unread)
-        return Executor(self._system, clean, aim, search, self._calibration.files)
-
-    def _executor_of(self, schedule: Schedule) -> Executor:
-        return self._held_back_executor() if schedule.holds_syncs else self._executor
-
-    def _held_back_executor(self) -> Executor:
-        """The run with held-back syncs is made when it is first needed."""
-        if not self._held_back:
-            run = held_back.record_held_back(self._system)
-            judge = self._calibration.judge_for_held_back(run)
-            self._held_back = self._executor_for(run, judge, self._executor.search.naming)
-        return self._held_back
 
     def plan(self) -> Plan:
         self._pool = Pool(self._system.replicas(self.request.jobs, self._clean.trace))
-        power_cuts = [fault for fault in self._faults if fault.cuts_power]
-        self._power_cuts = self._point_plan(self._ops_by_run[:1], [each for each in power_cuts if not each.holds_syncs])
-        self._held_back_cuts = self._plan_held_back() if power_cuts and self._may_overtake_syncs else {}
-        return self._plan_the_others()
+        self._plan = self._new_plan()
+        return self._draw_up(self._plan)
 
-    def _plan_held_back(self) -> dict[Schedule, int]:
-        try:
-            executor = self._held_back_executor()
-        except (Inconclusive, ToolError) as reason:
-            self.notices.warn(f"the syncs could not be held back, so a race with one may have been missed: {reason}")
-            return {}
-        ops, naming = executor.clean.trace.ops, executor.search.naming
-        points = held_back.points_during_syncs(ops)
-        return PointPlan([ops], [POWER_LOSS_IN_SLOW_SYNC], naming, executor.aim, points).indexes
+    def _new_plan(self) -> CheckPlan:
+        wants_damage = any(fault.corruptions for fault in self._chosen.faults)
+        at_rest = self._at_rest.plan(self._calibration.footprint) if wants_damage else {}
+        return CheckPlan(self._baselines, self._chosen, at_rest, may_overtake_syncs=self._may_overtake_syncs)
+
+    def _draw_up(self, plan: CheckPlan) -> Plan:
+        loses_data = self._calibration.loses_data_at_the_end
+        return plan.draw_up(self._ops_by_run, len(self._pool.systems), kills_at_the_end=loses_data)
 
     def replan(self) -> Plan | None:
         """Records two more clean runs, since the first ones may have agreed by chance on a name or on a timing."""
+        assert self._plan
         try:
-            self._ops_by_run += [_without_data(record(self._system)) for _ in range(2)]
+            self._ops_by_run += [without_data(record(self._system)) for _ in range(2)]
         except BudgetSpent:
             return None
-        self._executor = replace(self._executor, search=replace(self._executor.search, naming=Naming(self._ops_by_run)))
-        return self._plan_the_others()
-
-    def _point_plan(self, runs: Sequence[Sequence[Op]], faults: Sequence[Fault]) -> PointPlan:
-        return PointPlan(runs, faults, self._executor.search.naming, self._executor.aim)
-
-    def _plan_the_others(self) -> Plan:
-        """Plans the faults other than power cuts, and gives the whole plan, which includes the power cuts."""
-        power_cuts, clean = self._power_cuts, self._clean
-        assert power_cuts
-        others = self._others = self._point_plan(
-            self._ops_by_run, [fault for fault in self._faults if not fault.cuts_power]
-        )
-        if self._calibration.loses_data_at_the_end:
-            others.add_kill_at_the_end(clean.trace.ops)
-        names = [*(fault.name for fault in self._faults), KILL_AFTER.name]
-        schedules = sorted(
-            [*power_cuts.schedules, *self._held_back_cuts, *others.schedules],
-            key=lambda schedule: names.index(schedule.rule.fault.name),
-        )
-        uncertain = set(others.schedules) - others.certain
-        indexes = power_cuts.indexes | others.indexes
-        self._ranking = Ranking(clean.trace.ops, self._executor.aim, indexes, uncertain)
-        self._floor = dict(self._ranking.floor)
-        if self._held_back:
-            self._floor |= Ranking(self._held_back.clean.trace.ops, self._held_back.aim, self._held_back_cuts).floor
-        planned_names = {schedule.rule.fault.name for schedule in schedules}
-        any_fault = " or ".join(map(str, self._faults))
-        return Plan(
-            schedules,
-            uncertain,
-            required=[schedule for schedule in schedules if schedule not in uncertain and not schedule.holds_syncs],
-            floor=self._floor,
-            ack_count=len(clean.history.acknowledged),
-            acks=acks_checked_by(clean.trace.ops, clean.history.acknowledged_at, indexes),
-            left_out=power_cuts.left_out + others.left_out,
-            workers=len(self._pool.systems),
-            not_applicable={fault.name: NO_POINT for fault in self._faults if fault.name not in planned_names},
-            why_empty=f"the program does nothing that {any_fault} can strike. Try other --faults.",
-        )
+        self._baselines.rename_points(Naming(self._ops_by_run))
+        return self._draw_up(self._plan)
 
     def repeatable_schedules(self) -> tuple[list[Schedule], int]:
         """Gives the schedules whose point every clean run has reached, and the number of those left out."""
@@ -206,37 +158,61 @@ class CheckRunner:
 
     def _repeatable_schedules(self) -> tuple[list[Schedule], int]:
         self.prepare(Budget())
-        plan = self._point_plan(self._ops_by_run, [fault for fault in self._faults if not fault.holds_syncs])
-        certain = [schedule for schedule in plan.schedules if schedule in plan.certain]
-        holds_syncs = self._may_overtake_syncs and any(fault.cuts_power for fault in self._faults)
-        return [*certain, *(self._plan_held_back() if holds_syncs else ())], len(plan.schedules) - len(certain)
+        plan = self._new_plan()
+        schedules = self._draw_up(plan).schedules
+        certain = [schedule for schedule in schedules if schedule in plan.certain]
+        return certain, len(schedules) - len(certain)
 
     def execute(self, schedules: Sequence[Schedule], budget: Budget, progress: Progress, deliver: Deliver) -> None:
         def conclude_and_deliver(attempt: Attempt) -> None:
             self._has_rejected |= bool(attempt.findings)
-            deliver(conclude(attempt, self.request))
+            for trial in conclude_with_sequences(attempt, self.request):
+                if attempt.schedule != CLEAN or trial.findings:
+                    deliver(trial)
 
         self._system.timeouts.budget = budget
-        if self._reproduction:
+        if self._reproduction or schedules[0].in_recovery:
             (schedule,) = schedules
             conclude_and_deliver(self._reproduce(schedule, budget, progress))
         else:
-            self._try(schedules, budget, progress, conclude_and_deliver)
+            self._try(schedules, partial(self._executor_of, budget=budget), budget, progress, conclude_and_deliver)
+
+    def _executor_of(self, schedule: Schedule, budget: Budget) -> Executor:
+        """Gives an executor that also tries what is to follow the schedule. No sequence gets longer than two."""
+        executor = self._baselines.executor_of(schedule)
+        if len(schedule.rules) > 1:
+            return executor
+        deep = self._recovery_faults if self.request.depth > 1 else None
+        on_the_path = [
+            each for each in self._recovery_faults.faults if each.cuts_power or (deep and not each.own_looks)
+        ]
+        # The power cuts after a fault that changes the machine are planned, like all its further trials.
+        is_followed = bool(on_the_path) and not (schedule.rules and schedule.rule.fault.changes_the_machine)
+        sequels = Sequels(on_the_path, deep, budget, output_counts=self.request.verify is not None)
+        return _with_further_faults(executor, sequels if is_followed or deep else None, deep)
 
     def _try(
-        self, schedules: Sequence[Schedule], budget: Budget, progress: Progress, take: Callable[[Attempt], None]
+        self,
+        schedules: Sequence[Schedule],
+        executor_of: Callable[[Schedule], Executor],
+        budget: Budget,
+        progress: Progress,
+        take: Callable[[Attempt], None],
     ) -> None:
         """Goes through the suspicious states, the rest of the floor, the tests of the checker, and then all else."""
-        floor = self._floor.keys() if self._others else set(schedules)
-        by_recording = (
-            [each for each in schedules if each.cuts_power and each.holds_syncs is held] for held in (False, True)
-        )
+        floor = self._plan.floor.keys() if self._plan else set(schedules)
+        by_recording = defaultdict(list)
+        for schedule in schedules:
+            if schedule.ends_in_a_power_cut:
+                by_recording[schedule.lead_up, schedule.holds_syncs].append(schedule)
         searches = [
-            PowerCuts(self._executor_of(cuts[0]), self._pool, self._locate(cuts, take), floor, budget, progress)
-            for cuts in by_recording
-            if cuts
+            PowerCuts(executor_of(cuts[0]), self._pool, self._locate(cuts, take), floor, budget, progress)
+            for cuts in by_recording.values()
         ]
-        others = sorted((schedule for schedule in schedules if not schedule.cuts_power), key=self._ranking.rank_of)
+        others = [schedule for schedule in schedules if not schedule.ends_in_a_power_cut]
+        if self._plan:
+            others.sort(key=self._plan.rank_of)
+        lanes = partial(self._lanes, executor_of=executor_of, budget=budget, take=take)
 
         def rest_of(power_cuts: PowerCuts, pause_at: float) -> bool:
             has_more = power_cuts.search.try_the_rest(pause_at)
@@ -247,11 +223,12 @@ class CheckRunner:
         try:
             for power_cuts in searches:
                 power_cuts.search.try_suspicious()
-            in_floor = self._lanes([schedule for schedule in others if schedule in floor], budget, take)
+            self._strike_clean_recovery(take)
+            in_floor = lanes([schedule for schedule in others if schedule in floor])
             _take_turns([*(each.search.try_floor for each in searches), *in_floor], budget)
             is_blind = not self._reproduction and self._is_blind(budget)
             if not is_blind or any(each.search.has_findings for each in searches):
-                beyond = self._lanes([schedule for schedule in others if schedule not in floor], budget, take)
+                beyond = lanes([schedule for schedule in others if schedule not in floor])
                 _take_turns([*(partial(rest_of, each) for each in searches), *beyond], budget)
         except (KeyboardInterrupt, StartAgain):
             # A resumed run searches the other points again, so that it checks as much as an unbroken one.
@@ -261,10 +238,21 @@ class CheckRunner:
         for power_cuts in searches:
             power_cuts.deliver(take)
 
+    def _strike_clean_recovery(self, take: Callable[[Attempt], None]) -> None:
+        """A bug in the recovery may need no first fault at all. Its sequences then shrink to a trial of this."""
+        if self._plan and self.request.depth > 1 and self.request.shard[0] == 1 and not self._has_struck_clean_recovery:
+            with suppress(BudgetSpent, Inconclusive):
+                take(self._attempt_in_clean_recovery(CLEAN, self._recovery_faults))
+            self._has_struck_clean_recovery = True
+
+    def _attempt_in_clean_recovery(self, schedule: Schedule, faults: RecoveryFaults) -> Attempt:
+        search = faults.strike(self._baselines.main.search.plain_judge, self._clean.final_state(), self._clean)
+        return Attempt(schedule=schedule, fired=True, outcome=ACCEPTED, search=search)
+
     def _locate(self, power_cuts: Sequence[Schedule], take: Callable[[Attempt], None]) -> dict[Schedule, int]:
-        """Finds each point in its clean run. `repro` makes no plan to look it up in."""
-        planned = (self._power_cuts.indexes if self._power_cuts else {}) | self._held_back_cuts
-        ops = self._executor_of(power_cuts[0]).clean.trace.ops
+        """Finds each point in its recording. `repro` makes no plan to look it up in."""
+        planned = self._plan.indexes if self._plan else {}
+        ops = self._baselines.executor_of(power_cuts[0]).clean.trace.ops
         indexes = {}
         for schedule in power_cuts:
             index = planned[schedule] if schedule in planned else locate(schedule.rule.steps, ops)
@@ -274,13 +262,22 @@ class CheckRunner:
                 indexes[schedule] = index
         return indexes
 
-    def _lanes(self, schedules: Sequence[Schedule], budget: Budget, take: Callable[[Attempt], None]) -> list[Lane]:
+    def _lanes(
+        self,
+        schedules: Sequence[Schedule],
+        executor_of: Callable[[Schedule], Executor],
+        budget: Budget,
+        take: Callable[[Attempt], None],
+    ) -> list[Lane]:
         """A derived kill costs no run of the program, so those have a lane of their own."""
-        known = self._others.indexes if self._others and self._executor.can_derive_kills() else {}
-        derived = {each: known[each] for each in schedules if each.rule.fault.kills and each in known}
+        known = self._plan.indexes if self._plan and self._baselines.main.can_derive_kills() else {}
+        derived = {each: known[each] for each in schedules if each in known and each.rule.fault.kills}
 
         def attempt_on(system: System, schedule: Schedule) -> Attempt | None:
-            return _attempt(self._executor.on(system), schedule, derived.get(schedule), budget)
+            if schedule.damage:
+                return _metered(system, schedule, lambda: self._at_rest.attempt(system, schedule))
+            executor = executor_of(schedule).on(system)
+            return _metered(system, schedule, lambda: executor.attempt(schedule, derived.get(schedule), budget))
 
         def take_if_made(_: Schedule, attempt: Attempt | None) -> None:
             if attempt:
@@ -313,7 +310,7 @@ class CheckRunner:
         if len(positions) <= _ACKS_EXAMINED_ALL:
             return range(1, len(positions) + 1)
         numbers = {max(0, point_before(clean.trace.ops, at)): number for number, at in enumerate(positions, 1)}
-        return [1, *(numbers[index] for index in self._executor.aim.representatives(numbers))]
+        return [1, *(numbers[index] for index in self._baselines.main.aim.representatives(numbers))]
 
     def _is_blind(self, budget: Budget) -> bool:
         """`doubts` reports whatever keeps this from being known."""
@@ -329,39 +326,75 @@ class CheckRunner:
         return [trust.BLIND] if found.is_blind and not has_findings else found.doubts
 
     def _reproduce(self, schedule: Schedule, budget: Budget, progress: Progress) -> Attempt:
-        """Tries the one schedule of `repro`, and keeps the directory that it leaves."""
-        assert self._reproduction
-        keep, crashes, attendant = self._reproduction.keep, self._reproduction.crashes, self._reproduction.attendant
-        # If the trial is tried again after a timeout, the person has seen it already.
-        self._reproduction = replace(self._reproduction, attendant=None)
+        """Tries just the faults of one id. Under `repro` it keeps the directory that they leave."""
+        reproduction = self._reproduction
+        keep = reproduction.keep if reproduction else None
+        if schedule.damage:
+            return self._at_rest.attempt(self._system, schedule, keep)
+        crashes = reproduction.crashes if reproduction else ()
+        replaying = replaying_of(schedule, crashes, partial(_keep_tree, keep))
+        first = Schedule(schedule.rules)
+        executor = self._baselines.executor_of(first)
+        if not replaying:
+            return self._reproduce_first(executor, first, crashes, budget, progress)
+        if self.request.checker is None:
+            raise UsageError("a fault in the recovery needs --verify or --observe, which opens the store.")
+        deep = replace(self._recovery_faults, replaying=replaying)
+        if first.rules:
+            executor = _with_further_faults(executor, Sequels((), deep, budget, output_counts=False), deep)
+            attempt = self._reproduce_first(executor, first, crashes, budget, progress)
+        else:
+            attempt = self._attempt_in_clean_recovery(first, deep)
+        has_fired = attempt.fired and (replaying.has_fired or bool(attempt.findings))
+        return replace(attempt, schedule=schedule, fired=has_fired)
+
+    def _reproduce_first(
+        self, executor: Executor, schedule: Schedule, crashes: Sequence[Crash], budget: Budget, progress: Progress
+    ) -> Attempt:
+        reproduction = self._reproduction
+        keep, attendant = (reproduction.keep, reproduction.attendant) if reproduction else (None, None)
+        if reproduction:
+            # If the trial is tried again after a timeout, the person has seen it already.
+            self._reproduction = replace(reproduction, attendant=None)
         if not schedule.rule.fault.on_disk:
             usage = self._system.meter()
-            return replace(self._executor.with_real_fault(schedule, keep, attendant), usage=usage())
-        # A crash state is simulated, so the person is shown the point in a separate run without any fault.
+            return replace(executor.with_real_fault(schedule, keep, attendant), usage=usage())
+        # A crash state is simulated, so the person is shown the point in a separate run without that fault.
         if attendant:
-            self._system.run(CLEAN, hold=(schedule.rule.point, attendant))
-        is_shrunk = self._reproduction.is_shrunk
+            self._system.run(schedule.lead_up, hold=(schedule.rule.point, attendant))
+        is_shrunk = bool(reproduction and reproduction.is_shrunk)
         if not crashes:
             attempts: list[Attempt] = []
-            self._try([schedule], budget, progress, attempts.append)
+            self._try([schedule], lambda _: executor, budget, progress, attempts.append)
             if not attempts:
                 raise BudgetSpent
             if not attempts[0].findings:
                 return attempts[0]
             finding = worth_showing(attempts[0].findings, self.request)[0]
             crashes, is_shrunk = finding.crashes, finding.shrunk
+            executor = replace(executor, search=replace(executor.search, deep_cache={}))
         how = Explaining(budget, shrinks=not is_shrunk)
-        return self._executor_of(schedule).with_recorded_state(schedule, crashes, keep, how)
+        return executor.with_recorded_state(schedule, crashes[0], partial(_keep_tree, keep), how)
 
     def call_site(self, trial: Trial, finding: Finding, budget: Budget) -> str:
         self._system.timeouts.budget = budget
         schedule = Schedule.parse(trial.id)
-        return self._executor_of(schedule).call_site(schedule, finding)
+        if finding.crashes[1:] and not schedule.in_recovery:
+            return ""
+        if schedule.ends_in_a_power_cut and schedule.lead_up.rules:
+            return self._baselines.main.call_site(schedule, finding)  # This needs no recording of the lead-up.
+        return self._baselines.executor_of(schedule).call_site(schedule, finding)
 
 
-def _without_data(run: VerifiedRun) -> list[Op]:
-    """A later clean run is kept only to plan by. The copies let go of its data, and of the states built from that."""
-    return [replace(op, buffer=b"") if op.data_bytes else op for op in run.trace.ops]
+def _with_further_faults(executor: Executor, sequels: Sequels | None, deep: RecoveryFaults | None) -> Executor:
+    search = replace(executor.search, deep_test=deep.as_deep_test if deep else None)
+    return replace(executor, search=search, further=sequels)
+
+
+def _keep_tree(keep: Path | None, tree: Tree) -> None:
+    if keep:
+        disk.remove_with_copies(keep)
+        disk.build(tree, keep)
 
 
 def _take_turns(lanes: list[Lane], budget: Budget) -> None:
@@ -372,16 +405,11 @@ def _take_turns(lanes: list[Lane], budget: Budget) -> None:
         ]
 
 
-def _attempt(executor: Executor, schedule: Schedule, derived_at: int | None, budget: Budget) -> Attempt | None:
+def _metered(system: System, schedule: Schedule, make: Callable[[], Attempt]) -> Attempt | None:
     """Gives None if the budget has cut the trial off."""
-    usage = executor.system.meter()
+    usage = system.meter()
     try:
-        if derived_at is not None:
-            attempt = executor.with_derived_kill(schedule, derived_at)
-        elif schedule.rule.fault.on_disk is OnDisk.SYNC_LOST:
-            attempt = executor.with_lost_sync(schedule, budget)
-        else:
-            attempt = executor.with_real_fault(schedule)
+        attempt = make()
     except BudgetSpent:
         return None
     except Inconclusive as reason:

@@ -6,36 +6,43 @@ The fault's row says how a schedule is tried:
 - A kill leaves what the clean run had done up to the point, so its state is derived from that: `with_derived_kill`.
 - The crash states of a power cut are built from the clean run too: see power_cuts.py.
 - A lost sync is really injected, and the crash states of that run are searched: `with_lost_sync`.
+- A file is damaged in what the clean run has left: see at_rest.py.
+
+Once a kill or a real fault has left an accepted state, further faults may follow it: see sequels.py.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 from chaoskit.core import evidence
 from chaoskit.core.budget import Budget, BudgetSpent
 from chaoskit.core.errors import Inconclusive, Violation
-from chaoskit.core.fault import Action
-from chaoskit.core.op import Flag, Kind, Op
+from chaoskit.core.fault import Action, Fault, OnDisk
+from chaoskit.core.op import Kind
 from chaoskit.core.result import Crash, Finding
 from chaoskit.core.rule import Point, locate
-from chaoskit.core.run import Run, State
+from chaoskit.core.run import Run, State, crash_signal_of
 from chaoskit.core.schedule import CLEAN, Schedule
 from chaoskit.core.timeline import timeline
+from chaoskit.core.tree import Tree
 from chaoskit.crash import stored
 from chaoskit.crash.aim import Aim
 from chaoskit.oracle.protocol import Accepted, Outcome
+from chaoskit.sweep.allowed import has_standing
 from chaoskit.sweep.explain import explain, timeline_of
 from chaoskit.sweep.explain_crash import Explaining
 from chaoskit.sweep.file_judging import FileJudging
 from chaoskit.sweep.judge import Judge
+from chaoskit.sweep.plan import ops_done_at_kill
 from chaoskit.sweep.search import CrashSearch, points_from
+from chaoskit.sweep.search_result import SearchResult
 from chaoskit.sweep.search_run import Scope
 from chaoskit.sweep.stand_ins import stand_ins
 from chaoskit.sweep.verdict import Attempt
 from chaoskit.sweep.verify import VerifiedRun, verify
-from chaoskit.system import disk
 from chaoskit.system.protocol import System
 from chaoskit.workload.attended import Attendant
 
@@ -43,36 +50,64 @@ _STATES_AFTER_A_LOST_SYNC = 50
 _UNCONFIRMED = "a state was rejected as the budget ended. Raise --budget."
 
 
+class FurtherFaults(Protocol):
+    """Tries the faults that follow a first one. sequels.py implements this."""
+
+    def are_due_after(self, run: Run) -> bool: ...
+
+    def after(self, executor: "Executor", schedule: Schedule, run: VerifiedRun) -> SearchResult: ...
+
+
 @dataclass(frozen=True)
 class Executor:
-    """Tries schedules on one replica of the system. `clean` is a clean run, and `aim` has its classes."""
+    """Tries schedules on one replica of the system.
+
+    `clean` is the run that their last rules were planned on, which has had no other fault than their lead-up. `aim` has
+    its classes.
+    """
 
     system: System
     clean: VerifiedRun
     aim: Aim
     search: CrashSearch
     files: FileJudging | None  # This is there if no checker is.
+    further: FurtherFaults | None = None
 
     def on(self, system: System) -> "Executor":
         """Gives the executor for another replica of the system."""
         return replace(self, system=system, search=self.search.on(system))
 
+    def after(self, fault: Fault) -> "Executor":
+        """Gives the executor for the states that this fault leaves."""
+        return replace(self, search=self.search.after(fault))
+
     @property
     def _judge(self) -> Judge:
         return self.search.plain_judge
+
+    def attempt(self, schedule: Schedule, derived_at: int | None, budget: Budget) -> Attempt:
+        """With `derived_at`, the schedule ends in a kill, whose state is derived from the clean run at that index."""
+        if derived_at is not None:
+            return self.with_derived_kill(schedule, derived_at)
+        if schedule.rule.fault.on_disk is OnDisk.SYNC_LOST:
+            return self.with_lost_sync(schedule, budget)
+        return self.with_real_fault(schedule)
 
     def with_real_fault(
         self, schedule: Schedule, keep: Path | None = None, attendant: Attendant | None = None
     ) -> Attempt:
         if self._is_end_of_service(schedule):
-            run, tried = self.system.run(CLEAN, hold=(schedule.rule.point, attendant) if attendant else None), schedule
+            hold = (schedule.rule.point, attendant) if attendant else None
+            run, tried = self.system.run(schedule.lead_up, whole=True, hold=hold), schedule
         elif attendant:
-            run, tried = self.system.run(schedule, hold=(schedule.rule.point, attendant)), schedule
+            run, tried = self.system.run(schedule, whole=True, hold=(schedule.rule.point, attendant)), schedule
         else:
-            run, tried = self._run_until_fired(schedule)
+            run, tried = self._run_until_fired(schedule, whole=self.further is not None)
         if keep:
             self.system.keep_files(keep)
-        executor, is_in_place = self._for_states_of(run, only_the_end=True)
+        # The trace can be compared with the directory only until that is recovered.
+        to_follow = self._verified_for_further_faults(run)
+        executor, is_in_place = self.after(schedule.rule.fault).for_states_of(run, only_the_end=not to_follow)
         started = time.monotonic()
         outcome = executor._judge_what_is_left(run, is_in_place=is_in_place)
         if isinstance(outcome, Accepted) and tried != schedule:
@@ -84,8 +119,33 @@ class Executor:
             outcome=executor._explain(run, outcome) if isinstance(outcome, Violation) else outcome,
             recovery_s=recovery_s if isinstance(outcome, Accepted) else None,
             timeline=timeline_of(run, whole=True) if keep else None,
+            died_of=self._died_of(run),
         )
+        if to_follow and not has_standing(attempt.findings, self.system.request) and not attempt.inconclusive_reason:
+            attempt = replace(attempt, search=executor._follow(tried, to_follow))
         return with_evidence(attempt, run)
+
+    def _died_of(self, run: Run) -> str:
+        """A program may crash a helper of its own on purpose, and then does so without any fault too."""
+        signal = crash_signal_of(run.trace)
+        return "" if run.unfired or signal == crash_signal_of(self.clean.trace) else signal
+
+    def _verified_for_further_faults(self, run: Run) -> VerifiedRun | Inconclusive | None:
+        if not self.further or run.unfired or run.timed_out or not self.further.are_due_after(run):
+            return None
+        try:
+            return verify(run, self.system.current_files())
+        except Inconclusive as reason:
+            return reason
+
+    def _follow(self, schedule: Schedule, run: VerifiedRun | Inconclusive) -> SearchResult:
+        assert self.further
+        try:
+            if isinstance(run, Inconclusive):
+                raise run
+            return self.further.after(self, schedule, run)
+        except Inconclusive as reason:
+            return SearchResult(inconclusive_reason=str(reason))
 
     def _run_until_fired(self, schedule: Schedule, *, whole: bool = False) -> tuple[Run, Schedule]:
         """Gives the last run that it has made, and the schedule of that."""
@@ -95,7 +155,7 @@ class Executor:
             run, schedule = self.system.run(other, whole=whole), other
         return run, schedule
 
-    def _for_states_of(self, run: Run, *, only_the_end: bool = False) -> tuple["Executor", bool]:
+    def for_states_of(self, run: Run, *, only_the_end: bool = False) -> tuple["Executor", bool]:
         """Gives the executor that judges this faulted run. Also says if the directory is still as the run left it."""
         if not self.files or run.unfired or run.timed_out:
             return self, True
@@ -142,7 +202,8 @@ class Executor:
         advice = ""
         if request.observe and request.ack is None and self.clean.history.printed:
             advice = "If the program commits in several steps, name the line that reports each with --ack."
-        return explain(run, violation, self._judge, self.search.naming, self.clean.trace.final, advice)
+        assert self.search.intended_result
+        return explain(run, violation, self._judge, self.search.naming, self.search.intended_result, advice)
 
     def can_derive_kills(self) -> bool:
         """A program that makes a socket or a FIFO is always really killed, since no Tree holds one."""
@@ -151,14 +212,17 @@ class Executor:
     def with_derived_kill(self, schedule: Schedule, index: int) -> Attempt:
         """A state that is not accepted is tried with a real SIGKILL, so that no finding rests on the shortcut."""
         started = time.monotonic()
-        if self._is_end_of_service(schedule):
-            state = self.clean.final_state()
-        else:
-            state = self.clean.state_after(_ops_done_at_kill(self.clean.trace.ops, index, schedule))
-        outcome = self._judge.judge(state)
+        ops, kill = self.clean.trace.ops, schedule.rule.fault
+        is_at_the_end = self._is_end_of_service(schedule)
+        done = len(ops) if is_at_the_end else ops_done_at_kill(ops, index, kill)
+        executor = self.after(kill)
+        outcome = executor._judge.judge(self.clean.final_state() if is_at_the_end else self.clean.state_after(done))
         if isinstance(outcome, Accepted):
             recovery_s = round(time.monotonic() - started, 4)
-            return Attempt(schedule=schedule, fired=True, outcome=outcome, derived=True, recovery_s=recovery_s)
+            attempt = Attempt(schedule=schedule, fired=True, outcome=outcome, derived=True, recovery_s=recovery_s)
+            if self.further and self.system.request.depth > 1:
+                return replace(attempt, search=executor._follow(schedule, self.clean.up_to(done)))
+            return attempt
         try:
             real = self.with_real_fault(schedule)
         except BudgetSpent:
@@ -173,13 +237,13 @@ class Executor:
         """Makes the sync fail in a real run, and then searches that run's crash states from the failure on."""
         run, tried = self._run_until_fired(schedule, whole=True)
         start = locate(tried.rule.steps, run.trace.ops)
-        attempt = Attempt(schedule=schedule, fired=start is not None and not run.unfired)
+        attempt = Attempt(schedule=schedule, fired=start is not None and not run.unfired, died_of=self._died_of(run))
         try:
             if attempt.fired or run.timed_out:
                 verified = self._verify(run)
                 states = self.system.request.states or _STATES_AFTER_A_LOST_SYNC
                 scope = Scope(set(points_from(run.trace, start or 0)), states, budget)
-                search = self._for_states_of(run)[0].search
+                search = self.after(schedule.rule.fault).for_states_of(run)[0].search
                 attempt = replace(attempt, search=search.after_point(verified, scope, failed_syncs_lose_data=True))
         except Inconclusive as reason:
             attempt = replace(attempt, outcome=reason)
@@ -192,19 +256,21 @@ class Executor:
 
     def _run_to_crash(self, schedule: Schedule) -> VerifiedRun:
         """Gives the run that the schedule's crash states are built from: the clean one, or a new one with the fault."""
-        if schedule.cuts_power:
+        if schedule.ends_in_a_power_cut:
             return self.clean
         run, _ = self._run_until_fired(schedule, whole=True)
         if run.unfired and not run.timed_out:
             raise Inconclusive(f"the fault never fired: this run did not reach {schedule.rule.point}.")
         return self._verify(run)
 
-    def with_recorded_state(self, schedule: Schedule, crashes: Sequence[Crash], keep: Path, how: Explaining) -> Attempt:
-        """Judges exactly the state that a finding describes, and keeps it."""
+    def with_recorded_state(
+        self, schedule: Schedule, described: Crash, keep: Callable[[Tree], object], how: Explaining
+    ) -> Attempt:
+        """Judges exactly the state that a finding describes, and hands it to `keep`."""
         run = self._run_to_crash(schedule)
-        search = self.search if schedule.cuts_power else self._for_states_of(run.run)[0].search
-        run, crash, result = search.recorded(run, crashes, how)
-        disk.build(run.crash_state(crash).tree, keep)
+        executor = self if schedule.ends_in_a_power_cut else self.for_states_of(run.run)[0]
+        keep(run.crash_state(stored.rebuild(run.trace, described)).tree)
+        crash, result = executor.search.after(schedule.rule.fault).recorded(run, described, how)
         done = crash.moment.done
         steps = timeline(run.trace.ops[:done], {}, [(done, "power lost")], whole=True)
         return Attempt(schedule=schedule, fired=True, search=result, timeline=steps)
@@ -212,24 +278,22 @@ class Executor:
     def call_site(self, schedule: Schedule, finding: Finding) -> str:
         """Runs the program, or the recovery, once more up to the operation that is to blame."""
         blamed = Point.parse(finding.blamed)
-        if finding.crashes[1:]:
-            run = self._run_to_crash(schedule)
-            first_state = run.crash_state(stored.rebuild(run.trace, finding.crashes[0]))
-            return self.system.recovery_call_site(blamed, first_state)
+        if schedule.in_recovery:
+            return self.system.recovery_call_site(blamed, self._state_to_recover(Schedule(schedule.rules), finding))
+        if not schedule.rules:
+            return self.system.call_site(blamed, CLEAN)
         # The blamed call may lie on the path that the program takes only after the fault.
         may_lead_there = not schedule.rule.fault.kills and schedule.rule.point != blamed
-        return self.system.call_site(blamed, schedule if may_lead_there else CLEAN)
+        return self.system.call_site(blamed, schedule if may_lead_there else schedule.lead_up)
+
+    def _state_to_recover(self, schedule: Schedule, finding: Finding) -> State:
+        if not schedule.rules:
+            return self.clean.final_state()
+        run = self._run_to_crash(schedule)
+        if schedule.rule.fault.on_disk:
+            return run.crash_state(stored.rebuild(run.trace, finding.crashes[0]))
+        return run.final_state()
 
 
 def with_evidence(attempt: Attempt, run: Run) -> Attempt:
     return replace(attempt, evidence=evidence.of_run(run.trace, run.errors)) if attempt.has_failed else attempt
-
-
-def _ops_done_at_kill(ops: Sequence[Op], index: int, schedule: Schedule) -> int:
-    """Counts the operations that have taken effect when the schedule's kill strikes at `index`.
-
-    A store through a mapping is noticed only after it has happened, so even a kill before it leaves it done.
-    """
-    if schedule.rule.fault.action is Action.KILL and ops[index].kind is not Kind.STORE:
-        return index
-    return next((later for later in range(index + 1, len(ops)) if not ops[later].flags & Flag.IMPLIED), len(ops))

@@ -25,14 +25,14 @@ class Expectations:
         self._outputs: dict[int, bytes] = {}  # Only those at the two ends are kept here.
         for count, observation in ((0, first), (len(self._positions), last)):
             assert observation.checker
-            recoveries.remember((self._state_at(count).tree.fingerprint(), count), observation)
+            recoveries.remember((self.state_at(count).tree.fingerprint(), count), observation)
             self._outputs[count] = observation.checker.output
 
     def expect_at_the_end(self, output: bytes) -> None:
         self._outputs[len(self._positions)] = output
         self._digests.pop(len(self._positions), None)
 
-    def _state_at(self, ack_count: int) -> State:
+    def state_at(self, ack_count: int) -> State:
         if ack_count == 0:
             return self._clean.initial_state()
         if ack_count == len(self._positions):
@@ -44,7 +44,7 @@ class Expectations:
     def output(self, system: Recovery, ack_count: int) -> bytes:
         if ack_count in self._outputs:
             return self._outputs[ack_count]
-        state = self._state_at(ack_count)
+        state = self.state_at(ack_count)
         checker = self._recoveries.observe(system, state, (state.tree.fingerprint(), ack_count)).checker
         assert checker
         if checker.status != 0:

@@ -42,7 +42,7 @@ def explain(run: Run, violation: Violation, judge: Judge, naming: Naming, clean_
 
 
 def timeline_of(run: Run, notes: dict[int, str] | None = None, *, whole: bool = False) -> list[Step]:
-    ending = [(len(run.trace.ops), "killed")] if run.history.exited is None else []
+    ending = [(len(run.trace.ops), "killed")] if run.history.exited is None and run.trace.exit_status is None else []
     return timeline(run.trace.ops, notes or {}, ending, whole=whole)
 
 

@@ -5,7 +5,7 @@ happens at that moment is what relied on the lost changes, so the missing sync b
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -16,7 +16,7 @@ from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.naming import Naming
 from chaoskit.core.op import CHANGES_NAMES, LOOKS, SYNCS, Flag, Kind
 from chaoskit.core.pattern import escape
-from chaoskit.core.result import Finding, Step
+from chaoskit.core.result import Finding
 from chaoskit.core.run import State
 from chaoskit.core.timeline import steps_of, timeline
 from chaoskit.core.trace import LONG_OPS, Trace
@@ -39,7 +39,7 @@ _UNSHRUNK = "the sweep ended before this state was shrunk. `repro` goes on with 
 
 
 class FailedInRecovery(Violation):
-    """The state itself is fine, but a crash of its recovery is not. `finding` tells of that second crash."""
+    """The state itself is fine, but a fault in its recovery is not. `finding` tells of that second fault."""
 
     def __init__(self, finding: Finding) -> None:
         super().__init__(finding.kind, finding.detail)
@@ -66,6 +66,7 @@ class Explaining:
     needs_causes: bool = False  # --allow may excuse a cause, so a state without one is no finding yet.
     shrinks: bool = True  # A state from a report may be the smallest and earliest already.
     on_found: Callable[[Moment, Violation], None] = lambda moment, violation: None
+    events: Sequence[tuple[int, str]] = ()  # A timeline shows each of these after so many operations.
 
 
 class CrashExplainer:
@@ -271,8 +272,7 @@ class CrashExplainer:
     ) -> None:
         """Counts the state in its group at its moment. A group shows its first state, until a shrunk one comes."""
         if isinstance(violation, FailedInRecovery):
-            name, key = violation.finding.group
-            group = name, f"recovery of {key}"
+            group = violation.finding.group
         else:
             # Numbered files, like the segments of a log, are written by the same code.
             group = why.cause.name or why.kind, re.sub("[0-9]+", "*", self._naming.pattern(why.cause.path))
@@ -288,12 +288,11 @@ class CrashExplainer:
         ops = self._ops[: crash.moment.done]
         during = "" if crash.moment.returned else " before the write returns"
         ending = [(len(ops), f"power lost{during}{model_named(crash.unsynced.model.name).remark}")]
-        steps = timeline(ops, why.cause.notes, ending, lost=why.shown_as_lost)
+        steps = timeline(ops, why.cause.notes, [*self._how.events, *ending], lost=why.shown_as_lost)
         described = stored.describe(self._run.trace, self._points, crash)
         if isinstance(violation, FailedInRecovery):
             second = violation.finding
-            steps = [*steps, Step(None, "recovery starts"), *second.timeline]
-            return replace(second, timeline=steps, crashes=[described, *second.crashes])
+            return replace(second, timeline=[*steps, *second.timeline], crashes=[described, *second.crashes])
         blamed = ""
         if why.blamed is not None and self._ops[why.blamed].kind not in (Kind.PRINT, Kind.EXIT):
             blamed = str(self._points.get(point_before(self._ops, why.blamed), ""))

@@ -30,25 +30,29 @@ class FileJudging:
         clean = runs[0].trace
         if len({len(run.history.acknowledged) for run in runs}) > 1:
             raise Inconclusive("two clean runs print different acknowledgements. Narrow --ack, or use --verify.")
-        self._readers = Readers(clean, system.notices.ignore_patterns, system.home, system.timeouts.require_time)
+        self.readers = Readers(clean, system.notices.ignore_patterns, system.home, system.timeouts.require_time)
         self._saves = [self._saves_of(run.run) for run in runs]
         self._clean = CleanSaves(self._saves)
         self._clean_names = {op.path for op in clean.ops} | {op.source for op in clean.ops if op.kind in TWO_NAMES}
         self.oracle = self._oracle_from(self._saves[0])
-        if not self.oracle.touched and not self._readers.databases:
+        if not self.oracle.touched and not self.readers.databases:
             raise Inconclusive(f"the clean run leaves every file as it was, so old and new look alike. {_ADVICE}")
         _require_acks_after_saves(self._saves[0])
-        system.notices.warn(*self._readers.warnings, *self._assumptions(), *self._lingering())
+        system.notices.warn(*self.readers.warnings, *self._assumptions(), *self._lingering())
+
+    @property
+    def has_varying_names(self) -> bool:
+        return bool(self._clean.varying_paths)
 
     def _saves_of(self, run: Run) -> Saves:
-        return saves_of(run.trace, run.history.acknowledged_at, self._readers)
+        return saves_of(run.trace, run.history.acknowledged_at, self.readers)
 
     def _oracle_from(self, saves: Saves) -> FileOracle:
         def is_alone(path: str) -> bool:
             has_usual_count = len(saves.versions[path]) == len(self._clean.first.versions.get(path, ()))
             return self._request.per_file or self._clean.is_saved_irregularly(path) or not has_usual_count
 
-        return FileOracle(saves, self._readers, is_alone=is_alone, durable=self._request.promise == "durable")
+        return FileOracle(saves, self.readers, is_alone=is_alone, durable=self._request.promise == "durable")
 
     def _assumptions(self) -> list[str]:
         """Says what chaoskit has had to guess of the program's intent."""

@@ -35,7 +35,7 @@ class Ranking:
             turns = {reliable[-1]: 1, reliable[0]: 0}
             for position, schedule in enumerate(schedules):
                 index = indexes[schedule]
-                if schedule in turns or (schedule.cuts_power and index in aim.exposed_acks):
+                if schedule in turns or (schedule.ends_in_a_power_cut and index in aim.exposed_acks):
                     self.floor[schedule] = key
                     self._ranks[schedule] = _IN_THE_FLOOR, is_late, turns.get(schedule, 2), suspicion, index
                 else:
@@ -65,7 +65,7 @@ def acks_checked_by(
     """Gives the acknowledgements that come just before each schedule's fault, by their numbers from 0."""
     checked = {}
     for schedule, index in indexes.items():
-        if schedule.cuts_power or schedule.rule.fault.action is Action.KILL_AFTER:
+        if schedule.ends_in_a_power_cut or schedule.rule.fault.action is Action.KILL_AFTER:
             start, end = index, moments_of(ops, index)[-1].done
         else:
             start, end = max(0, point_before(ops, index - 1)), index

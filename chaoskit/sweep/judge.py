@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 
 from chaoskit.core.errors import Inconclusive, Violation
+from chaoskit.core.fault import Fault
 from chaoskit.core.history import History
 from chaoskit.core.run import Observation, State
 from chaoskit.oracle.protocol import ACCEPTED, Accepted, Oracle, Outcome
@@ -26,15 +27,26 @@ class Judge:
     recoveries: Recoveries | None = None  # Only a system that runs a checker has these.
     expectations: Expectations | None = None  # Only --observe has these.
     cache: VerdictCache = field(default_factory=dict)
-    # With --depth 2, this is called with each accepted state. It crashes the state's recovery, and has the last word.
-    further_test: Callable[[State], Outcome] | None = None
+    # Each is called in turn with a state that is accepted so far, and has the last word. See again.py and search.py.
+    further_tests: tuple[Callable[["Judge", State], Outcome], ...] = ()
+    fault: str = ""  # This has left the states. It is empty unless the oracle sees it.
 
     def on(self, system: Recovery) -> "Judge":
         """Gives a judge for another replica of the system. The two share their cache."""
         return replace(self, system=system)
 
+    def after(self, fault: Fault | None) -> "Judge":
+        """Gives a judge for the states that this fault leaves. The two share their cache."""
+        # To hold syncs back is chaoskit's own business, so the checker hears of a plain power loss.
+        told = fault.name if fault and fault.holds_syncs else str(fault or "")
+        return replace(self, fault=told) if self.oracle.sees_fault else self
+
     def key(self, state: State) -> StateKey:
-        return state.tree.fingerprint(), self.oracle.relevant_part(state.history)
+        return state.tree.fingerprint(), self.relevant_part(state.history)
+
+    def relevant_part(self, history: History) -> Hashable:
+        part = self.oracle.relevant_part(history)
+        return (part, self.fault) if self.fault else part
 
     def judge(self, state: State, key: StateKey | None = None) -> Outcome:
         """Takes every shortcut. A caller that has the state's key already may pass it."""
@@ -59,12 +71,14 @@ class Judge:
         return outcome
 
     def _outcome(self, state: State, key: StateKey | None) -> Outcome:
+        state = replace(state, fault=self.fault)
         try:
             outcome = self._recover_and_decide(state, key)
             if isinstance(outcome, Violation) and self._is_excused(state, outcome, afresh=key is None):
                 outcome = ACCEPTED
-            if isinstance(outcome, Accepted) and self.further_test:
-                outcome = self.further_test(state)
+            for test in self.further_tests:
+                if isinstance(outcome, Accepted):
+                    outcome = test(self, replace(state, in_place=False))
         except Inconclusive as reason:
             # The exception is cached as the outcome, and its traceback would keep every frame alive.
             return reason.with_traceback(None)
@@ -82,7 +96,7 @@ class Judge:
     def _is_excused(self, state: State, violation: Violation, *, afresh: bool) -> bool:
         """Says whether the state is acceptable with fewer acknowledgements, which --promise atomic allows."""
         for history in self.oracle.lenient_histories(violation, state.history):
-            lenient = State(state.tree, history)
+            lenient = State(state.tree, history, fault=state.fault)
             if isinstance(self._recover_and_decide(lenient, None if afresh else self.key(lenient)), Accepted):
                 return True
         return False

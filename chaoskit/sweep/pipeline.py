@@ -5,7 +5,7 @@ the budget, hangs and untried points are dealt with here, so that every runner t
 """
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,8 +16,9 @@ from chaoskit.core.errors import Inconclusive, StartAgain
 from chaoskit.core.notices import Notices
 from chaoskit.core.request import Request
 from chaoskit.core.result import Crash, Finding, Report, Trial, grouped_findings, overall
-from chaoskit.core.schedule import Schedule
+from chaoskit.core.schedule import Schedule, first_of, is_a_sequence
 from chaoskit.sweep import verdict
+from chaoskit.sweep.fewest_faults import SingleFaults
 from chaoskit.sweep.plan import Plan
 from chaoskit.sweep.progress import Progress
 from chaoskit.sweep.restarts import Restartable, until_unstopped
@@ -95,7 +96,7 @@ def sweep(runner: Runner, progress: Progress, only: Schedule | None = None, budg
             request=runner.request,
             trials=trials,
             reasons=reasons,
-            warnings=[*runner.notices.warnings, *warnings],
+            warnings=[*runner.notices.warnings, *_deaths_among(trials), *warnings],
             watched=runner.notices.watched,
             ignored=runner.notices.ignored,
             untried=tally.untried.total(),
@@ -157,11 +158,11 @@ class TrialLoop:
     def run(self, schedules: Sequence[Schedule]) -> None:
         by_id = {str(schedule): schedule for schedule in schedules}
         earlier = self._progress.earlier_trials()
-        self.trials |= {trial_id: earlier[trial_id] for trial_id in by_id if trial_id in earlier}
+        self.trials |= {each: trial for each, trial in earlier.items() if each in by_id or first_of(each) in by_id}
         timeouts: list[Trial] = []
 
         def deliver(trial: Trial) -> None:
-            if verdict.has_timed_out(trial):
+            if trial.id in by_id and verdict.has_timed_out(trial):
                 timeouts.append(trial)
                 self._budget.reserve(trial.usage.wall_s if trial.usage else 0)
             else:
@@ -173,17 +174,27 @@ class TrialLoop:
         # first trial that timed out is given all that it needs, so that a budget does not hide a hang.
         self._budget.release()
         again: dict[str, Trial] = {}
+
+        def take_second_try(trial: Trial) -> None:
+            if trial.id in by_id:
+                again[trial.id] = trial
+            else:
+                self._settle(trial)
+
         suspects = [by_id[trial.id] for trial in timeouts]
         first_budget = Budget() if self._budget.fits(0) else self._budget
         for batch, budget in ((suspects[:1], first_budget), (suspects[1:], self._budget)):
-            self._execute(batch, budget, lambda trial: again.update({trial.id: trial}))
+            self._execute(batch, budget, take_second_try)
         for first in timeouts:
             self._settle(verdict.after_second_try(first, again.get(first.id)))
 
     def _execute(self, schedules: Sequence[Schedule], budget: Budget, deliver: Deliver) -> None:
+        due_ids = set(map(str, schedules))
+
         def count_and_deliver(trial: Trial) -> None:
             deliver(trial)
-            self._progress.advance()
+            if trial.id in due_ids:
+                self._progress.advance()
 
         if schedules:
             self._progress.expect(len(schedules))
@@ -192,10 +203,19 @@ class TrialLoop:
     def _settle(self, trial: Trial) -> None:
         self.trials[trial.id] = trial
         self._progress.record(trial)
-        if trial.verdict == "violation":
+        is_news = not is_a_sequence(trial.id) or SingleFaults(self.trials.values()).rest_of(trial)
+        if trial.verdict == "violation" and is_news:
             self._budget.reserve(self._budget.trial_s)  # This is for its call site.
             for finding in trial.findings:
                 self._progress.found(trial.id, finding.kind, finding.detail)
+
+
+def _deaths_among(trials: Sequence[Trial]) -> Iterator[str]:
+    """A program that dies of its own bug on an error's path may well have left its data safe."""
+    for signal in dict.fromkeys(trial.died_of for trial in trials if trial.died_of):
+        first, *others = (trial.id for trial in trials if trial.died_of == signal)
+        more = f" and {len(others)} more" if others else ""
+        yield f"the program dies of {signal} after {first}{more}. It should report the error instead."
 
 
 def _in_shard(plan: Plan, shard: tuple[int, int]) -> list[Schedule]:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from chaoskit.core.fault import KILL_AFTER, Action, Fault
 from chaoskit.core.naming import Naming
-from chaoskit.core.op import FILE_KINDS, LOOKS, Kind, Op
+from chaoskit.core.op import FILE_KINDS, LOOKS, Flag, Kind, Op
 from chaoskit.core.rule import Rule
-from chaoskit.core.schedule import Schedule
+from chaoskit.core.schedule import CLEAN, Schedule
 from chaoskit.core.trace import LONG_OPS
 from chaoskit.crash.aim import Aim
 
@@ -49,8 +49,13 @@ class PointPlan:
         naming: Naming,
         aim: Aim,
         only: Set[int] | None = None,
+        lead_up: Schedule = CLEAN,
     ) -> None:
-        """`aim` has the classes of the first run. With `only`, there is one run, and these are the points to plan."""
+        """`aim` has the classes of the first run. With `only`, there is one run, and these are the points to plan.
+
+        With a `lead_up`, the runs have had those faults, and only the points after them are planned.
+        """
+        self._lead_up = lead_up
         self._faults = faults
         self._naming = naming
         self.left_out = Counter[str]()
@@ -85,9 +90,11 @@ class PointPlan:
     def _schedules_at(self, ops: Sequence[Op], chosen: Sequence[int]) -> dict[Schedule, int]:
         points = self._naming.points(ops)
         indexes: dict[Schedule, int] = {}
+        faulted = (index for index, op in enumerate(ops) if op.flags & Flag.FAULTED)
+        start = next(faulted, len(ops)) + 1 if self._lead_up.rules else 0
         for index in chosen:
-            for fault in faults_at(ops, index, self._faults):
-                indexes.setdefault(Schedule.of(Rule(fault, (points[index],))), index)
+            for fault in faults_at(ops, index, self._faults) if index >= start else ():
+                indexes.setdefault(self._lead_up.then(Rule(fault, (points[index],))), index)
         return indexes
 
 
@@ -110,11 +117,25 @@ def faults_at(ops: Sequence[Op], index: int, faults: Sequence[Fault]) -> Iterato
             # Unless something is printed in between, the kill at the next call leaves this same state.
             if _is_followed_by_output(ops, index):
                 yield fault
+        elif fault.changes_the_machine:
+            # It lasts, so at a later point it would only strike less.
+            if fault.is_planned_at(op) and not any(fault.is_planned_at(ops[earlier]) for earlier in range(index)):
+                yield fault
         elif _is_worth_trying(fault, op):
             yield fault
             # A kill after one call leaves the same files as a kill before the next, so only the last call gets both.
             if fault.action is Action.KILL and not any(ops[later].is_point for later in range(index + 1, len(ops))):
                 yield KILL_AFTER
+
+
+def ops_done_at_kill(ops: Sequence[Op], index: int, kill: Fault) -> int:
+    """Counts the operations that have taken effect when the kill strikes at `index`.
+
+    A store through a mapping is noticed only after it has happened, so even a kill before it leaves it done.
+    """
+    if kill.action is Action.KILL and ops[index].kind is not Kind.STORE:
+        return index
+    return next((later for later in range(index + 1, len(ops)) if not ops[later].flags & Flag.IMPLIED), len(ops))
 
 
 def _is_worth_trying(fault: Fault, op: Op) -> bool:

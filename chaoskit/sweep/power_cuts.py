@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Mapping, Set
 
 from chaoskit.core.budget import Budget, BudgetSpent
 from chaoskit.core.errors import Violation
+from chaoskit.core.fault import POWER_LOSS
 from chaoskit.core.result import Usage
 from chaoskit.core.schedule import Schedule
 from chaoskit.crash.moments import Moment, point_before
 from chaoskit.oracle.protocol import Outcome
 from chaoskit.sweep.allowed import allows_a_cause, has_standing
 from chaoskit.sweep.execute import Executor, with_evidence
-from chaoskit.sweep.explain_crash import Explaining
+from chaoskit.sweep.explain_crash import Explaining, FailedInRecovery
 from chaoskit.sweep.pool import Pool
 from chaoskit.sweep.progress import Progress
 from chaoskit.sweep.search_run import Candidate, Scope, TakeOutcome
@@ -34,7 +35,7 @@ class PowerCuts:
         budget: Budget,
         progress: Progress,
     ) -> None:
-        self._executor = executor
+        self._executor = executor = executor.after(POWER_LOSS)
         self._request = executor.system.request
         self._pool = pool
         self._judges = {system: executor.search.on(system).judge for system in pool.systems}
@@ -67,7 +68,9 @@ class PowerCuts:
         return point_before(self._executor.clean.trace.ops, moment.done - 1)
 
     def _announce(self, moment: Moment, violation: Violation) -> None:
-        if violation.kind not in self._request.allow and not allows_a_cause(self._request):
+        # A failure in the recovery is announced with the id of its sequence, once that is known.
+        is_of_this_point = not isinstance(violation, FailedInRecovery)
+        if is_of_this_point and violation.kind not in self._request.allow and not allows_a_cause(self._request):
             self._budget.reserve(self._budget.trial_s)  # This is for its call site.
             self._progress.found(str(self._schedules[self._point_at(moment)]), violation.kind, violation.detail)
 

@@ -4,8 +4,9 @@ import time
 
 from chaoskit.core.content import Content
 from chaoskit.core.errors import Inconclusive
+from chaoskit.core.fault import faults_named
 from chaoskit.core.naming import Naming
-from chaoskit.core.op import CHANGES, Kind
+from chaoskit.core.op import CHANGES, READS, Kind
 from chaoskit.core.pattern import some_paths
 from chaoskit.core.run import Run
 from chaoskit.core.schedule import CLEAN, Schedule
@@ -74,8 +75,16 @@ def record(system: System, schedule: Schedule = CLEAN) -> VerifiedRun:
         )
     require_clean(system, run)
     verified = verify(run, system.current_files())
-    require_activity(run.trace)
+    if not _may_change_nothing(system, run.trace):
+        require_activity(run.trace)
     return verified
+
+
+def _may_change_nothing(system: System, trace: Trace) -> bool:
+    """With --reads there are other points. And damage at rest needs only the files that --setup has left."""
+    if system.request.reads and any(op.kind in READS for op in trace.ops):
+        return True
+    return all(fault.corruptions for fault in faults_named(system.request.faults))
 
 
 def require_clean(system: System, run: Run) -> None:
@@ -112,7 +121,8 @@ def require_activity(trace: Trace) -> None:
     where = f"It wrote to {some_paths(outside)}." if outside else "It wrote no file anywhere."
     raise Inconclusive(
         f"the program changed nothing in the data directory. {where} "
-        "Make it keep its data in its working directory, pass it {dir}, or name a directory with --watch."
+        "Make it keep its data in its working directory, pass it {dir}, or name a directory with --watch. "
+        "If it only reads, add --reads."
     )
 
 

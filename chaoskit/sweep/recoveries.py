@@ -67,7 +67,8 @@ class Recoveries:
         """`key` is equal for two states only if their files are, and the part of their history that matters."""
         if known := self._recall(key):
             return known
-        outlook = (outline(state.tree), state.history.exit_status) if self._readings or self._watches_left > 0 else None
+        may_prune = self._readings or self._watches_left > 0
+        outlook = (outline(state.tree), state.history.exit_status, state.fault) if may_prune else None
         twin = self._twin_of(state, outlook)
         if twin and not self._count_pruned():
             return twin

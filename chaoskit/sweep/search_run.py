@@ -101,9 +101,7 @@ class RunSearch:
         self._covered: set[Moment] = set()  # The likeliest states of these have all been judged.
         self._digests: dict[Hashable, bytes] = {}
         # The states of one moment come one after another.
-        self._relevant_history = lru_cache(1)(
-            lambda done: self.judge.oracle.relevant_part(self.run.history.after(done))
-        )
+        self._relevant_history = lru_cache(1)(lambda done: self.judge.relevant_part(self.run.history.after(done)))
         self._waiting: dict[StateKey, list[CrashState]] = {}
         self._unexplained: list[tuple[CrashState, Violation, bool]] = []
         self._explained_kinds: set[str] = set()

@@ -43,6 +43,14 @@ def sight_of(judge: Judge, clean: VerifiedRun) -> Sight:
     return Sight.BLIND
 
 
+def sees_damage(judge: Judge, clean: VerifiedRun) -> bool:
+    """Serves a run that has changed nothing. It garbles every file."""
+    tree = clean.trace.final.copy()
+    for node in {node for _, node in tree.walk()}:
+        _garble(tree.content(node))
+    return isinstance(judge.judge(State(tree, clean.history)), Violation)
+
+
 def _damaged_trees(clean: Trace) -> Iterator[Tree]:
     """Undoes the run, and then garbles, halves and removes the files that it has changed. It leaves the others."""
     yield clean.initial

@@ -32,13 +32,13 @@ def stand_ins(
     count = sum(map(point.counts, missed))
     # In a shorter run, the last operation of its sort has a lower number.
     if count and not any(map(point.counts, ops[index + 1 :])):
-        yield Schedule.of(Rule(fault, (replace(point, first=count, last=count),)))
+        yield schedule.lead_up.then(Rule(fault, (replace(point, first=count, last=count),)))
     # The earliest members are the likeliest to be reached.
     earlier = (each for each in aim.class_of(index).members[:_OTHER_MEMBERS] if each < index)
     members = [each for each in earlier if fault.is_planned_at(ops[each])]
     points = naming.points(ops)
     for each in [index, *members] if "?" in point.pattern else [*members, *[index] * _SECOND_TRIES]:
-        yield Schedule.of(Rule(fault, (_for_any_length(points[each], ops, each),)))
+        yield schedule.lead_up.then(Rule(fault, (_for_any_length(points[each], ops, each),)))
 
 
 def _for_any_length(point: Point, ops: Sequence[Op], index: int) -> Point:

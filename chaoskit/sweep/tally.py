@@ -8,6 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from chaoskit.core.budget import Budget
 from chaoskit.core.result import Extent, Trial
 from chaoskit.core.schedule import Schedule
+from chaoskit.sweep.fewest_faults import SingleFaults
 from chaoskit.sweep.plan import Plan
 
 # A fault that has no trial yet is taken to cost this many of the slowest steps without a fault.
@@ -35,9 +36,10 @@ class Tally:
             else:
                 self._tried.add(schedule)
                 (self.not_applicable if trial.not_applicable else self.trials).append(trial)
-        # A new plan may name a point differently. What was found under the old name still stands.
+        # A failing sequence is in no plan. And a new plan may name a point differently, while what was found stands.
         due_ids = set(map(str, due))
-        self.trials += [trial for trial in results.values() if trial.id not in due_ids and trial.verdict == "violation"]
+        others = [trial for trial in results.values() if trial.id not in due_ids and trial.verdict == "violation"]
+        self.trials += filter(None, map(SingleFaults(results.values()).rest_of, others))
 
     def extent(self) -> Extent:
         """A class is counted by the shard that has its first schedule, so that the shards' counts add up."""

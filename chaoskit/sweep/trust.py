@@ -4,7 +4,7 @@ A finding needs none of this. So it is done after the likeliest states have been
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from chaoskit.core.op import ROOT_NODE, SYNCS
 from chaoskit.core.request import CheckRequest
@@ -16,7 +16,7 @@ from chaoskit.oracle.protocol import Accepted
 from chaoskit.sweep.early_acks import EarlyAcks
 from chaoskit.sweep.expectations import ExpectedOn
 from chaoskit.sweep.judge import Judge
-from chaoskit.sweep.sight import Sight, sight_of
+from chaoskit.sweep.sight import Sight, sees_damage, sight_of
 from chaoskit.sweep.verify import VerifiedRun
 
 BLIND = (
@@ -40,6 +40,9 @@ def examine(request: CheckRequest, judge: Judge, clean: VerifiedRun, ack_numbers
     trust = Trust(warnings=_warnings_about_output(request, clean))
     if request.checker is None:
         return trust
+    if not clean.trace.changed_nodes:
+        _examine_without_changes(trust, request, judge, clean)
+        return trust
     sight = sight_of(judge, clean)
     if sight is Sight.BLIND:
         trust.is_blind = True
@@ -53,6 +56,20 @@ def examine(request: CheckRequest, judge: Judge, clean: VerifiedRun, ack_numbers
     elif _promises_lines(request) and isinstance(judge.judge(State(clean.trace.initial, clean.history)), Accepted):
         trust.warnings.append("--verify accepts the initial state after the last --ack, so it may miss a lost write.")
     return trust
+
+
+def _examine_without_changes(trust: Trust, request: CheckRequest, judge: Judge, clean: VerifiedRun) -> None:
+    """The files are the same in every state, but for damage at rest. So only the program's output can be wrong."""
+    if not request.reads:
+        if not sees_damage(judge, clean):
+            trust.warnings.append(_UNDISCERNING)
+    elif request.verify is None:
+        trust.doubts.append(
+            "the program only reads, so --observe can't show what it gets wrong. Use --verify, or no checker."
+        )
+    else:
+        silent = State(clean.trace.final, replace(clean.history, printed=()))
+        trust.is_blind = isinstance(judge.judge(silent), Accepted) and not sees_damage(judge, clean)
 
 
 def _emptied(clean: Trace) -> Tree:

@@ -4,23 +4,27 @@ A runner only says what has happened, as an Attempt. Nothing starts out as a pas
 and a state that was judged and accepted.
 """
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
+from dataclasses import replace as replace_parts
 
 from msgspec.structs import replace
 
 from chaoskit.core.errors import Inconclusive, NotApplicable
 from chaoskit.core.request import Request
-from chaoskit.core.result import Evidence, Finding, Step, Trial, Usage, Verdict
+from chaoskit.core.result import Damaged, Evidence, Finding, Step, Trial, Usage, Verdict
+from chaoskit.core.rule import Rule
 from chaoskit.core.schedule import Schedule
 from chaoskit.oracle.protocol import Accepted
-from chaoskit.sweep.allowed import has_standing, worth_showing
+from chaoskit.sweep.allowed import has_standing, is_allowed, worth_showing
 from chaoskit.sweep.search_result import SearchResult
 
 _POINT_UNREACHED = (
     "the fault never fired: no run came to this point again, nor to another of its class. The program may depend on "
     "what an earlier run has left outside, such as a file in /tmp or one that --ignore names."
 )
+_DAMAGE_UNREACHED = "the fault never fired: the run has left no such byte, or the damage would not change it."
 _PHASE_UNREACHED = "the fault never fired: the store did its work without this phase. Check how the phase is declared."
 
 
@@ -38,6 +42,8 @@ class Attempt:
 
     # The rest decides nothing, and goes into the report as it is.
     derived: bool = False
+    damaged: Damaged | None = None
+    died_of: str = ""
     recovery_s: float | None = None
     timeline: list[Step] | None = None
     context: Sequence[Step] = ()
@@ -60,8 +66,10 @@ class Attempt:
         if isinstance(self.outcome, Inconclusive):
             return str(self.outcome) or "the case gives no reason."
         if not self.fired:
+            if self.schedule.damage:
+                return _DAMAGE_UNREACHED
             return _PHASE_UNREACHED if self.schedule.rules and self.schedule.rule.phase else _POINT_UNREACHED
-        if self.schedule.fault and self.schedule.fault.on_disk:
+        if self.schedule.rules and self.schedule.rule.fault.on_disk:
             was_judged = bool(self.search and self.search.states_seen and not self.search.is_cut_short)
         else:
             was_judged = self.outcome is not None
@@ -72,14 +80,47 @@ class Attempt:
         return bool(self.findings or self.inconclusive_reason)
 
 
+def conclude_with_sequences(attempt: Attempt, request: Request) -> list[Trial]:
+    """Gives a trial for each longer sequence that has failed, and last the attempt's own, without those findings."""
+    search = attempt.search
+    if not search or attempt.schedule.in_recovery:
+        return [conclude(attempt, request)]
+    own: list[Finding] = []
+    by_sequence: defaultdict[Schedule, list[Finding]] = defaultdict(list)
+    for finding in search.findings:
+        sequence = _sequence_of(attempt.schedule, finding)
+        (own if sequence == attempt.schedule or is_allowed(finding, request) else by_sequence[sequence]).append(finding)
+    trials = [
+        conclude(Attempt(schedule=each, fired=True, search=SearchResult(found), evidence=attempt.evidence), request)
+        for each, found in by_sequence.items()
+    ]
+    first = replace_parts(attempt, search=replace_parts(search, findings=own))
+    if trials and not first.has_failed:
+        first = replace_parts(first, evidence={})
+    return [*(replace(trial, states=None) for trial in trials), conclude(first, request)]
+
+
+def _sequence_of(first: Schedule, finding: Finding) -> Schedule:
+    if finding.then_in_recovery:
+        return replace_parts(first, in_recovery=Rule.parse(finding.then_in_recovery))
+    return first.then(Rule.parse(finding.then)) if finding.then else first
+
+
+def without_findings(trial: Trial, dropped: Container[Finding]) -> Trial | None:
+    """Gives None if no finding is left, since the trial of a sequence is made only for its findings."""
+    findings = [finding for finding in trial.findings if finding not in dropped]
+    return replace(trial, finding=findings[0], more_findings=findings[1:]) if findings else None
+
+
 def conclude(attempt: Attempt, request: Request) -> Trial:
     verdict, reason, findings = _decide(attempt, request)
+    findings = [replace(finding, then="", then_in_recovery="") for finding in findings]
     schedule = attempt.schedule
     is_inconclusive = verdict == "inconclusive"
     return Trial(
         id=str(schedule),
         fault=schedule.fault.name if schedule.fault else None,
-        phase=schedule.rule.phase if schedule.rules else None,
+        phase=schedule.phase,
         fired=attempt.fired,
         verdict=verdict,
         reason=reason,
@@ -98,6 +139,8 @@ def conclude(attempt: Attempt, request: Request) -> Trial:
         measures=dict(attempt.measures),
         latencies_ms=list(attempt.latencies_ms),
         evidence=dict(attempt.evidence),
+        damaged=attempt.damaged,
+        died_of=attempt.died_of,
     )
 
 

@@ -12,7 +12,7 @@ from chaoskit.core.history import History
 from chaoskit.core.pattern import some_paths
 from chaoskit.core.replay import Replay
 from chaoskit.core.run import Run, State
-from chaoskit.core.trace import Trace, require_room, require_understood
+from chaoskit.core.trace import Trace, joined, require_room, require_understood
 from chaoskit.core.tree import Tree
 from chaoskit.crash.explore import CrashState
 
@@ -42,6 +42,14 @@ class VerifiedRun:
     @cached_property
     def _replay(self) -> Replay:
         return Replay(self.trace)
+
+    def up_to(self, done: int) -> "VerifiedRun":
+        """Gives the run as it would be if it had been killed once so many operations were done."""
+        return VerifiedRun(Run(Trace(self.trace.initial, self.trace.ops[:done]), self.history.after(done)))
+
+    def followed_by(self, recovery: "VerifiedRun") -> "VerifiedRun":
+        """Takes a recovery of this run's final state, on a machine that has stayed up: what was unsynced still is."""
+        return VerifiedRun(Run(joined(self.trace, recovery.trace), self.history))
 
     def crash_state(self, crash: CrashState) -> State:
         """Builds what the disk holds after the crash, with what had been promised by then."""

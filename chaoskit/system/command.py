@@ -6,7 +6,7 @@ Without a checker nothing is run, and the oracle looks at the files themselves.
 
 import copy
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +19,7 @@ from chaoskit.core.errors import ChangeStopped, StartAgain, UsageError
 from chaoskit.core.fault import PAUSE, PAUSE_PROCESS
 from chaoskit.core.ignoring import patterns_for
 from chaoskit.core.notices import Notices
-from chaoskit.core.op import Flag, Kind
+from chaoskit.core.op import READS, Flag, Kind
 from chaoskit.core.pattern import some_paths
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Usage
@@ -110,7 +110,7 @@ class CommandSystem:
         return Workspace(self._surroundings, 0)
 
     @cached_property
-    def _initial(self) -> Tree:
+    def initial(self) -> Tree:
         """The initial state of every run. --setup is run only when that is first needed, so that a budget covers it."""
         volumes = self._surroundings.private_copies.paths
         if self.request.setup:
@@ -137,7 +137,7 @@ class CommandSystem:
     @cached_property
     def _command(self) -> list[str]:
         words = self.request.command
-        return words if self._scratch.is_function(words) else self._resolver(self._initial).command(words)
+        return words if self._scratch.is_function(words) else self._resolver(self.initial).command(words)
 
     @cached_property
     def _workload(self) -> Workload:
@@ -157,23 +157,43 @@ class CommandSystem:
         return self._script(text, clean_result)
 
     def prepare(
-        self, schedule: Schedule, *, stacks: bool = False, abridges: bool = False, detail: Detail = Detail.WHOLE
+        self,
+        schedule: Schedule,
+        *,
+        stacks: bool = False,
+        abridges: bool = False,
+        detail: Detail = Detail.WHOLE,
+        start: Tree | None = None,
+        looks: Set[Kind] = frozenset(),
     ) -> Recording:
         """Gives a recording with the schedule's rules armed, whose program is not started yet."""
-        reads = self.request.reads or schedule.needs_reads
+        looks = schedule.looks.union(looks, READS if self.request.reads else ())
         interposer = WATCHING_INTERPOSER if schedule.holds_syncs else self.request.interposer
         options = RecordingOptions(
-            interposer, reads=reads, stacks=stacks, abridges=abridges, detail=detail, holds_syncs=schedule.holds_syncs
+            interposer, looks=looks, stacks=stacks, abridges=abridges, detail=detail, holds_syncs=schedule.holds_syncs
         )
         extra_env = _PLAIN_TERMINAL if self._needs_terminal else {}
-        recording = self.workspace.record(self._command, self._initial, self._workload.adjust(options), extra_env)
+        initial = start or self.initial
+        recording = self.workspace.record(self._command, initial, self._workload.adjust(options), extra_env)
+        return self._armed(recording, schedule)
+
+    def _armed(self, recording: Recording, schedule: Schedule) -> Recording:
         for rule in schedule.armed_rules:
             recording.arm(rule, self.request.seed)
         return recording
 
-    def run(self, schedule: Schedule, *, whole: bool = False, hold: tuple[Point, Attendant] | None = None) -> Run:
+    def run(
+        self,
+        schedule: Schedule,
+        *,
+        whole: bool = False,
+        hold: tuple[Point, Attendant] | None = None,
+        start: Tree | None = None,
+        looks: Set[Kind] = frozenset(),
+    ) -> Run:
         self.timeouts.require_time()
-        with self.prepare(schedule, abridges=self._makes_long_traces and not whole) as recording:
+        abridges = self._makes_long_traces and not whole
+        with self.prepare(schedule, abridges=abridges, start=start, looks=looks) as recording:
             if hold:
                 self._start_and_hold(recording, *hold)
             else:
@@ -240,14 +260,18 @@ class CommandSystem:
         self.timeouts.note(observation.checker.wall_s, timed_out=observation.checker.status is None)
         return observation
 
-    def _prepare_recovery(self, state: State, *, stacks: bool = False) -> Recording:
+    def _prepare_recovery(
+        self, state: State, schedule: Schedule, looks: Set[Kind] = frozenset(), *, stacks: bool = False
+    ) -> Recording:
         assert self._checker
-        options = RecordingOptions(self.request.interposer, stacks=stacks)
-        return self.workspace.record_helper(self._checker, state, options)
+        options = RecordingOptions(self.request.interposer, looks=schedule.looks.union(looks), stacks=stacks)
+        return self._armed(self.workspace.record_helper(self._checker, state, options), schedule)
 
-    def record_recovery(self, state: State) -> Run:
-        workload = BatchWorkload()
-        with self._prepare_recovery(state) as recording:
+    def record_recovery(self, state: State, schedule: Schedule = CLEAN, looks: Set[Kind] = frozenset()) -> Run:
+        """Whatever the checker leaves running, such as a server, is killed at once, as after any other recovery."""
+        self.timeouts.require_time()
+        workload = BatchWorkload(linger_s=0)
+        with self._prepare_recovery(state, schedule, looks) as recording:
             workload.start(recording)
             run = workload.finish(recording, self.timeouts.limit_s)
         self.workspace.note_run(run.trace)
@@ -261,10 +285,12 @@ class CommandSystem:
         disk.copy(self.workspace.directory, destination, self.notices.watched)
 
     def call_site(self, point: Point, schedule: Schedule) -> str:
-        return self._site_in(self.prepare(schedule, stacks=True), self._workload, point)
+        looks = Rule(PAUSE, (point,)).looks
+        return self._site_in(self.prepare(schedule, stacks=True, looks=looks), self._workload, point)
 
     def recovery_call_site(self, point: Point, state: State) -> str:
-        return self._site_in(self._prepare_recovery(state, stacks=True), BatchWorkload(), point)
+        looks = Rule(PAUSE, (point,)).looks
+        return self._site_in(self._prepare_recovery(state, CLEAN, looks, stacks=True), BatchWorkload(), point)
 
     def _site_in(self, recording: Recording, workload: Workload, point: Point) -> str:
         with recording:
@@ -278,7 +304,7 @@ class CommandSystem:
         encoded = os.fsencode(path)
         if any(encoded in op.data or path in op.source for op in clean.ops if op.changes):
             return True
-        return any(_holds(file, encoded) for file in self._initial.files().values())
+        return any(_holds(file, encoded) for file in self.initial.files().values())
 
     def replicas(self, count: int, clean: Trace) -> list[Self]:
         """A further volume may know the directory by a hash of its path, which no search for that path would find."""

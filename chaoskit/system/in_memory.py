@@ -1,10 +1,11 @@
 """The system of the `fake_disk` fixture: Python functions that are called on pyfakefs, with no program started."""
 
 import os
+import signal
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import chdir, redirect_stdout, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,11 +17,12 @@ from chaoskit.core.errors import StartAgain, UsageError
 from chaoskit.core.fault import KILL
 from chaoskit.core.footprint import Footprint
 from chaoskit.core.notices import Notices
+from chaoskit.core.op import Kind
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Usage
 from chaoskit.core.rule import Point, Rule
 from chaoskit.core.run import Completed, Observation, Run, State
-from chaoskit.core.schedule import Schedule
+from chaoskit.core.schedule import CLEAN, Schedule
 from chaoskit.core.trace import Trace, require_understood
 from chaoskit.core.tree import Tree
 from chaoskit.interpose.fake.calls import Calls
@@ -30,8 +32,23 @@ from chaoskit.interpose.forks import Function
 from chaoskit.interpose.sites import own_site
 from chaoskit.system import disk
 from chaoskit.system.timeouts import Timeouts
-from chaoskit.workload.acks import AckReader
+from chaoskit.workload.acks import AckReader, without_successful_exit
 from chaoskit.workload.attended import Attendant
+from chaoskit.workload.script import FAULT_VARIABLE
+
+_INTERRUPTED_STATUS = 128 + signal.SIGINT
+
+
+@dataclass(frozen=True)
+class _Order:
+    """Which function to call, and how."""
+
+    name: str
+    initial: Tree
+    rules: Sequence[Rule] = ()
+    looks: Set[Kind] = frozenset()
+    fault: str = ""  # The checker is told of this.
+    wants_sites: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,7 +92,7 @@ class InMemorySystem:
     def _initial(self) -> Tree:
         if not self.request.setup:
             return Tree()
-        setup = self._call(self.request.setup, Tree())
+        setup = self._call(_Order(self.request.setup, Tree()))
         if setup.as_helper.status != 0:
             raise UsageError(setup.as_helper.describe("setup"))
         for path, data in setup.written_outside.items():
@@ -83,34 +100,41 @@ class InMemorySystem:
             Path(path).write_bytes(data)
         return setup.left
 
-    def _call(self, name: str, initial: Tree, rules: Sequence[Rule] = (), *, wants_sites: bool = False) -> _Call:
+    def _call(self, order: _Order) -> _Call:
         self.timeouts.require_time()
         started = time.monotonic()
-        call = call_in_fork(lambda: self._call_here(name, initial, rules, wants_sites), self.timeouts.limit_s)
-        call = call or _Call(Trace(initial, []), initial, sites=dict.fromkeys(map(str, rules), ""), timed_out=True)
+        call = call_in_fork(lambda: self._call_here(order), self.timeouts.limit_s)
+        all_fired = dict.fromkeys(map(str, order.rules), "")
+        call = call or _Call(Trace(order.initial, []), order.initial, sites=all_fired, timed_out=True)
         self._left = call.left
         wall_s = time.monotonic() - started
         self.timeouts.note(wall_s, timed_out=call.timed_out)
         return replace(call, wall_s=wall_s)
 
-    def _call_here(self, name: str, initial: Tree, rules: Sequence[Rule], wants_sites: bool) -> _Call:
-        outside_before = self._files_outside() if name == self.request.setup else None
-        _build(initial, self._directory)
+    def _call_here(self, order: _Order) -> _Call:
+        outside_before = self._files_outside() if order.name == self.request.setup else None
+        _build(order.initial, self._directory)
+        os.environ[FAULT_VARIABLE] = order.fault
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         errors = ""
-        recording = self._calls.recording(str(self._directory), rules)
+        recording = self._calls.recording(str(self._directory), order.rules, order.looks)
         with chdir(self._directory), recording as recorder, redirect_stdout(recorder), suppress(Killed):
             try:
-                status = self._functions[name](self._directory)
+                status = self._functions[order.name](self._directory)
             except SystemExit as leaving:
                 status = 1 if leaving.code else 0
                 errors = leaving.code if isinstance(leaving.code, str) else ""
-            except (Killed, KeyboardInterrupt):
+            except Killed:
                 raise
+            except KeyboardInterrupt:
+                if not recorder.was_signalled:
+                    raise
+                status = _INTERRUPTED_STATUS
             except BaseException:
                 status = 1
                 errors = traceback.format_exc()
             recorder.exit(status)
-        sites = {str(rule): own_site(stack) if wants_sites else "" for rule, stack in recorder.stacks.items()}
+        sites = {str(rule): own_site(stack) if order.wants_sites else "" for rule, stack in recorder.stacks.items()}
         left, _ = snapshot(self._calls.filesystem, str(self._directory))
         call = _Call(recorder.trace, left, recorder.opened, sites, errors.encode(errors="replace"))
         if outside_before is None:
@@ -124,33 +148,45 @@ class InMemorySystem:
         }
         return {path: file.read() for path, file in outside.items() if isinstance(file, Content)}
 
-    def _record(self, name: str, initial: Tree, rules: Sequence[Rule] = ()) -> Run:
-        call = self._call(name, initial, rules)
-        unfired = tuple(rule for rule in rules if str(rule) not in call.sites)
+    def _record(self, order: _Order) -> Run:
+        call = self._call(order)
+        unfired = tuple(rule for rule in order.rules if str(rule) not in call.sites)
         history = AckReader(self.request.ack).history(call.trace)
+        if self.request.ack is not None and any(rule.fault.signal and rule not in unfired for rule in order.rules):
+            history = without_successful_exit(history)
         return Run(call.trace, history, unfired, call.timed_out, errors=call.errors, wall_s=call.wall_s)
 
     def _site_in(self, name: str, initial: Tree, point: Point, rules: Sequence[Rule] = ()) -> str:
         """Nothing can pause here, so the function is killed at the point. The recorder keeps the stack of that call."""
         kill = Rule(KILL, (point,))
-        return self._call(name, initial, [*rules, kill], wants_sites=True).sites.get(str(kill), "")
+        return self._call(_Order(name, initial, [*rules, kill], wants_sites=True)).sites.get(str(kill), "")
 
-    def run(self, schedule: Schedule, *, whole: bool = False, hold: tuple[Point, Attendant] | None = None) -> Run:
+    def run(
+        self,
+        schedule: Schedule,
+        *,
+        whole: bool = False,
+        hold: tuple[Point, Attendant] | None = None,
+        start: Tree | None = None,
+        looks: Set[Kind] = frozenset(),
+    ) -> Run:
         assert not hold, "only `repro` holds a program, and it never uses the fake disk"
-        return self._record(self._program, self._initial, schedule.armed_rules)
+        return self._record(_Order(self._program, start or self._initial, schedule.armed_rules, looks))
 
     def recover(self, state: State, *, watch: bool = False) -> Observation:
         tree = self._left if state.in_place else state.tree
         if self.request.checker is None:
             return Observation(files=tree)
-        call = self._call(self.request.checker, tree)
+        call = self._call(_Order(self.request.checker, tree, fault=state.fault))
+        files = tree.files()
+        opened = {path: file for path in sorted(call.opened) if isinstance(file := files.get(path), Content)}
         # Only the names of the files are known, which is too little to prune by.
-        footprint = Footprint(tuple((path, ()) for path in call.opened & tree.files().keys()), is_complete=False)
+        footprint = Footprint(tuple((path, ((0, file.size),)) for path, file in opened.items()), is_complete=False)
         return Observation(checker=call.as_helper, footprint=footprint if watch else None)
 
-    def record_recovery(self, state: State) -> Run:
+    def record_recovery(self, state: State, schedule: Schedule = CLEAN, looks: Set[Kind] = frozenset()) -> Run:
         assert self.request.checker
-        return self._record(self.request.checker, state.tree)
+        return self._record(_Order(self.request.checker, state.tree, schedule.armed_rules, looks, state.fault))
 
     def current_files(self) -> Tree:
         return self._left

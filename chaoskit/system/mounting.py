@@ -10,17 +10,22 @@ import select
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
+from chaoskit.core.damage import Damage
 from chaoskit.core.errors import ToolError, UsageError
-from chaoskit.core.fault import Need
+from chaoskit.core.fault import Fault, Need
+from chaoskit.core.op import LOOKS
 from chaoskit.core.rule import Rule
 from chaoskit.interpose.fuse.mounted_tree import MountedTree
 from chaoskit.interpose.fuse.mounts import MountOptions, clear_dead_mounts, mounts, require_fuse
-from chaoskit.interpose.process_tree import Firing, Launch, ProcessTree
+from chaoskit.interpose.fuse.orders import Order
+from chaoskit.interpose.process_tree import Firing, Launch
 from chaoskit.system.scratch import Scratch
 
 Verb = Literal["arm", "list", "clear"]
@@ -29,18 +34,19 @@ _MAX_MESSAGE_BYTES = 1 << 20
 _REFUSALS = {
     Need.OWN_PROCESS: "a mount does not {fault}: the program is not chaoskit's. Arm a pause, and do it yourself.",
     Need.TAMPERING: "a mount does not {fault.name}. Remove the file yourself, in the mount or behind it.",
-    Need.CRASH_STATES: "{fault} is built from a recorded run. Use `chaoskit check`.",
+    Need.OWN_CALLS: "a mount can't inject {fault}, since the kernel answers for it. Use `inject` or `check`.",
 }
 
 
 class _Request(msgspec.Struct):
     verb: Verb
     rules: list[str]
-    seed: int
+    seed: int | None
 
 
-class _Reply(msgspec.Struct):
+class Reply(msgspec.Struct):
     firings: dict[str, int]  # This says how often each rule that is in force has fired.
+    events: list[str] = []  # The faults have done this to the disk since the last reply.
     refusal: str = ""
 
 
@@ -58,8 +64,10 @@ def serve(directory: Path, mountpoint: Path, options: MountOptions, announce: Ca
         os.chmod(address, 0o600)
         listener.listen()
         # The supervisor starts no program here. It only keeps the rules for the daemon.
-        launch = Launch([], directory, {}, reads=True)
-        mount = resources.enter_context(closing(MountedTree(launch, mountpoint, str(scratch_root), options)))
+        launch = Launch([], directory, {}, looks=LOOKS)
+        mount = resources.enter_context(
+            closing(MountedTree(launch, mountpoint, str(scratch_root), replace(options, can_lose_power=True)))
+        )
         rules = _ArmedRules(mount)
         announce(mountpoint)
         while True:
@@ -69,9 +77,9 @@ def serve(directory: Path, mountpoint: Path, options: MountOptions, announce: Ca
             _answer_client(listener, rules)
 
 
-def tell(mountpoint: Path, verb: Verb, rules: Sequence[str] = (), seed: int = 0) -> dict[str, int]:
-    """Sends a request to a mount. Returns once it has taken effect, with how often each rule in force has fired."""
-    request = _Request(verb, [str(_parse_rule(rule)) for rule in rules], seed)
+def tell(mountpoint: Path, verb: Verb, rules: Sequence[str] = (), seed: int | None = None) -> Reply:
+    """Sends a request to a mount, and returns once it has taken effect."""
+    request = _Request(verb, [str(_parse(rule)) for rule in rules], seed)
     scratch_root = mounts().get(_resolve_mountpoint(mountpoint))
     if not scratch_root:
         message = f"{mountpoint} is no mount of yours. Start one with `chaoskit mount DIR MOUNTPOINT`."
@@ -83,16 +91,25 @@ def tell(mountpoint: Path, verb: Verb, rules: Sequence[str] = (), seed: int = 0)
             connection.settimeout(_TIMEOUT_S)
             connection.connect(address)
             connection.send(msgspec.json.encode(request))
-            reply = msgspec.json.decode(connection.recv(_MAX_MESSAGE_BYTES), type=_Reply)
+            if any(not isinstance(_parse(rule), Rule) for rule in rules):
+                connection.settimeout(None)  # A power loss may have large files to bring back.
+            reply = msgspec.json.decode(connection.recv(_MAX_MESSAGE_BYTES), type=Reply)
     except (OSError, msgspec.DecodeError) as error:
         raise ToolError(f"the mount does not answer ({error}). `chaoskit doctor` clears a dead one.") from None
     if reply.refusal:
         raise UsageError(reply.refusal)
-    return reply.firings
+    return reply
 
 
-def _parse_rule(text: str) -> Rule:
-    """Raises UsageError for a fault that a mount can't inject."""
+def _parse(text: str) -> Rule | Damage | Fault:
+    """Raises UsageError for a fault that a mount can't inject. Whatever is no rule strikes at once."""
+    if Damage.is_meant_by(text):
+        return Damage.parse(text)
+    fault = Fault.parse(text.partition("@")[0])
+    if fault.holds_syncs:
+        raise UsageError(f"{fault} is built from a recorded run. On a mount, arm a delay on the syncs, and power-loss.")
+    if "@" not in text and (fault.cuts_power or fault.corruptions):
+        return fault
     rule = Rule.parse(text)
     rule.fault.require(_REFUSALS)
     return rule
@@ -101,26 +118,44 @@ def _parse_rule(text: str) -> Rule:
 class _ArmedRules:
     """The rules in force on a mount, by their text."""
 
-    def __init__(self, process_tree: ProcessTree) -> None:
-        self._process_tree = process_tree
+    def __init__(self, mount: MountedTree) -> None:
+        self._process_tree = mount
+        self._daemon = mount.daemon
         self._firings: dict[str, Firing] = {}
+        self._events: list[str] = []
 
-    def handle(self, request: _Request) -> _Reply:
+    def handle(self, request: _Request) -> Reply:
         try:
-            rules = {str(rule): rule for rule in map(_parse_rule, request.rules)}
+            parsed = {str(each): each for each in map(_parse, request.rules)}
             if request.verb == "arm":
-                self._arm(rules, request.seed)
+                self._arm(parsed, request.seed)
             elif request.verb == "clear":
-                self._clear(list(rules or self._firings))
+                self._clear(list(parsed or self._firings))
+            self._order(Order())
         except UsageError as refusal:
-            return _Reply({}, str(refusal))
-        return _Reply({text: self._process_tree.count(firing) for text, firing in self._firings.items()})
+            return Reply({}, refusal=str(refusal))
+        events, self._events = self._events, []
+        return Reply({text: self._process_tree.count(firing) for text, firing in self._firings.items()}, events)
 
-    def _arm(self, rules: dict[str, Rule], seed: int) -> None:
+    def _order(self, order: Order) -> None:
+        answer = self._daemon.ask(order)
+        self._events += answer["events"]
+        if answer["refusal"]:
+            raise UsageError(answer["refusal"])
+
+    def _arm(self, parsed: dict[str, Rule | Damage | Fault], seed: int | None) -> None:
         """A rule that is in force already starts to count afresh."""
-        self._clear([text for text in rules if text in self._firings])
-        for text, rule in rules.items():
-            self._firings[text] = self._process_tree.arm(rule, seed)
+        self._clear([text for text in parsed if text in self._firings])
+        for text, each in parsed.items():
+            if isinstance(each, Rule):
+                self._firings[text] = self._process_tree.arm(each, seed or 0, partial(self._announce, each.fault, seed))
+                continue
+            self._order(Order(fault=text, seed=seed))
+            if isinstance(each, Fault) and each.cuts_power:
+                self._process_tree.release()  # The calls that were paused now fail.
+
+    def _announce(self, fault: Fault, seed: int | None, rule_index: int) -> None:
+        self._order(Order(fault=str(fault), rule_index=rule_index, seed=seed))
 
     def _clear(self, texts: Sequence[str]) -> None:
         """Takes all of the rules out of force, or none if one of them is not armed."""

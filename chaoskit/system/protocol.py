@@ -1,16 +1,17 @@
 """What the pipeline asks of the thing under test. It never learns whether that is a command, a server or a function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from pathlib import Path
 from typing import Protocol
 
 from chaoskit.core.errors import StartAgain
 from chaoskit.core.notices import Notices
+from chaoskit.core.op import Kind
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Usage
 from chaoskit.core.rule import Point
 from chaoskit.core.run import Completed, Observation, Run, State
-from chaoskit.core.schedule import Schedule
+from chaoskit.core.schedule import CLEAN, Schedule
 from chaoskit.core.trace import Trace
 from chaoskit.core.tree import Tree
 from chaoskit.system.timeouts import Timeouts
@@ -23,8 +24,8 @@ class Recovery(Protocol):
     def recover(self, state: State, *, watch: bool = False) -> Observation:
         """Opens the store on the state, as after a restart. With `watch`, it notes what is read, if it can."""
 
-    def record_recovery(self, state: State) -> Run:
-        """Records that restart, so that it can be crashed in turn."""
+    def record_recovery(self, state: State, schedule: Schedule = CLEAN, looks: Set[Kind] = frozenset()) -> Run:
+        """Records that restart, with the schedule's rules armed. It follows the `looks` besides those they need."""
 
     def current_files(self) -> Tree:
         """Reads the directory as the last run has left it. The tree holds only until the system is used again."""
@@ -41,11 +42,19 @@ class System(Recovery, Protocol):
     def restarted(self, reason: StartAgain) -> "System":
         """Gives a new system that will not be stopped for this reason. It replaces this one and all its replicas."""
 
-    def run(self, schedule: Schedule, *, whole: bool = False, hold: tuple[Point, Attendant] | None = None) -> Run:
-        """Runs the workload once, from the initial state, with the schedule's rules armed.
+    def run(
+        self,
+        schedule: Schedule,
+        *,
+        whole: bool = False,
+        hold: tuple[Point, Attendant] | None = None,
+        start: Tree | None = None,
+        looks: Set[Kind] = frozenset(),
+    ) -> Run:
+        """Runs the workload once, from `start` or else the initial state, with the schedule's rules armed.
 
         A long trace may be abridged unless it is wanted `whole`. With `hold`, the program is paused at that point and
-        handed to the attendant.
+        handed to the attendant. The `looks` are followed besides those that the request and the rules need.
         """
 
     def do_without_terminal(self) -> bool:

@@ -17,16 +17,17 @@ from chaoskit.workload.protocol import Workload
 from chaoskit.workload.script import PLACEHOLDER, Script, until_ready
 
 _PLACEHOLDERS = {"{dir}": '"$CHAOSKIT_DIR"', "{port}": '"$CHAOSKIT_PORT"'}
+_LAST_WORD_S = 0.05  # A client learns of the server's death a little before the shell does.
 
 
 class ServerSystem(CommandSystem):
     def _ready(self) -> str:
         assert self.request.ready
-        return self._script(self.request.ready, self._initial).text
+        return self._script(self.request.ready, self.initial).text
 
     def _default_workload(self) -> Workload:
         assert self.request.client
-        client = self._script(self.request.client, self._initial)
+        client = self._script(self.request.client, self.initial)
         return ClientWorkload(self._ready(), client, self.request.ack, self._needs_terminal)
 
     def _checker_script(self, text: str, clean_result: Tree) -> Script:
@@ -60,13 +61,17 @@ def system_for(request: CheckRequest, scratch: Scratch) -> CommandSystem:
 def _restart(command: Sequence[str], ready: str) -> str:
     """Gives shell text that starts the server and waits until it is ready.
 
-    Only a nonzero exit counts as a failure to start, since a server that goes into the background exits 0.
+    Only a nonzero exit counts as a failure to start, since a server that goes into the background exits 0. If the
+    recovery fails and the server has died, the server's status is passed on, so that a crash shows as one.
     """
     log = '"$TMPDIR/server.log"'
     failed = '"$TMPDIR/server.failed"'
-    start = f"({' '.join(map(_shell_word, command))} || : >{failed}) >{log} 2>&1 &"
-    giving_up = f'if [ -e {failed} ]; then cat {log} >&2; echo "the server does not start again" >&2; exit 1; fi'
-    return f"{start}\n{until_ready(ready, giving_up)}"
+    start = f"({' '.join(map(_shell_word, command))} || echo $? >{failed}) >{log} 2>&1 &"
+    giving_up = f'if [ -s {failed} ]; then cat {log} >&2; echo "the server does not start again" >&2; exit 1; fi'
+    passing_on = (
+        f"[ $? = 0 ] || {{ [ -s {failed} ] || sleep {_LAST_WORD_S}; [ ! -s {failed} ] || exit $(cat {failed}); }}"
+    )
+    return f"{start}\ntrap {shlex.quote(passing_on)} EXIT\n{until_ready(ready, giving_up)}"
 
 
 def _shell_word(word: str) -> str:

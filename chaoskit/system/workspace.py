@@ -24,7 +24,7 @@ from chaoskit.system.mirror import Mirror
 from chaoskit.system.private_copies import PrivateCopies, renamed_in
 from chaoskit.system.scratch import Scratch
 from chaoskit.workload.batch import BatchWorkload
-from chaoskit.workload.script import Script, filled_in
+from chaoskit.workload.script import FAULT_VARIABLE, Script, filled_in
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class Workspace:
 
     def record_helper(self, script: Script, state: State, options: RecordingOptions) -> Recording:
         start = self.fill(state.tree)
-        env = self._helper_env(script, state.history)
+        env = self._helper_env(script, state)
         return Recording(self._scratch, script.command, start, env, options, self._view)
 
     def run_helper(self, script: Script, timeout_s: float) -> Completed:
@@ -119,7 +119,7 @@ class Workspace:
         return self._run_unrecorded(script.command, env, timeout_s)
 
     def recover(self, checker: Script, state: State, timeout_s: float, *, watch: bool) -> Observation:
-        env = self._helper_env(checker, state.history)
+        env = self._helper_env(checker, state)
         start = None if state.in_place else self.fill(state.tree)
         if not (watch or self._mirrors[0].needs_traces(state.tree)):
             return Observation(checker=self._run_unrecorded(checker.command, env, timeout_s))
@@ -165,14 +165,14 @@ class Workspace:
         users.hand_over(self._scratch.user, temporary)
         return self._env | {"CHAOSKIT_PORT": str(self._scratch.next_port(self))}
 
-    def _helper_env(self, script: Script, history: History | None) -> dict[str, str]:
-        return self._fresh_env() | script.env | ({} if history is None else self._shown(history))
+    def _helper_env(self, script: Script, state: State | None) -> dict[str, str]:
+        return self._fresh_env() | script.env | (self._shown(state.history, state.fault) if state else {})
 
-    def _shown(self, history: History) -> dict[str, str]:
-        """Gives the variables by which a checker sees the history."""
+    def _shown(self, history: History, fault: str = "") -> dict[str, str]:
+        """Gives the variables by which a checker sees the history and the fault."""
         shown = self._home / "stdout"
         shown.unlink(missing_ok=True)  # A helper may have put a link to one of the user's files here.
         shown.write_bytes(history.output)
         users.hand_over(self._scratch.user, shown)
         status = "" if history.exit_status is None else str(history.exit_status)
-        return {"CHAOSKIT_STDOUT": str(self._seen_home / "stdout"), "CHAOSKIT_EXIT": status}
+        return {"CHAOSKIT_STDOUT": str(self._seen_home / "stdout"), "CHAOSKIT_EXIT": status, FAULT_VARIABLE: fault}

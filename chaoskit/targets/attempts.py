@@ -8,6 +8,7 @@ from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.op import Flag
 from chaoskit.core.result import Finding, Step, Usage
 from chaoskit.core.rule import locate
+from chaoskit.core.run import crash_signal_of
 from chaoskit.core.schedule import ScenarioKind, Schedule
 from chaoskit.core.timeline import outcome_of, timeline
 from chaoskit.core.trace import require_room
@@ -47,10 +48,12 @@ def attempts_of(case_run: CaseRun, outcome: Outcome) -> list[Attempt]:
 
 
 def _attempt(case_run: CaseRun, schedule: Schedule, outcome: Outcome, usage: Usage) -> Attempt:
+    if schedule in case_run.damages:
+        return replace(case_run.damages[schedule], usage=usage)
     fired = _has_fired(case_run, schedule, outcome)
     if isinstance(outcome, Violation) and outcome.kind == "hang" and not fired:
         outcome = Inconclusive(f"{outcome.detail}, before the fault. Raise --timeout.")
-    has_context = fired and bool(schedule.rules and schedule.rule.phase) and not isinstance(outcome, Violation)
+    has_context = fired and bool(schedule.phase) and not isinstance(outcome, Violation)
     figures = case_run.figures
     return Attempt(
         schedule=schedule,
@@ -66,10 +69,20 @@ def _attempt(case_run: CaseRun, schedule: Schedule, outcome: Outcome, usage: Usa
         measures=figures.measures,
         latencies_ms=figures.latencies_ms,
         evidence=figures.evidence,
+        died_of=_died_of(case_run, schedule),
     )
 
 
+def _died_of(case_run: CaseRun, schedule: Schedule) -> str:
+    struck = _where_fault_fired(case_run, schedule)
+    return crash_signal_of(struck[0].trace()) if struck else ""
+
+
 def _has_fired(case_run: CaseRun, schedule: Schedule, outcome: Outcome) -> bool:
+    search = case_run.searches.get(schedule)
+    has_failed = isinstance(outcome, Violation) or (search and search.findings)
+    if schedule.in_recovery and not has_failed and not (case_run.replaying and case_run.replaying.has_fired):
+        return False
     if not schedule.rules:
         # A scenario sees to it that its own faults fire, and raises Inconclusive if they don't.
         return not isinstance(outcome, Inconclusive)
@@ -84,7 +97,7 @@ def _where_fault_fired(case_run: CaseRun, schedule: Schedule) -> tuple[Recording
     """Gives the last recording in which the schedule's fault has fired, and the index of the operation it struck."""
     for recording in reversed(case_run.recordings if schedule.rules else []):
         for index, op in enumerate(recording.trace().ops):
-            if op.flags & Flag.FAULTED and schedule.rule.point.counts(op):
+            if op.flags & Flag.FAULTED and schedule.rules[0].point.counts(op):
                 return recording, index
     return None
 
@@ -94,7 +107,7 @@ def _finding(case_run: CaseRun, schedule: Schedule, violation: Violation) -> Fin
 
     All faults that fail a call with an errno share one key, because a store usually handles them with the same code.
     """
-    fault = schedule.fault
+    fault = schedule.first_fault
     group_key = ""
     if fault:
         group_key = "error" if fault.error else fault.name

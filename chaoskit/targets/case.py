@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from chaoskit.core import evidence
+from chaoskit.core.op import LOOKS
 from chaoskit.core.run import Start
 from chaoskit.core.schedule import CLEAN
 from chaoskit.core.timeline import printable
@@ -20,9 +21,11 @@ from chaoskit.interpose.recording import Recording, RecordingOptions
 from chaoskit.oracle import ledger_file
 from chaoskit.oracle.ledger import Ledger
 from chaoskit.targets.case_run import CaseRun
+from chaoskit.targets.damages import try_damages
 from chaoskit.targets.loader import load_target
 from chaoskit.targets.power_cuts import PowerCuts
 from chaoskit.targets.program import Program
+from chaoskit.targets.second_faults import strike_recovery
 from chaoskit.targets.system import Recover, TargetSystem
 
 # A case may have this many ports at once. After that, the oldest is given back.
@@ -51,14 +54,15 @@ class Case:
     @property
     def fault(self) -> str:
         """The fault to inject, such as `enospc`."""
-        return str(self._schedule.fault or "")
+        return str(self._schedule.first_fault or "")
 
     @property
     def point(self) -> str:
         """Where to inject it: the name of a phase, or `OP:PATH#N`."""
         if not self._schedule.rules:
             return ""
-        return self._schedule.rule.phase or str(self._schedule.rule.point)
+        first = self._schedule.rules[0]
+        return first.phase or str(first.point)
 
     def new_directory(self) -> Path:
         """Gives an empty directory that is removed with the trial."""
@@ -67,11 +71,13 @@ class Case:
     def program(self, command: Sequence[str], directory: Path, *, reads: bool = False) -> Program:
         """Gives a recorded program that is not started yet, so that rules can be armed first.
 
-        Seeing opens, reads and locks is slow, so it is done only with `reads`, or if the trial's point needs it.
+        Seeing opens, reads, locks and closes is slow, so it is done only with `reads`, or if the point needs it.
         """
         # The clean run must show every operation that a phase may name.
-        needs_reads = self._schedule == CLEAN or any(schedule.needs_reads for schedule in self._run.schedules)
-        recording = self._run.add_program(command, directory, reads=reads or needs_reads)
+        looks = (
+            LOOKS if reads or self._schedule == CLEAN else {kind for each in self._run.schedules for kind in each.looks}
+        )
+        recording = self._run.add_program(command, directory, looks)
         return Program(recording, self.target.phases, after_kill=self._run.note_what_is_left)
 
     @contextmanager
@@ -133,10 +139,33 @@ class Case:
         The program's trace must rebuild its directory as that was when the program was killed, or the trial is
         inconclusive. So kill it before anything else touches the directory.
         """
-        power_cuts = PowerCuts(self._run, TargetSystem(self._run, recover, restart))
+        with self._in_crash_states():
+            for schedule, result in PowerCuts(self._run, TargetSystem(self._run, recover, restart)).search().items():
+                self._run.add_search(schedule, result)
+
+    def strike_recovery(self, recover: Recover, restart: Callable[[Path], Sequence[str]]) -> None:
+        """With --depth 2, strikes the recovery of what the last program has left. Otherwise it does nothing.
+
+        It runs `restart(directory)` with each further fault, and calls `recover` for what that leaves, as `lose_power`
+        does. Kill the program first.
+        """
+        with self._in_crash_states():
+            strike_recovery(self._run, lambda: TargetSystem(self._run, recover, restart))
+
+    def damage_files(self, read_back: Callable[[Path], bool]) -> None:
+        """Does each damage of a `corrupt` trial to a copy of what the last program has left. Kill that first.
+
+        `read_back(directory)` opens the store there. It returns True for the right data, and False if the store
+        refuses loudly. For anything else it raises Violation.
+        """
+        with self._in_crash_states():
+            try_damages(self._run, read_back)
+
+    @contextmanager
+    def _in_crash_states(self) -> Iterator[None]:
         self._is_in_a_crash_state = True
         try:
-            self._run.searches |= power_cuts.search()
+            yield
         finally:
             self._is_in_a_crash_state = False
 

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from chaoskit.core.errors import Inconclusive, StartAgain
+from chaoskit.core.op import Kind
 from chaoskit.core.result import Evidence
 from chaoskit.core.run import Run, Start
 from chaoskit.core.schedule import Schedule
@@ -17,7 +18,9 @@ from chaoskit.core.tree import Tree
 from chaoskit.interpose.process_tree import Firing
 from chaoskit.interpose.recording import Recording, RecordingOptions
 from chaoskit.interpose.view import View
+from chaoskit.sweep.recovery_faults import Replaying
 from chaoskit.sweep.search_result import SearchResult
+from chaoskit.sweep.verdict import Attempt
 from chaoskit.sweep.verify import VerifiedRun, verify
 from chaoskit.system import disk
 from chaoskit.system.private_copies import PrivateCopies, copy_places, renamed_in
@@ -37,7 +40,7 @@ class Figures:
 
 
 class CaseRun:
-    """One run of a script, for one schedule or for all the power-loss schedules. Closing it ends its programs."""
+    """One run of a script, for one schedule or for many power cuts or damages. Closing it ends its programs."""
 
     def __init__(self, scratch: Scratch, schedules: Sequence[Schedule], config: WorkerConfig) -> None:
         self.scratch = scratch
@@ -54,7 +57,9 @@ class CaseRun:
         self.phases_start = 0
         self.phases_end: int | None = None
         self.searches: dict[Schedule, SearchResult] = {}
-        self.untried: set[Schedule] = set()  # The budget has ended before the search came to these power cuts.
+        self.damages: dict[Schedule, Attempt] = {}
+        self.replaying: Replaying | None = None  # Under `repro`, this is the fault that is to strike a recovery.
+        self.untried: set[Schedule] = set()  # The budget has ended before these power cuts or damages were tried.
         self.ports: set[int] = set()  # These have been handed to the script, so its store may serve them.
         self.figures = Figures()
         self._left_by_latest: Tree | None = None
@@ -83,10 +88,10 @@ class CaseRun:
     def view_of(self, directory: Path) -> View:
         return self._private_copies.view_from(View(), directory) if self.volumes else View()
 
-    def new_recording(self, command: Sequence[str], directory: Path, *, reads: bool = False) -> Recording:
+    def new_recording(self, command: Sequence[str], directory: Path, looks: Set[Kind] = frozenset()) -> Recording:
         holds_syncs = self.schedules[0].holds_syncs or (self.config.holds_syncs and self.schedules[0].cuts_power)
         options = RecordingOptions(
-            self.config.request.interposer, reads=reads, stacks=self.config.stacks, holds_syncs=holds_syncs
+            self.config.request.interposer, looks=frozenset(looks), stacks=self.config.stacks, holds_syncs=holds_syncs
         )
         start = Start(directory, *disk.load(directory, self.volumes), disk.copies_of(self.volumes, directory))
         return Recording(self.scratch, command, start, os.environ, options, self.view_of(directory))
@@ -101,8 +106,8 @@ class CaseRun:
         for recording in self.recordings if self.volumes else ():
             self._private_copies.require_unmoved(renamed_in(recording.trace()))
 
-    def add_program(self, command: Sequence[str], directory: Path, *, reads: bool) -> Recording:
-        self.recordings.append(self._resources.enter_context(self.new_recording(command, directory, reads=reads)))
+    def add_program(self, command: Sequence[str], directory: Path, looks: Set[Kind]) -> Recording:
+        self.recordings.append(self._resources.enter_context(self.new_recording(command, directory, looks)))
         self.promises.begin_next_run()
         self._left_by_latest = None
         return self.latest
@@ -120,9 +125,16 @@ class CaseRun:
 
     def verified_run(self) -> VerifiedRun:
         """Ends the last program. Raises Inconclusive unless its trace rebuilds what it has left."""
-        self.latest.processes.kill()
-        left = self._left_by_latest or disk.scan(self.latest.start.root, self.volumes)[0]
+        left = self.left_by_latest()
         return verify(Run(self.latest.trace(), self.promises.history()), left)
+
+    def left_by_latest(self) -> Tree:
+        """Ends the last program, and gives the files that it has left."""
+        self.latest.processes.kill()
+        return self._left_by_latest or disk.scan(self.latest.start.root, self.volumes)[0]
+
+    def add_search(self, schedule: Schedule, result: SearchResult) -> None:
+        self.searches[schedule] = self.searches.get(schedule, SearchResult()) + result
 
     def current_pause(self) -> Firing:
         """Gives the firing of the rule that has paused the last program."""

@@ -72,6 +72,9 @@ class Catalogue(Protocol):
     def exercise(self, case: Any) -> None:
         """Does the work of a trial without any fault, so that its fault points can be found."""
 
+    def fill(self, case: Any) -> None:
+        """Does the work after which files are damaged at rest, and kills the store."""
+
     def held(self, case: Any) -> AbstractContextManager[Any]:
         """Does the work up to the case's point, and keeps the store paused there. Gives the chaoskit.Armed pause."""
 

@@ -17,6 +17,7 @@ from chaoskit.oracle.protocol import Accepted
 from chaoskit.sweep.verdict import Attempt
 from chaoskit.targets.catalogue import catalogue
 from chaoskit.targets.loader import load_target
+from chaoskit.targets.matrix import optional_faults_for
 
 # This takes schedules through the trial loop for another request, and gives their trials by id.
 TryAll = Callable[[RunRequest, Sequence[Schedule]], Mapping[str, Trial]]
@@ -25,7 +26,7 @@ TryAll = Callable[[RunRequest, Sequence[Schedule]], Mapping[str, Trial]]
 @dataclass(frozen=True)
 class MutantHunt:
     request: RunRequest
-    candidates: Sequence[Schedule]  # A mutant may be caught by any of these.
+    schedules_of: Callable[..., Sequence[Schedule]]  # This takes names of faults, or none for a whole run.
     real_trials: Mapping[str, Trial]  # These have been made on the real store already.
     try_all: TryAll
 
@@ -35,8 +36,12 @@ class MutantHunt:
         started = time.monotonic()
         mutant, target = schedule.scenario.name, load_target(self.request)
         prefix = catalogue().likely_catch(target, mutant)
-        likely = [each for each in self.candidates if str(each).startswith(prefix)]
-        others = [each for each in self.candidates if each not in likely]
+        candidates = [
+            *self.schedules_of(),
+            *(self.schedules_of(*optional) if (optional := optional_faults_for(target, mutant)) else ()),
+        ]
+        likely = [each for each in candidates if str(each).startswith(prefix)]
+        others = [each for each in candidates if each not in likely]
         catch = self._first_catch(mutant, likely) or self._first_catch(mutant, others)
         missed = Inconclusive("no trial catches this mutant, so a pass may mean nothing.")
         return Attempt(
@@ -48,7 +53,7 @@ class MutantHunt:
         )
 
     def _first_catch(self, mutant: str, schedules: Sequence[Schedule]) -> Schedule | None:
-        trials = self.try_all(replace(self.request, mutant=mutant, profile="quick"), schedules)
+        trials = self.try_all(replace(self.request, mutant=mutant, profile="quick", depth=1), schedules)
         for schedule in schedules:
             trial = trials.get(str(schedule))
             if trial and trial.finding and self._real_store_passes(schedule):
@@ -57,5 +62,8 @@ class MutantHunt:
 
     def _real_store_passes(self, schedule: Schedule) -> bool:
         trial = None if self.request.mutant else self.real_trials.get(str(schedule))
-        trial = trial or self.try_all(replace(self.request, mutant=None, profile="quick"), [schedule])[str(schedule)]
+        trial = (
+            trial
+            or self.try_all(replace(self.request, mutant=None, profile="quick", depth=1), [schedule])[str(schedule)]
+        )
         return trial.verdict == "pass"

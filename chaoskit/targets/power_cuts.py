@@ -10,6 +10,7 @@ from chaoskit.core.op import Kind
 from chaoskit.core.result import Crash
 from chaoskit.core.rule import locate
 from chaoskit.core.schedule import Schedule
+from chaoskit.crash import stored
 from chaoskit.crash.moments import moments_of, point_before
 from chaoskit.oracle.scripted import ScriptedOracle
 from chaoskit.sweep.allowed import worth_showing
@@ -20,7 +21,7 @@ from chaoskit.sweep.search_result import SearchResult
 from chaoskit.sweep.search_run import Scope
 from chaoskit.targets.case_run import CaseRun
 from chaoskit.targets.catalogue import catalogue
-from chaoskit.targets.loader import load_target
+from chaoskit.targets.second_faults import models_of, recovery_faults_of
 from chaoskit.targets.system import TargetSystem
 
 # The likeliest states of each point are always judged. Further states are judged up to these totals, by profile.
@@ -41,20 +42,25 @@ class PowerCuts:
         self._recovers_quickly = request.target in catalogue().QUICKLY_RECOVERED_TARGETS
         self._budget = case_run.config.budget()
         self._run = case_run.verified_run()
+        first = case_run.schedules[0]
+        # After an error the power cut is the second fault already.
+        deep = recovery_faults_of(case_run, system) if first.first_fault and first.first_fault.on_disk else None
         self._search = CrashSearch(
             Judge(system, ScriptedOracle()),
             request,
-            model_names=[request.model] if request.model else load_target(request).models,
-            naming=Naming([], case_run.config.temporary_names),
-            states_in_a_recovery=0,
+            models_of(request),
+            Naming([], case_run.config.temporary_names),
+            deep_test=deep.as_deep_test if deep else None,
         )
 
     def search(self) -> dict[Schedule, SearchResult]:
         """Gives the result for each schedule. A power cut whose point the run never reached is left out."""
         schedules, config = self._case_run.schedules, self._case_run.config
         first = schedules[0]
+        if first.in_recovery and not first.rule.fault.on_disk:
+            return {}
         if config.crashes:
-            return {first: self._judge_and_keep(config.crashes)}
+            return {first: self._judge_and_keep(config.crashes[0])}
         if first.cuts_power:
             results = self._at_points(schedules)
         elif first.rules:
@@ -62,13 +68,12 @@ class PowerCuts:
         else:
             results = {first: self._at_every_point()}
         if config.keep and first in results and results[first].findings:
-            self._judge_and_keep(worth_showing(results[first].findings, self._request)[0].crashes)
+            self._judge_and_keep(worth_showing(results[first].findings, self._request)[0].crashes[0])
         return results
 
-    def _judge_and_keep(self, crashes: Sequence[Crash]) -> SearchResult:
-        run, crash, result = self._search.recorded(self._run, crashes, Explaining(self._budget))
-        self._case_run.keep(self._system.build(run.crash_state(crash).tree))
-        return result
+    def _judge_and_keep(self, described: Crash) -> SearchResult:
+        self._case_run.keep(self._system.build(self._run.crash_state(stored.rebuild(self._run.trace, described)).tree))
+        return replace(self._search, deep_cache={}).recorded(self._run, described, Explaining(self._budget))[1]
 
     def _states(self, by_profile: dict[str, int]) -> int:
         states = by_profile[self._request.profile]
@@ -103,10 +108,13 @@ class PowerCuts:
         other also gets those at which it has just answered its client, or all of them if the fault loses a sync.
         """
         trace = self._run.trace
-        loses_sync = schedule.rule.fault.on_disk is OnDisk.SYNC_LOST
+        loses_sync = schedule.rules[0].fault.on_disk is OnDisk.SYNC_LOST
         faulted = trace.first_faulted()
         indexes = [] if faulted is None else points_from(trace, point_before(trace.ops, faulted))
-        if self._request.profile == "quick" and not self._recovers_quickly:
+        if schedule.ends_in_a_power_cut:
+            start = self._case_run.phases_start if schedule.rule.phase else 0
+            indexes = [index for index in indexes if index == locate(schedule.rule.steps, trace.ops, start)]
+        elif self._request.profile == "quick" and not self._recovers_quickly:
             indexes = indexes[-1:]
         elif self._request.profile == "quick" and not loses_sync:
             indexes = [index for index in indexes[:-1] if self._is_answered(index)] + indexes[-1:]

@@ -11,11 +11,15 @@ from typing import Any
 
 from chaoskit.core.errors import UsageError
 from chaoskit.core.fault import Need, Tampering
+from chaoskit.core.op import LOOKS
 from chaoskit.core.rule import Phase, Rule
 from chaoskit.interpose.process_tree import Firing, ProcessTree
 from chaoskit.interpose.recording import Recording
 
-_REFUSALS = {Need.TAMPERING: "for {fault}, arm a pause and call unlink_open or kill_keeping_locks."}
+_REFUSALS = {
+    Need.TAMPERING: "for {fault}, arm a pause and call unlink_open or kill_keeping_locks.",
+    Need.FILES_AT_REST: "{fault} is not armed: call the case's damage_files when the work is done.",
+}
 
 
 def _wait(
@@ -89,7 +93,7 @@ class Program:
         parsed.fault.require(_REFUSALS)
         if not parsed.fault.action:
             raise UsageError(f"{parsed.fault} is not armed: call the case's lose_power when the work is done.")
-        if parsed.needs_reads and not self._recording.options.reads:
+        if not LOOKS.intersection(step.kind for step in parsed.steps) <= self._recording.options.looks:
             raise UsageError(f"{rule} could never fire: make the program with reads=True.")
         return Armed(self._processes, self._recording.arm(parsed, seed))
 

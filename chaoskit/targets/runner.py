@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -18,7 +19,7 @@ from chaoskit.core.op import Kind
 from chaoskit.core.request import RunRequest
 from chaoskit.core.result import Finding, Trial
 from chaoskit.core.rule import Point, Rule, locate
-from chaoskit.core.schedule import ScenarioKind, Schedule
+from chaoskit.core.schedule import ScenarioKind, Schedule, is_a_sequence
 from chaoskit.sweep.pipeline import Deliver, Reproduction, TrialLoop
 from chaoskit.sweep.plan import Plan
 from chaoskit.sweep.progress import Progress
@@ -35,6 +36,7 @@ from chaoskit.targets.worker_config import WorkerConfig
 from chaoskit.workload.attended import Attendant, attend_once
 
 _MIN_POWER_CUTS_IN_A_PART = 4  # Each part costs a recording of its own.
+_DAMAGES_IN_A_PART = 30
 
 
 class CaseRunner:
@@ -67,7 +69,7 @@ class CaseRunner:
 
     def plan(self) -> Plan:
         assert self._survey
-        plan = self._matrix.plan(self._survey)
+        plan = self._matrix.plan(self._survey, self._surveyor.run_to_damage)
         self._floor = plan.floor.keys()
         return plan
 
@@ -113,6 +115,7 @@ class CaseRunner:
             holds_syncs=bool(self._survey.run.trace.indexes_of(Kind.CONCURRENT)),
             trial_ids=[str(schedule) for schedule in schedules],
             power_cut_parts=self._power_cut_parts(schedules, len(request.tx) or request.jobs),
+            damage_parts=_damage_parts(schedules),
             temporary_names=self._survey.naming.wildcards,
             deadline=time.time() + budget.left_s if budget.is_limited else None,
             keep=str(self._reproduction.keep) if self._reproduction else None,
@@ -146,9 +149,13 @@ class CaseRunner:
                 raise BudgetSpent
             return loop.trials
 
-        assert self._survey
-        unfiltered = replace(self.request, faults=[], phases=[], scenarios=[], profile="quick")
-        hunt = MutantHunt(self.request, Matrix(unfiltered).plan(self._survey).schedules, self._trials, try_all)
+        @cache
+        def schedules_of(*faults: str) -> Sequence[Schedule]:
+            assert self._survey
+            request = replace(self.request, faults=list(faults), phases=[], scenarios=[], profile="quick")
+            return Matrix(request).plan(self._survey, self._surveyor.run_to_damage).schedules
+
+        hunt = MutantHunt(self.request, schedules_of, self._trials, try_all)
         with suppress(BudgetSpent):
             for schedule in mutants:
                 deliver(conclude(hunt.attempt(schedule), self.request))
@@ -158,15 +165,15 @@ class CaseRunner:
 
         This is a separate run before the trial, because a script's timeouts would expire while the person looks.
         """
-        if schedule.scenario:
-            raise UsageError("a scenario has no one point to stop at.")
+        if not schedule.rules:
+            raise UsageError(f"{schedule} has no one point to stop at.")
         with self._paused(schedule) as case_run:
             attend_once(case_run.latest, case_run.current_pause(), attendant)
 
     def call_site(self, trial: Trial, finding: Finding, budget: Budget) -> str:
-        # Only a finding with exactly one crash gets a call site. With two, the call to blame is in a recovery, and only
-        # the script knows how to restart the store.
-        if len(finding.crashes) != 1:
+        # Only a finding with exactly one crash gets a call site. After a second fault the call to blame may be in a
+        # recovery, and only the script knows how to restart the store.
+        if len(finding.crashes) != 1 or is_a_sequence(trial.id):
             return ""
         pause = Schedule.of(Rule(PAUSE, (Point.parse(finding.blamed),)))
         with suppress(Violation), self._paused(pause, stacks=True) as case_run:
@@ -179,3 +186,8 @@ class CaseRunner:
         config = WorkerConfig(self.request, self._surveyor.confinement, stacks=stacks)
         with Scratch() as scratch, CaseRun(scratch, [schedule], config) as case_run, catalogue().held(Case(case_run)):
             yield case_run
+
+
+def _damage_parts(schedules: Sequence[Schedule]) -> list[list[str]]:
+    ids = [str(schedule) for schedule in schedules if schedule.damage]
+    return [ids[start : start + _DAMAGES_IN_A_PART] for start in range(0, len(ids), _DAMAGES_IN_A_PART)]

@@ -1,5 +1,6 @@
 """The record stage of `run`: the case scripts' work without any fault, from which the plan is made."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -45,19 +46,24 @@ class Surveyor:
 
     def survey(self) -> Survey:
         """Records two clean runs. The plan is made from the first, and the second shows which names are temporary."""
-        run, phases_span = self._clean_run()
-        second_run, _ = self._clean_run()
+        run, phases_span = self._clean_run(catalogue().exercise)
+        second_run, _ = self._clean_run(catalogue().exercise)
         if not any(op.changes for op in run.trace.ops):
             raise Inconclusive(
                 "the store changed nothing in its directory. Make the target keep its data in self.directory."
             )
         return Survey(phases_span, Naming([run.trace.ops, second_run.trace.ops]), run, self.confinement)
 
-    def _clean_run(self) -> tuple[VerifiedRun, range]:
+    def run_to_damage(self) -> tuple[VerifiedRun, Naming]:
+        """Records the work after which files are damaged at rest, and does so again to tell the temporary names."""
+        runs = [self._clean_run(catalogue().fill)[0] for _ in range(2)]
+        return runs[0], Naming([run.trace.ops for run in runs])
+
+    def _clean_run(self, work: Callable[[Case], None]) -> tuple[VerifiedRun, range]:
         config = WorkerConfig(self._request, self.confinement)
         with Scratch() as scratch, CaseRun(scratch, [CLEAN], config) as case_run:
             try:
-                catalogue().exercise(Case(case_run))
+                work(Case(case_run))
             finally:
                 case_run.require_unstopped()
             run = case_run.verified_run()

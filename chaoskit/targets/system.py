@@ -1,14 +1,16 @@
 """A target as the search stage sees it: the case script says how to recover a state, and how to restart the store."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence, Set
 from pathlib import Path
 
 from chaoskit.core.errors import Inconclusive, Violation
-from chaoskit.core.history import History
+from chaoskit.core.op import Kind
 from chaoskit.core.run import Observation, Run, State
+from chaoskit.core.schedule import CLEAN, Schedule
 from chaoskit.core.tree import Tree
 from chaoskit.system import disk
 from chaoskit.targets.case_run import CaseRun
+from chaoskit.workload.batch import BatchWorkload
 
 Recover = Callable[[Path, Sequence[Hashable]], None]
 Restart = Callable[[Path], Sequence[str]]
@@ -36,16 +38,18 @@ class TargetSystem:
             return Observation(objection=objection.with_traceback(None))
         return Observation()
 
-    def record_recovery(self, state: State) -> Run:
+    def record_recovery(self, state: State, schedule: Schedule = CLEAN, looks: Set[Kind] = frozenset()) -> Run:
         if not self._restart:
             raise Inconclusive("this case does not say how to restart the store, which --depth 2 needs.")
-        directory = self.build(state.tree)
-        with self._case_run.new_recording(self._restart(directory), directory) as recording:
-            processes = recording.processes
-            processes.start()
-            has_ended = processes.wait(lambda: processes.ended, _RESTART_S)
-            processes.kill()
-            return Run(recording.trace(), History(), timed_out=not has_ended, errors=recording.errors())
+        self._case_run.config.budget().require_time()
+        directory, workload = self.build(state.tree), BatchWorkload(linger_s=0)
+        with self._case_run.new_recording(
+            self._restart(directory), directory, schedule.looks.union(looks)
+        ) as recording:
+            for rule in schedule.armed_rules:
+                recording.arm(rule)
+            workload.start(recording)
+            return workload.finish(recording, _RESTART_S)
 
     def current_files(self) -> Tree:
         return disk.scan(self._directory, self._case_run.volumes)[0]

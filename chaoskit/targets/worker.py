@@ -22,7 +22,7 @@ from chaoskit.core.schedule import ScenarioKind, Schedule
 from chaoskit.interpose.forks import WarmParent
 from chaoskit.interpose.interposers import INTERPOSERS
 from chaoskit.oracle.protocol import ACCEPTED, Outcome
-from chaoskit.sweep.verdict import conclude
+from chaoskit.sweep.verdict import conclude_with_sequences
 from chaoskit.system.scratch import Scratch
 from chaoskit.targets.attempts import attempts_of
 from chaoskit.targets.case import Case
@@ -34,6 +34,7 @@ from chaoskit.targets.worker_config import WorkerConfig
 TRIAL_PROPERTY = "chaoskit-trial"
 STOP_PROPERTY = "chaoskit-stop"
 _TIMEOUT_S = {"quick": 120.0, "nightly": 900.0}
+_RECOVERIES_IN_A_DEEP_TRIAL = 30  # With --depth 2 a trial gets this many times as long.
 _PR_SET_PDEATHSIG = 1
 _CONFIG = pytest.StashKey[WorkerConfig]()
 _SCHEDULES = pytest.StashKey[list[Schedule]]()
@@ -99,17 +100,18 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         handled = [each for each in schedules if str(each) in marker.args]
     else:
         return
-    # One run of the script serves many power cuts. Each other schedule gets a run of its own.
-    groups = [[each] for each in handled if not each.cuts_power]
-    if power_cuts := {str(each): each for each in handled if each.cuts_power}:
-        groups += [
-            [power_cuts[trial_id] for trial_id in part] for part in metafunc.config.stash[_CONFIG].power_cut_parts
-        ]
+    # One run of the script serves many power cuts, or many damages. Each other schedule gets a run of its own.
+    by_id, config = {str(each): each for each in handled}, metafunc.config.stash[_CONFIG]
+    groups = [[each] for each in handled if not each.cuts_power and not each.damage]
+    groups += [
+        [by_id[each] for each in part] for part in (*config.power_cut_parts, *config.damage_parts) if part[0] in by_id
+    ]
     metafunc.parametrize("case", groups, ids=[str(group[0]) for group in groups], indirect=True)
 
 
 def _marker_name(schedule: Schedule) -> str:
-    fault = schedule.rule.fault
+    fault = schedule.first_fault
+    assert fault
     return "errno" if fault.error else fault.name
 
 
@@ -155,6 +157,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
     case_run = item.stash[_CASE_RUN]
     request = case_run.config.request
     timeout_s = (request.timeout_s or _TIMEOUT_S[request.profile]) * len(case_run.schedules)
+    if request.depth > 1:
+        timeout_s *= _RECOVERIES_IN_A_DEEP_TRIAL
     outcome: Outcome
     try:
         try:
@@ -174,7 +178,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
     else:
         outcome = ACCEPTED
     for attempt in attempts_of(case_run, outcome):
-        item.user_properties.append((TRIAL_PROPERTY, msgspec.json.encode(conclude(attempt, request)).decode()))
+        for trial in conclude_with_sequences(attempt, request):
+            item.user_properties.append((TRIAL_PROPERTY, msgspec.json.encode(trial).decode()))
 
 
 @contextmanager

@@ -23,6 +23,7 @@ class WorkerConfig(msgspec.Struct, frozen=True):
     holds_syncs: bool = False  # The power cuts are built from a run whose syncs return late.
     trial_ids: list[str] = []  # These are in the order in which to try them.
     power_cut_parts: list[list[str]] = []  # The power cuts among them are split like this, for the workers to share.
+    damage_parts: list[list[str]] = []  # So are the damages at rest.
     temporary_names: list[str] = []  # These are the patterns of the names that differed between the clean runs.
     deadline: float | None = None  # This is in seconds since the epoch, so that it holds on a remote worker too.
     keep: str | None = None  # Under `repro`, the damaged directory is copied to this path.

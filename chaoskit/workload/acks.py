@@ -48,3 +48,11 @@ class AckReader:
             if match := self._pattern.search(line):
                 captured = match[1] if match.groups() else None
                 yield Acknowledged(position, Ack(match[0], captured or ""))
+
+
+def without_successful_exit(history: History) -> History:
+    if history.exit_status != 0:
+        return history
+    return History(
+        history.printed, tuple(each for each in history.acknowledged if each.promise is not _SUCCESSFUL_EXIT)
+    )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from chaoskit.core.run import Run
 from chaoskit.core.trace import require_room
 from chaoskit.interpose.recording import Recording, RecordingOptions
-from chaoskit.workload.acks import AckReader
+from chaoskit.workload.acks import AckReader, without_successful_exit
 from chaoskit.workload.protocol import LINGER_S
 
 
@@ -30,10 +30,13 @@ class BatchWorkload:
         wall_s = time.monotonic() - started
         timed_out = not has_exited and not processes.ended
         if not timed_out:
-            processes.wait(lambda: processes.ended, self.linger_s)
+            processes.wait(lambda: processes.ended, LINGER_S if recording.was_signalled else self.linger_s)
         left_processes = has_exited and not processes.ended
         processes.kill()
         trace = recording.trace()
         require_room(trace)
         history = AckReader(self.ack_pattern).history(trace)
+        # A program that is asked to stop may well exit 0 when it has. With --ack, its lines say what was promised.
+        if recording.was_signalled and self.ack_pattern is not None:
+            history = without_successful_exit(history)
         return Run(trace, history, recording.unfired, timed_out, left_processes, recording.errors(), wall_s)

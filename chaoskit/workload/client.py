@@ -49,6 +49,8 @@ class ClientWorkload:
         timed_out = not is_done and not server.ended
         if not timed_out:
             _wait_until_quiet(recording)
+        if not timed_out and recording.was_signalled:
+            server.wait(lambda: server.ended, LINGER_S)  # Its clean-up is what the fault is there to test.
         server.kill()
         trace = recording.trace()
         require_room(trace)

@@ -12,6 +12,7 @@ from functools import cached_property
 
 # api/functions.py runs the shell text in this variable before it calls a Python function.
 PRELUDE_VARIABLE = "CHAOSKIT_PRELUDE"
+FAULT_VARIABLE = "CHAOSKIT_FAULT"
 _PLAIN_WORDS = re.compile(r"/[\w./,:=+ -]+", re.ASCII)  # The first is an absolute path, and a shell would change none.
 _ELF_MAGIC = b"\x7fELF"
 # After a $ it is a variable of the shell's.

@@ -8,7 +8,7 @@ import functools
 import os
 import stat
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -29,14 +29,14 @@ from chaoskit.interpose.fake.unseen import record_unseen, refusing_unseen
 
 # These replace the functions of `os` that take a descriptor. `file` is the descriptor's Description.
 _DESCRIPTOR_CALLS: dict[str, Callable[..., object]] = {
-    "read": lambda recorder, file, count: file.read(count),
-    "pread": lambda recorder, file, count, offset: file.pread(count, offset),
+    "read": lambda recorder, file, count: file.read(recorder, count),
+    "pread": lambda recorder, file, count, offset: file.pread(recorder, count, offset),
     "write": lambda recorder, file, data: file.write(recorder, bytes(data)),
     "pwrite": lambda recorder, file, data, offset: file.write(recorder, bytes(data), offset),
     "writev": lambda recorder, file, parts: file.write(recorder, b"".join(parts)),
     "pwritev": lambda recorder, file, parts, offset, flags=0: file.write(recorder, b"".join(parts), offset, flags),
-    "readv": lambda recorder, file, buffers: file.read_into(buffers),
-    "preadv": lambda recorder, file, buffers, offset, flags=0: file.read_into(buffers, offset),
+    "readv": lambda recorder, file, buffers: file.read_into(recorder, buffers),
+    "preadv": lambda recorder, file, buffers, offset, flags=0: file.read_into(recorder, buffers, offset),
     "posix_fallocate": lambda recorder, file, offset, length: file.allocate(recorder, offset, length),
     "posix_fadvise": lambda recorder, file, offset, length, advice: None,
     "lockf": lambda recorder, file, command, length: None,
@@ -111,6 +111,7 @@ class Calls(ExitStack):
         for name, kind in _PATH_CALLS.items():
             self._hook(FakeFilesystem, name, functools.partial(self._path_call, kind))
         self._hook(FakeOsModule, "open", self._open)
+        self._hook(FakeOsModule, "close", self._close)
         self._hook(FakeOsModule, "truncate", self._truncate)
         self._hook(FakeOsModule, "sync", self._sync)
         for name, call in _COMPOSED_CALLS.items():
@@ -131,9 +132,9 @@ class Calls(ExitStack):
         self.filesystem = filesystem
 
     @contextmanager
-    def recording(self, directory: str, rules: Sequence[Rule]) -> Iterator[Recorder]:
+    def recording(self, directory: str, rules: Sequence[Rule], looks: Set[Kind] = frozenset()) -> Iterator[Recorder]:
         """Records the operations in `directory` within the block, and applies the rules to them."""
-        recorder = Recorder(self.filesystem, directory, rules)
+        recorder = Recorder(self.filesystem, directory, rules, looks)
         self._recorder = recorder
         try:
             with refusing_unseen(recorder):
@@ -146,7 +147,10 @@ class Calls(ExitStack):
         original = getattr(owner, name, None)
 
         def hooked(*arguments: object, **options: object) -> object:
-            return hook(original, *arguments, **options)
+            result = hook(original, *arguments, **options)
+            if self._recorder:
+                self._recorder.send_due_signal()
+            return result
 
         self.enter_context(mock.patch.object(owner, name, hooked, create=True))
 
@@ -223,12 +227,22 @@ class Calls(ExitStack):
             fd = recorder.perform(op, effect)
             recorder.add_node(op, self._locate(target.path).file)
             return fd
+        if recorder and name and target.file and flags & os.O_ACCMODE != os.O_RDONLY:
+            recorder.flushed_contents.pop(recorder.node_of(target.file), None)
+            if recorder.is_read_only:
+                _fail_with(errno.EROFS)
         fd = effect()
         if recorder and name and flags & os.O_ACCMODE != os.O_WRONLY:
             recorder.opened.add(name)
         if target.file and flags & os.O_TRUNC:
             Description(target.file, flags).perform(recorder, Op(Kind.TRUNCATE))
         return fd
+
+    def _close(self, original: Any, fake_os: object, fd: int) -> None:
+        description = self._description_of(fd)
+        original(fake_os, fd)
+        if description and self._recorder:
+            description.flush_at_close(self._recorder)
 
     def _truncate(self, original: Any, fake_os: object, path: Any, length: int) -> None:
         file = self.filesystem.resolve(path, allow_fd=True)

@@ -30,19 +30,24 @@ class Description:
     flags: int
     position: int = 0
 
-    def pread(self, count: int, offset: int) -> bytes:
+    def pread(self, recorder: Recorder | None, count: int, offset: int) -> bytes:
         self._require_access(os.O_RDONLY)
-        return bytes(self.file.byte_contents[offset : offset + count])
+        data = bytes(self.file.byte_contents[offset : offset + count])
+        if recorder is None or Kind.READ not in recorder.looks:
+            return data
+        op = Op(Kind.READ, offset=offset, length=len(data))
+        self.perform(recorder, op)
+        return data[: op.length]
 
-    def read(self, count: int) -> bytes:
-        data = self.pread(count, self.position)
+    def read(self, recorder: Recorder | None, count: int) -> bytes:
+        data = self.pread(recorder, count, self.position)
         self.position += len(data)
         return data
 
-    def read_into(self, buffers: Sequence[Any], offset: int | None = None) -> int:
+    def read_into(self, recorder: Recorder | None, buffers: Sequence[Any], offset: int | None = None) -> int:
         views = [memoryview(buffer).cast("B") for buffer in buffers]
         wanted = sum(map(len, views))
-        data = self.read(wanted) if offset is None else self.pread(wanted, offset)
+        data = self.read(recorder, wanted) if offset is None else self.pread(recorder, wanted, offset)
         rest = data
         for view in views:
             part, rest = rest[: len(view)], rest[len(view) :]
@@ -85,13 +90,41 @@ class Description:
         if recorder is None or recorder.node_of(self.file) == NO_NODE:
             self._apply(op)
             return
-        op.node = recorder.node_of(self.file)
-        op.path = recorder.name_of(self.file.path) or "(unnamed)"
+        self._describe(recorder, op)
+        before = self.file.byte_contents if Kind.CLOSE in recorder.looks and op.kind is Kind.WRITE else None
         recorder.perform(op, lambda: self._apply(op))
         op.time_ns = modification_time_ns(self.file)
+        if before is not None and not op.flags & Flag.SYNCED:
+            recorder.flushed_contents.setdefault(op.node, before)
+        elif op.kind is not Kind.READ:
+            recorder.flushed_contents.pop(op.node, None)
+
+    def _describe(self, recorder: Recorder, op: Op) -> Op:
+        op.node = recorder.node_of(self.file)
+        op.path = recorder.name_of(self.file.path) or "(unnamed)"
+        return op
+
+    def flush_at_close(self, recorder: Recorder) -> None:
+        """Call this once the descriptor is closed. It is an operation only if there are writes that it may lose."""
+        node = recorder.node_of(self.file)
+        if node not in recorder.flushed_contents or self.flags & os.O_ACCMODE == os.O_RDONLY:
+            return
+        flushed = recorder.flushed_contents.pop(node)
+
+        def effect() -> None:
+            if node in recorder.late_errors:
+                rewrite = Op(Kind.WRITE, length=len(flushed), buffer=flushed, data_bytes=len(flushed))
+                for undoing in (rewrite, Op(Kind.TRUNCATE, length=len(flushed))):
+                    undoing.flags = Flag.IMPLIED
+                    self._apply(undoing)
+                    recorder.record(self._describe(recorder, undoing))
+                raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+        recorder.late_errors.discard(node)
+        recorder.perform(self._describe(recorder, Op(Kind.CLOSE)), effect)
 
     def _apply(self, op: Op) -> None:
-        """Changes the file's content. A sync does nothing here: what it secures is worked out later, from the trace."""
+        """Changes the file's content. A read or a sync does nothing here: what a sync secures is worked out later."""
         old = self.file.byte_contents if stat.S_ISREG(self.file.st_mode) else b""
         if op.kind is Kind.WRITE:
             before = old[: op.offset].ljust(op.offset, b"\0")

@@ -3,10 +3,11 @@
 import errno
 import io
 import os
+import signal
 import stat
 import traceback
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from typing import Any, TypeVar
 
 from pyfakefs.fake_filesystem import FakeFilesystem
@@ -14,7 +15,7 @@ from pyfakefs.fake_filesystem import FakeFilesystem
 from chaoskit.core.content import Content
 from chaoskit.core.errors import UsageError
 from chaoskit.core.fault import Action, Fault
-from chaoskit.core.op import LOOKS, NO_NODE, ROOT_NODE, Flag, Kind, Op
+from chaoskit.core.op import CHANGES, NO_NODE, ROOT_NODE, SYNCS, Flag, Kind, Op
 from chaoskit.core.rule import Rule
 from chaoskit.core.trace import Trace
 from chaoskit.core.tree import Attributes, Tree
@@ -60,9 +61,10 @@ def snapshot(filesystem: FakeFilesystem, directory: str) -> tuple[Tree, dict[int
 class Recorder(io.TextIOBase):
     """Records one run. It also stands in for stdout, so that what is printed has its place among the operations."""
 
-    def __init__(self, filesystem: FakeFilesystem, directory: str, rules: Sequence[Rule]) -> None:
-        if any(rule.point.percent < 100 or rule.point.kind in LOOKS for rule in rules):
-            raise UsageError("the fake disk strikes changes and syncs, by their number.")
+    def __init__(self, filesystem: FakeFilesystem, directory: str, rules: Sequence[Rule], looks: Set[Kind]) -> None:
+        if any(rule.point.percent < 100 or rule.point.kind in (Kind.OPEN, Kind.LOCK) for rule in rules):
+            raise UsageError("the fake disk strikes changes, syncs, reads and closes, by their number.")
+        self.looks = {*looks, *(kind for rule in rules for kind in rule.looks)}
         self.directory = directory
         initial, self._nodes = snapshot(filesystem, directory)
         self.trace = Trace(initial, [])
@@ -71,6 +73,12 @@ class Recorder(io.TextIOBase):
         self.opened: set[str] = set()  # These files in the directory were opened for reading.
         self._match_counts = dict.fromkeys(rules, 0)
         self._is_killed = False
+        self.is_read_only = False
+        self.was_signalled = False
+        self._due_signal = 0
+        # While closes are followed, each file with unflushed writes has its content from before them here, by node.
+        self.flushed_contents: dict[int, bytes] = {}
+        self.late_errors: set[int] = set()  # The next sync of each of these nodes fails, since its close has.
 
     def name_of(self, path: str) -> str | None:
         """Makes an absolute path relative to the directory. Returns None for one outside it."""
@@ -110,14 +118,22 @@ class Recorder(io.TextIOBase):
         if self._is_killed:
             raise Killed
         faults = self._fire_rules(op)
-        if faults:
+        actions = {fault.action for fault in faults}
+        error = self._error_for(op, faults)
+        if faults or error:
             op.flags |= Flag.FAULTED
+        self._due_signal = max((fault.signal for fault in faults), default=0)
         try:
-            if any(fault.action is Action.KILL for fault in faults):
+            if Action.KILL in actions:
                 op.error = errno.ECANCELED
                 raise Killed
-            if faults and faults[0].action is Action.FAIL:
-                raise OSError(faults[0].error, os.strerror(faults[0].error))
+            if error:
+                raise OSError(error, os.strerror(error))
+            if Action.CUT_READ in actions and op.length > 1:
+                op.length //= 2
+                op.flags |= Flag.CUT
+            if Action.FAIL_CLOSE in actions:
+                self.late_errors.add(op.node)
             return effect()
         except OSError as error:
             op.error = error.errno or errno.EIO
@@ -125,6 +141,25 @@ class Recorder(io.TextIOBase):
         finally:
             self.record(op)
             self._is_killed = any(fault.kills for fault in faults)
+
+    def _error_for(self, op: Op, faults: Sequence[Fault]) -> int:
+        self.is_read_only |= any(fault.action is Action.MAKE_READ_ONLY for fault in faults)
+        if self.is_read_only and op.kind in CHANGES:
+            return errno.EROFS
+        if op.kind in SYNCS and op.node in self.late_errors:
+            self.late_errors.remove(op.node)
+            return errno.EIO
+        return next((fault.error for fault in faults if fault.action is Action.FAIL), 0)
+
+    def send_due_signal(self) -> None:
+        """Call this once a call is over. A signal that would end the fork ends only the function, as a kill does."""
+        number, self._due_signal = self._due_signal, 0
+        if number:
+            self.was_signalled = True
+            if signal.getsignal(number) is signal.SIG_DFL:
+                self._is_killed = True
+                raise Killed
+            signal.raise_signal(number)
 
     def _fire_rules(self, op: Op) -> list[Fault]:
         """Counts `op` for each rule that matches it, and returns the faults of those whose turn it is."""

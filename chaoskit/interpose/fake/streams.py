@@ -53,9 +53,10 @@ class _RawFile(io.RawIOBase):
         return size
 
     def close(self) -> None:
-        if self._closes_fd and not self.closed:
+        was_open = not self.closed
+        super().close()  # The descriptor is gone even if closing it fails.
+        if self._closes_fd and was_open:
             os.close(self._fd)
-        super().close()
 
 
 def open_stream(
