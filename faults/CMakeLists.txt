@@ -18,8 +18,8 @@ add_executable(chaoskit-supervisor
   supervisor/uring_calls.c supervisor/uring_rings.c supervisor/uring_queue.c
   supervisor/perform.c supervisor/completion.c supervisor/holding.c
   common/fence.c supervisor/admission.c
-  common/disk_status.c common/apply.c common/effect.c common/discard.c common/arrival.c common/content.c common/connection.c
-  common/decode.c common/decode_names.c common/decode_content.c common/space.c
+  common/disk_status.c common/apply.c common/effect.c common/discard.c common/arrival.c common/content.c
+  common/connection.c common/decode.c common/decode_names.c common/decode_content.c common/space.c
   common/operands.c common/locate_mapping.c common/locate.c common/translate.c common/calls.c
   supervisor/outside.c supervisor/stores.c supervisor/integrity.c supervisor/injection.c
   common/rules.c common/unflushed.c
@@ -30,8 +30,8 @@ add_executable(chaoskit-supervisor
 add_library(chaoskit-preload MODULE
   preload/streams.c preload/free_space.c preload/composites.c preload/inheritance.c preload/wrappers.c
   preload/intercept.c preload/shortcut.c preload/operate.c preload/daemon.c preload/marked.c common/fence.c
-  common/disk_status.c common/apply.c common/effect.c common/discard.c common/arrival.c common/content.c common/connection.c
-  common/decode.c common/decode_names.c common/decode_content.c common/space.c
+  common/disk_status.c common/apply.c common/effect.c common/discard.c common/arrival.c common/content.c
+  common/connection.c common/decode.c common/decode_names.c common/decode_content.c common/space.c
   common/operands.c common/locate_mapping.c common/locate.c common/translate.c common/calls.c
   common/rules.c common/unflushed.c preload/peer_self.c preload/memory.c common/hidden.c common/root.c common/pattern.c
   preload/trace_ring.c common/mappings_client.c common/outside_client.c common/client.c common/shared.c)

@@ -261,13 +261,13 @@ class ReadLogOnce(Store):
 
 
 class TidyUpOnInterrupt(Store):
-    """On Ctrl-C the older segments of the log are removed at once, without waiting for the checkpoint."""
+    """On Ctrl-C the store tidies up, and takes the segments of its log for temporary files."""
 
     def __exit__(self, kind: object = None, *_: object) -> None:
-        if kind is KeyboardInterrupt:
-            self._wal.prune(self._last_number)
-            os._exit(0)
         self.close()
+        if kind is KeyboardInterrupt:
+            for first in self._wal.segments():
+                (self._files.root / f"wal/{first:012}.log").unlink()
 
 
 class MemoryWhenReadOnly(Store):

@@ -12,11 +12,12 @@ from chaoskit import Case, Target, Violation
 from chaoskit.refstore import Corrupt
 from chaoskit.refstore.client import Client
 
-from ..connections import Refused, contents, errors_as_refusals
+from ..connections import contents, errors_as_refusals
 from ..servers import TIMEOUT_S
 from ..store_under_test import StoreUnderTest
 from . import catalogue, degraded, locks, reopening
 from .generations import NEW, OLD, Generations
+from .mutants import store_class
 from .target import PHASES_AFTER_PUBLICATION, PHASES_UP_TO_PUBLICATION, PUBLISHING_PHASE, Refstore, opened_in_process
 
 _WRITE_WHILE_PAUSED_S = 1.0  # The script goes on if a write beside a paused checkpoint takes longer than this.
@@ -81,12 +82,14 @@ class ReferenceUnderTest(StoreUnderTest):
     def read_back_damaged(self, directory: Path) -> bool:
         """A refusal must be the store's own error for damage, and not whatever a parser happens to raise."""
         try:
-            with self.opened(directory) as connection:
+            with store_class(self.case.mutant)(directory) as store:
+                connection = Refstore(directory, 0, self.case.mutant)
+                connection.store = store
                 found = contents(connection)
-        except Refused as refusal:
-            if isinstance(refusal.__cause__, Corrupt):
-                return False
-            raise Violation("crash", f"the store raises {refusal.__cause__!r:.100}, where Corrupt is due") from None
+        except Corrupt:
+            return False
+        except Exception as error:
+            raise Violation("crash", f"the store raises {error!r:.100}, where Corrupt is due") from None
         self.require_undamaged([(key, value) for key, value in found if key not in _OTHER_KINDS])
         if (kinds := {key: value for key, value in found if key in _OTHER_KINDS}) != _OTHER_KINDS:
             raise Violation("lost-write", f"the records of the other kinds have left {kinds}")

@@ -24,7 +24,7 @@ MAX_KEY_BYTES = 1 << 10
 MAX_VALUE_BYTES = 1 << 20
 KEPT_RECEIPTS = 10_000
 _SLOW_HOLD_S = 0.05
-_OWN_NAME_PREFIXES = ("FORMAT", "LOCK.", "CURRENT", "wal", "checkpoints", "lost+found")
+_OWN_NAME_PREFIXES = ("FORMAT", "LOCK.", "CURRENT", "SYNCED", "wal", "checkpoints", "lost+found")
 _log = logging.getLogger(__package__)
 
 

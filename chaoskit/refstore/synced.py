@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from chaoskit.refstore.files import Files
 
-NAME = "wal/SYNCED"
+NAME = "SYNCED"
 _NOTE = struct.Struct("<QI")  # This is the number of a record, and the CRC-32 of that.
 
 

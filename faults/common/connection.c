@@ -1,6 +1,7 @@
 /* Asks the kernel for the addresses of a socket's two ends. */
 #include "connection.h"
 
+#include "kernel.h"
 #include "peer.h"
 #include "trace.h"
 
@@ -51,7 +52,8 @@ static bool is_anonymous_pipe(const struct place *place) {
     struct statfs file_system;
     if (place->status.st_dev == device_of_pipes)
         return true;
-    if (statfs(place->access_path, &file_system) != 0 || file_system.f_type != PIPEFS_MAGIC)
+    if (KERNEL_CALL(statfs, (uintptr_t)place->access_path, (uintptr_t)&file_system) != 0 ||
+        file_system.f_type != PIPEFS_MAGIC)
         return false;
     device_of_pipes = place->status.st_dev;
     return true;

@@ -1,5 +1,4 @@
-/* Takes a file's unflushed writes back, for a close that fails. See unflushed.h for which writes those are.
- */
+/* Takes a file's unflushed writes back, for a close that fails. unflushed.h says which those are. */
 #pragma once
 
 #include "invocation.h"

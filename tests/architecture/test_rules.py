@@ -61,7 +61,9 @@ def comparisons(source):
 
 
 def states_come_only_from_a_verified_run(source):
-    if source.path == "chaoskit/sweep/verify.py" or source.path.startswith("chaoskit/crash/"):
+    """A live mount also builds a crash state, to put it on its disk. No verdict is given on that one."""
+    builders = ("chaoskit/sweep/verify.py", "chaoskit/interpose/fuse/volatile.py")
+    if source.path in builders or source.path.startswith("chaoskit/crash/"):
         return []
     crash_trees = [call for call in calls_of(source, "tree") if isinstance(call.func, ast.Attribute) and call.args]
     return calls_of(source, "VerifiedRun") + crash_trees

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from chaoskit.core.errors import UsageError
 from chaoskit.core.fault import Fault
 from chaoskit.core.op import Kind
 from chaoskit.core.pattern import escape
@@ -19,10 +20,32 @@ faults = st.sampled_from(["eio", "kill:after", "errno=EROFS"]).map(Fault.parse)
 rules = st.builds(Rule, faults, st.tuples(points)) | faults.map(lambda fault: Rule.parse(f"{fault}@save", PHASES))
 
 
-@given(st.lists(rules, min_size=1, max_size=3))
-def test_a_schedule_prints_as_the_id_that_parses_back_to_it(some_rules):
-    schedule = Schedule.of(*some_rules)
+lead_ups = st.lists(rules.filter(lambda rule: not rule.fault.kills), max_size=2)
+
+
+@given(lead_ups, rules, st.none() | st.builds(Rule, faults, st.tuples(points)))
+def test_a_schedule_prints_as_the_id_that_parses_back_to_it(lead_up, last, in_recovery):
+    schedule = Schedule((*lead_up, last), in_recovery=in_recovery)
     assert Schedule.parse(str(schedule), PHASES) == schedule
+
+
+@pytest.mark.parametrize(
+    ("text", "rule_count", "strikes_recovery"),
+    [
+        ("eio@fsync:wal#2 then power-loss@rename:CURRENT#1", 2, False),
+        ("kill@write:f#1 then eio@write:f#1", 1, True),
+        ("eio@write:f#1 then restart then kill@write:f#1", 1, True),
+        ("restart then kill@write:f#1", 0, True),
+    ],
+)
+def test_an_id_says_whether_its_last_fault_strikes_the_recovery(text, rule_count, strikes_recovery):
+    schedule = Schedule.parse(text)
+    assert (len(schedule.rules), bool(schedule.in_recovery), str(schedule)) == (rule_count, strikes_recovery, text)
+
+
+def test_a_recovery_takes_only_one_fault():
+    with pytest.raises(UsageError, match="one fault only"):
+        Schedule.parse("kill@write:f#1 then eio@write:f#1 then eio@write:f#2")
 
 
 def test_a_rule_that_already_prints_a_count_gets_no_second_one():

@@ -1,4 +1,7 @@
-"""random_operations.py SEED OTHER: does seeded file operations in the working directory, and in one on another disk."""
+"""random_operations.py SEED OTHER: does seeded file operations in the working directory, and in one on another disk.
+
+Without OTHER it makes only calls that a FUSE mount sees as they are, one at a time.
+"""
 
 import contextlib
 import ctypes
@@ -100,7 +103,13 @@ def do_some(count):
             operation()
 
 
-DISKS = [os.getcwd(), sys.argv[2]]
+DISKS = [os.getcwd(), *sys.argv[2:]]
+
+
+def off_a_mount(weight):
+    return weight if sys.argv[2:] else 0
+
+
 WEIGHTED = [
     (5, lambda: on(a_file(), lambda fd: os.pwrite(fd, data(), place()))),
     (3, lambda: on(a_file(), lambda fd: os.write(fd, data()), os.O_RDWR | os.O_APPEND)),
@@ -108,7 +117,7 @@ WEIGHTED = [
     (2, lambda: on(a_name(), lambda fd: os.write(fd, data()), os.O_RDWR | os.O_CREAT | os.O_TRUNC)),
     (3, lambda: os.truncate(a_file(), place())),
     (1, lambda: on(a_file(), lambda fd: os.posix_fallocate(fd, place(), 5000))),
-    (2, lambda: on(a_file(), store)),
+    (off_a_mount(2), lambda: on(a_file(), store)),
     (3, replace),
     (2, lambda: os.rename(a_file(), a_name())),
     (1, lambda: os.rename(a_directory(), a_name())),
@@ -121,13 +130,13 @@ WEIGHTED = [
     (2, lambda: on(a_file(), os.fsync)),
     (2, lambda: on(a_file(), os.fdatasync)),
     (2, lambda: on(a_directory(), chance.choice([os.fsync, os.fdatasync]), os.O_RDONLY)),
-    (0.2, lambda: on(a_file(), libc.syncfs)),
-    (3, lambda: on(a_file(), write_back)),
-    (3, commit_journal),
+    (off_a_mount(0.2), lambda: on(a_file(), libc.syncfs)),
+    (off_a_mount(3), lambda: on(a_file(), write_back)),
+    (off_a_mount(3), commit_journal),
     (1, lambda: on(a_file(), lambda fd: os.pwrite(fd, data(), place()), os.O_RDWR | os.O_SYNC)),
     (4, set_time),
-    (3, beside_a_sync),
-    (5, change_disk),
+    (off_a_mount(3), beside_a_sync),
+    (off_a_mount(5), change_disk),
 ]
 
 do_some(chance.randint(4, 20))

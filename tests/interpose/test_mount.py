@@ -9,8 +9,7 @@ import sqlite3
 import stat
 import subprocess
 import sys
-from contextlib import ExitStack, closing, contextmanager
-from functools import partial
+from contextlib import closing, contextmanager
 
 import lmdb
 import psutil
@@ -20,23 +19,6 @@ from chaoskit.interpose.fuse.mounts import mounts
 from chaoskit.interpose.kernel import Process
 
 pytestmark = [pytest.mark.root, pytest.mark.needs("fusermount")]
-
-
-@pytest.fixture
-def mounted(user):
-    def start(*options, on_hangup=signal.SIG_DFL):
-        for name in ("real", "the mount"):
-            (user.home / name).mkdir()
-        # Otherwise the server would inherit an ignored SIGHUP from tests that run under nohup.
-        set_hangup = partial(signal.signal, signal.SIGHUP, on_hangup)
-        server = resources.enter_context(user.start("mount", *options, "real", "the mount", preexec_fn=set_hangup))
-        resources.callback(server.terminate)
-        assert "mounted on" in server.stdout.readline(), server.stderr.read()
-        return server, user.home / "real", user.home / "the mount"
-
-    with ExitStack() as resources:
-        yield start
-    assert user.home / "the mount" not in mounts()
 
 
 def tell(user, command, *words):
@@ -205,3 +187,23 @@ def test_without_fuse_it_says_what_to_install(user):
     done = user("check", "--interposer", "fuse", "--", "/bin/sh", "-c", "echo > f")
     assert done.status == 4 and "apt install fuse libfuse2" in done.err
     assert user("doctor").status == 0
+
+
+def test_an_ofd_lock_ends_with_its_holder(mounted):
+    _, _, mountpoint = mounted()
+    lock = "struct.pack('hhqqi', fcntl.F_WRLCK, 0, 0, 0, 0)"
+    take = f"import fcntl, os, struct, sys; fcntl.fcntl(os.open(sys.argv[1], 0o102), fcntl.F_OFD_SETLKW, {lock})"
+    assert subprocess.run([sys.executable, "-c", f"{take}; os.kill(os.getpid(), 9)", mountpoint / "f"]).returncode == -9
+    subprocess.run([sys.executable, "-c", take, mountpoint / "f"], timeout=30, check=True)
+
+
+@pytest.mark.parametrize("options", [(), ("--nfs",)])
+def test_only_on_nfs_does_flock_meet_a_range_lock_and_need_a_writable_file(mounted, options):
+    _, _, mountpoint = mounted(*options)
+    other = "import fcntl, sys; fcntl.lockf(open(sys.argv[1], 'a'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
+    with open(mountpoint / "f", "w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        assert subprocess.run([sys.executable, "-c", other, file.name], capture_output=True).returncode == len(options)
+    if options:
+        with open(mountpoint / "f") as file:
+            fails_with(errno.EBADF, fcntl.flock, file, fcntl.LOCK_EX)

@@ -17,6 +17,10 @@ STEP_PRINTER = r"""
 
     void effect_begin(struct invocation *invocation) {}
 
+    void discard_writes(const struct invocation *closing) { puts("discard"); }
+
+    bool unflushed_take_error(uint64_t inode) { return false; }
+
     void effect_record(struct invocation *invocation, int64_t result) {
         printf("record %d\n", (int)result);
     }
@@ -26,12 +30,14 @@ STEP_PRINTER = r"""
         static const struct call WRITE = {.kind = OP_WRITE, .length = 3};
         static struct rules rules;
         static struct invocation call = {.call = &WRITE, .op.path = "f"};
-        call.op.record = (struct record){.kind = OP_WRITE, .length = 8000, .flags = FLAG_NEEDS_SPACE};
+        call.op.record = (struct record){.kind = KIND, .length = 8000, .flags = FLAG_NEEDS_SPACE};
         for (unsigned i = 0; i < sizeof TEXTS / sizeof *TEXTS; i++)
             if (!rules_arm(&rules, i, TEXTS[i]))
                 puts("refused");
         BEFORE_THE_CALL;
         struct progress progress = {.decision = rules_decide(&rules, &call.op)};
+        if (progress.decision.signal)
+            printf("signal %d is due\n", progress.decision.signal);
         while (true) {
             switch (apply_decision(&call, &progress)) {
             case NEXT_PAUSE_THREAD: puts("pause thread"); break;
@@ -55,14 +61,26 @@ STEPS_BY_ACTION = {
     Action.KILL: [f"record {-errno.ECANCELED}", "kill"],
     Action.KILL_AFTER: ["call", "record 8000", "kill"],
     Action.DELAY: ["delay", *UNHARMED],
+    Action.CUT_READ: ["short call", "record 0", "return"],
+    Action.FAIL_CLOSE: ["discard", "call", f"record {-errno.EIO}", "return"],
+    Action.SIGNAL: [f"signal {errno.EIO} is due", *UNHARMED],
+    Action.MAKE_READ_ONLY: [f"record {-errno.EROFS}", "return"],
+    Action.SPLIT_DISKS: [f"record {-errno.EXDEV}", "return"],
+    Action.NOTIFY: UNHARMED,
+}
+# These actions strike no write, so the call is made into one that they do.
+OTHER_CALLS = {
+    Action.CUT_READ: {"kind": Kind.READ},
+    Action.FAIL_CLOSE: {"kind": Kind.CLOSE},
+    Action.SPLIT_DISKS: {"kind": Kind.RENAME, "before_the_call": "call.op.record.flags = FLAG_FROM_OUTSIDE"},
 }
 
 
 @pytest.fixture
 def steps_for(printed_by):
-    def steps(*action_words, before_the_call=""):
-        rules = ", ".join(f'"{word} {errno.EIO} 1000000 0\\t{1 << Kind.WRITE} 1 1 f"' for word in action_words)
-        definitions = f"#define RULES {rules}\n#define BEFORE_THE_CALL {before_the_call}\n"
+    def steps(*action_words, kind=Kind.WRITE, before_the_call=""):
+        rules = ", ".join(f'"{word} {errno.EIO} 1000000 0\\t{1 << kind} 1 1 f"' for word in action_words)
+        definitions = f"#define KIND {kind:d}\n#define RULES {rules}\n#define BEFORE_THE_CALL {before_the_call}\n"
         return printed_by(definitions + textwrap.dedent(STEP_PRINTER))
 
     return steps
@@ -70,7 +88,7 @@ def steps_for(printed_by):
 
 @pytest.mark.parametrize("action", Action)
 def test_each_action_has_its_own_steps(steps_for, action):
-    assert steps_for(action) == STEPS_BY_ACTION[action]
+    assert steps_for(action, **OTHER_CALLS.get(action, {})) == STEPS_BY_ACTION[action]
 
 
 def test_several_actions_on_one_call_come_in_a_fixed_order(steps_for):

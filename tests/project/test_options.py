@@ -27,6 +27,7 @@ SERVER = {
     "faults": ["kill", "power-loss"],
     "real-kills": True,
     "reads": True,
+    "again": True,
     "jobs": 3,
     "max-memory": "1G",
     "seed": 7,

@@ -47,18 +47,24 @@ def filled(tmp_path):
 
 
 def test_a_torn_last_record_is_dropped_and_later_writes_survive(filled):
+    mark = (filled / "SYNCED").read_bytes()
+    with Store(filled) as store:
+        store.put("torn", "never synced")
+    (filled / "SYNCED").write_bytes(mark)
     (segment,) = (filled / "wal").iterdir()
     segment.write_bytes(segment.read_bytes()[:-2])
     with Store(filled) as store:
         store.put("c", "third")
     with Store(filled) as store:
-        assert sorted(store.entries()) == ["a", "c", "saved"]
+        assert sorted(store.entries()) == ["a", "b", "c", "saved"]
 
 
 @pytest.mark.parametrize(
     ("pattern", "damage", "message"),
     [
         ("wal/*", lambda data: data.replace(b"first", b"fir$t"), "not the last"),
+        ("wal/*", lambda data: data.replace(b"second", b"secone"), "had been synced"),
+        ("wal/*", lambda data: b"", "had been synced"),
         ("wal/*", None, "no segment"),
         ("checkpoints/*/blobs/0.json", lambda data: data + b" ", "digest"),
         ("CURRENT", lambda data: b"", "CURRENT is damaged"),
@@ -76,6 +82,15 @@ def test_damage_is_refused_and_left_as_it_is(filled, pattern, damage, message):
     with pytest.raises(Corrupt, match=message):
         Store(filled)
     assert before == {path: path.read_bytes() for path in filled.glob("*/**/*") if path.is_file()}
+
+
+@pytest.mark.parametrize("note", [b"", bytes(12), b"\xff" * 12])
+def test_a_damaged_note_of_what_is_synced_is_written_anew(filled, note):
+    sound = (filled / "SYNCED").read_bytes()
+    (filled / "SYNCED").write_bytes(note)
+    with Store(filled) as store:
+        assert len(store.entries()) == 3
+    assert (filled / "SYNCED").read_bytes() == sound
 
 
 def test_a_directory_of_other_files_is_not_taken_over(tmp_path):

@@ -339,6 +339,8 @@ def test_the_project_file_asks_for_what_it_did_and_gets_the_same_verdicts(user, 
             released["request"].pop(key, None)
         for copied in released["request"].get("copies", []):
             del copied["source"], copied["archive"]
+        if released["request"]["faults"] == ["kill", "enospc", "disk-full", "eio", "power-loss"]:
+            released["request"]["faults"].append("fsync-loss")  # This has joined the default faults.
         assert_holds(present["request"], released["request"], name)
 
 

@@ -159,6 +159,7 @@ def test_io_uring_does_not_get_past_the_fence(tmp_path, compile_c, role):
 
 def test_linux_aio_is_traced_and_faulted(tmp_path, compile_c):
     program = compile_c(AIO)
-    for variant, faults in (("right", set()), ("unchecked", {"eio"}), ("unawaited", {"power-loss"})):
+    # A sync that is not awaited may also have failed, which shows when the power goes after that error.
+    for variant, faults in (("right", set()), ("unchecked", {"eio"}), ("unawaited", {"power-loss", "eio"})):
         report = report_of(tmp_path, f"exec {program} {variant}", faults=["kill", "eio", "power-loss"])
         assert {fault.partition(":")[0] for fault in failing_faults(report)} == faults

@@ -261,10 +261,12 @@ class VolatileJournal(Journal):
 def _rewrite(dirty: _DirtyFile, wanted: Content) -> None:
     """Each block of the original that is read here has been saved, or else is not written."""
     fd, block_count = dirty.original.fd, len(blocks_touched(0, wanted.size))
+    status = os.fstat(fd)
     for number in sorted(dirty.written | dirty.original.saved.keys() | wanted.changed.keys()):
         if number < block_count:
             os.pwrite(fd, wanted.block(number).read(), number * BLOCK_BYTES)
     os.ftruncate(fd, wanted.size)
+    os.utime(fd, ns=(status.st_atime_ns, status.st_mtime_ns))  # The file's time has arrived without its data.
 
 
 def _undo(newest_first: list[NameChange]) -> int:

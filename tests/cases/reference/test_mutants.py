@@ -13,13 +13,18 @@ CAUGHT = {
     "prune-wal-early": ("kill@write-manifest", "recovery-failed"),
     "swallow-enospc": ("enospc@write-blob", "failure-not-reported"),
     "ignore-short-write": ("short-write@write-blob", "broken-checkpoint"),
-    "trust-nlink": ("unlink-wal@fsync-blob", "lost-write"),
+    "trust-nlink": ("unlink-wal@fsync-blob", "recovery-failed"),
     "steal-foreign-lock": ("stale-lock@write-blob", "lock-not-respected"),
     "never-break-lock": ("stale-lock@write-blob", "stale-lock-not-replaced"),
     "rename-over-lock": ("stale-lock@write-blob", "lock-not-respected"),
     "io-under-read-lock": ("pause@write-blob", "hang"),
     "retry-fsync": ("fsync-loss@fsync-blob", "broken-checkpoint"),
     "no-wal-checksum": ("power-loss@", "unexpected-write"),
+    "no-blob-digest": ("corrupt:flip@", "damage-served"),
+    "no-synced-mark": ("corrupt:flip@", "lost-write"),
+    "read-log-once": ("short-read@", "recovery-failed"),
+    "tidy-up-on-interrupt": ("interrupt@write-blob", "recovery-failed"),
+    "memory-when-read-only": ("read-only@", "lost-write"),
 }
 # Each row is a scenario, a mutant, and the kinds of finding that the scenario may catch it as.
 IN_SCENARIOS = [
