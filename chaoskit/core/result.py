@@ -191,6 +191,7 @@ class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True):
     measures: dict[str, int | float] = {}
     latencies_ms: list[float] = []
     evidence: dict[str, Evidence] = {}
+    sequences: int = 0  # A further fault has followed at so many points. Only one that fails is a trial of its own.
     damaged: Damaged | None = None
     died_of: str = ""  # After the fault a process has died of this signal, such as SIGSEGV.
 

@@ -16,6 +16,7 @@ class Accepted:
 
     remark: str = ""
     is_refusal: bool = False  # The store has said loudly that a damaged state can't be used.
+    sequences: int = 0  # Its recovery was struck at so many points, and has survived that too.
 
 
 ACCEPTED = Accepted()

@@ -125,6 +125,9 @@ def coverage_lines(report: Report) -> list[str]:
             covered.append(plural(states.checked, "crash state"))
             if any(trial.states and not trial.states.complete for trial in report.trials):
                 left.append("further crash states")
+        sequences = sum(trial.sequences for trial in report.trials)
+        if sequences or report.request.depth > 1:
+            covered.append(plural(sequences, "sequence"))
         lines.append(f"coverage: {', '.join(covered)}; left: {', and '.join(left) or 'nothing'}.")
     return lines
 

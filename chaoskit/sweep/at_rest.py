@@ -28,7 +28,6 @@ from chaoskit.system import disk
 from chaoskit.system.protocol import System
 
 _SCRIPT_SUFFIXES = (".py", ".pyc", ".sh", ".js", ".mjs", ".rb", ".pl", ".lua", ".sql", ".so", ".class", ".jar")
-_REFUSAL_HINT = "if a refusal is right here, have --verify exit 0 for one when $CHAOSKIT_FAULT begins with corrupt"
 
 
 class AtRest:
@@ -86,13 +85,12 @@ class AtRest:
             outcome = Inconclusive(
                 f"a state was rejected once, and then accepted: the checker is flaky. {outcome.detail}"
             )
-        is_verified = judge.oracle.sees_fault
         return attempt_at_damage(
             schedule,
             self._clean,
             self._naming,
             file,
             outcome,
-            is_told_apart=not is_verified,
-            hint=_REFUSAL_HINT if is_verified else "",
+            is_told_apart=not judge.oracle.sees_fault,
+            would_do_after=lambda done: judge.accepts(State(file.tree, self._clean.history.after(done))),
         )

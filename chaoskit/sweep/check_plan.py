@@ -77,13 +77,14 @@ class CheckPlan:
         self.floor = {schedule: key for ranking in self._rankings for schedule, key in ranking.floor.items()}
         self.floor |= {schedule: key for schedule, key in self._damage.items() if key is not None}
         idle = {fault.name for fault in faults} - set(map(_name_of, schedules))
+        last_ack = range(len(acknowledged_at))[-1:]
         return Plan(
             schedules,
             uncertain,
             required=[schedule for schedule in schedules if schedule in self.certain and not schedule.holds_syncs],
             floor=self.floor,
             ack_count=len(acknowledged_at),
-            acks=acks_checked_by(ops, acknowledged_at, on_main),
+            acks=acks_checked_by(ops, acknowledged_at, on_main) | dict.fromkeys(self._damage, last_ack),
             left_out=sum((Counter(side.left_out) for side in self._sides), self._power_cuts.left_out + plain.left_out),
             workers=workers,
             not_applicable={fault.name: NO_POINT for fault in faults if fault.name in idle}

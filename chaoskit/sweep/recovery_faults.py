@@ -22,7 +22,7 @@ from chaoskit.core.run import Run, State
 from chaoskit.core.schedule import Schedule
 from chaoskit.core.tree import Tree
 from chaoskit.crash.aim import Aim
-from chaoskit.oracle.protocol import ACCEPTED, Accepted, Outcome
+from chaoskit.oracle.protocol import Accepted, Outcome
 from chaoskit.sweep.allowed import worth_showing
 from chaoskit.sweep.explain import explain, timeline_of
 from chaoskit.sweep.explain_crash import Explaining, FailedInRecovery
@@ -77,7 +77,9 @@ class RecoveryFaults:
         result = self.strike(judge, state, None)
         if result.findings:
             return FailedInRecovery(worth_showing(result.findings, self.options)[0])
-        return Inconclusive(result.inconclusive_reason) if result.inconclusive_reason else ACCEPTED
+        if result.inconclusive_reason:
+            return Inconclusive(result.inconclusive_reason)
+        return Accepted(sequences=result.sequences)
 
     def strike(self, judge: Judge, state: State, past: VerifiedRun | None) -> SearchResult:
         """`past` is the run that has left the state, unless the power has gone since."""
@@ -184,7 +186,7 @@ class _Recovery:
         assert index is not None
         left = self._clean.state_after(ops_done_at_kill(self._ops, index, rule.fault)).tree
         if isinstance(self._judge.after(rule.fault).judge(State(left, self._state.history)), Accepted):
-            return SearchResult()
+            return SearchResult(sequences=1)
         real = self.with_real_fault(rule)
         if real.findings or real.inconclusive_reason:
             return real
@@ -209,7 +211,9 @@ class _Recovery:
                 f"a state was rejected once, and then accepted: the checker is flaky. {outcome.detail}"
             )
         if not isinstance(outcome, Violation):
-            return SearchResult(inconclusive_reason=str(outcome) if isinstance(outcome, Inconclusive) else "")
+            return SearchResult(
+                inconclusive_reason=str(outcome) if isinstance(outcome, Inconclusive) else "", sequences=1
+            )
         finding = explain(struck.run, outcome, judge, self._naming, self._clean.trace.final, "")
         return self._as_sequel(SearchResult([finding]), rule)
 
@@ -243,7 +247,8 @@ class _Recovery:
         )
 
     def _as_sequel(self, result: SearchResult, rule: Rule) -> SearchResult:
-        return replace(result, findings=[self._finding_in_recovery(finding, rule) for finding in result.findings])
+        findings = [self._finding_in_recovery(finding, rule) for finding in result.findings]
+        return replace(result, findings=findings, sequences=1)
 
     def _finding_in_recovery(self, finding: Finding, rule: Rule) -> Finding:
         """The crash states of a recovery with a past are built from both traces, so those show both already."""

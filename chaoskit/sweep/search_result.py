@@ -19,6 +19,7 @@ class SearchResult:
     states_seen: int = 0
     # The search has stopped before the likeliest states were all judged. Only a finding counts for anything then.
     is_cut_short: bool = False
+    sequences: int = 0  # This counts the points at which a further fault has followed.
 
     def __add__(self, other: "SearchResult") -> "SearchResult":
         return SearchResult(
@@ -27,6 +28,7 @@ class SearchResult:
             self.coverage + other.coverage,
             self.states_seen + other.states_seen,
             self.is_cut_short or other.is_cut_short,
+            self.sequences + other.sequences,
         )
 
 

@@ -25,7 +25,7 @@ from chaoskit.crash.aim import Aim, Suspicion
 from chaoskit.crash.explore import CrashState, Exploration
 from chaoskit.crash.moments import UNMODELLED, Moment, first_unmodelled, moments_of
 from chaoskit.crash.unsynced import Change, Part, change_id
-from chaoskit.oracle.protocol import Outcome
+from chaoskit.oracle.protocol import Accepted, Outcome
 from chaoskit.sweep.explain_crash import CrashExplainer
 from chaoskit.sweep.judge import Judge, StateKey
 from chaoskit.sweep.search_result import SearchResult, combined
@@ -77,6 +77,7 @@ class _Visit:
     judged: int = 0
     new: int = 0  # No other moment, and no other search, had come to these states.
     reason: str = ""
+    sequences: int = 0
 
 
 @dataclass(kw_only=True)
@@ -131,7 +132,12 @@ class RunSearch:
             visit = self._visits[moment]
             coverage = Coverage(visit.new, moment in self.exploration.exhausted and moment not in unjudged)
             return SearchResult(
-                findings.get(moment, ()), visit.reason, coverage, visit.judged, moment not in self._covered
+                findings.get(moment, ()),
+                visit.reason,
+                coverage,
+                visit.judged,
+                moment not in self._covered,
+                visit.sequences,
             )
 
         return {index: combined(map(result_at, moments)) for index, moments in self._moments.items()}
@@ -259,6 +265,7 @@ class RunSearch:
             visit.judged += 1
             if is_new:
                 visit.new += 1
+                visit.sequences += outcome.sequences if isinstance(outcome, Accepted) else 0
             if crash.moment.done > self._first_unmodelled:
                 visit.reason = UNMODELLED
             elif isinstance(outcome, Inconclusive):

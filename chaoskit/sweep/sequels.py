@@ -99,13 +99,15 @@ class Sequels:
                 rule = Rule(fault, (points[index],))
                 derived_at = index if fault.kills and on_path.can_derive_kills() else None
                 attempt = on_path.attempt(first.then(rule), derived_at, self.budget)
+                # One timeout may only mean that the machine was busy.
                 if attempt.findings and attempt.findings[0].kind == "hang":
-                    attempt = on_path.attempt(
-                        first.then(rule), derived_at, self.budget
-                    )  # The machine may have been busy.
-                reason = attempt.inconclusive_reason if attempt.fired else ""
-                yield _with_sequel(SearchResult(attempt.findings, reason, Coverage(complete=attempt.fired)), rule)
+                    attempt = on_path.attempt(first.then(rule), derived_at, self.budget)
+                if attempt.fired or attempt.findings:
+                    yield _with_sequel(SearchResult(attempt.findings, attempt.inconclusive_reason), rule)
+                else:
+                    yield SearchResult(coverage=Coverage(complete=False))
 
 
 def _with_sequel(result: SearchResult, rule: Rule) -> SearchResult:
-    return replace(result, findings=[replace_fields(finding, then=str(rule)) for finding in result.findings])
+    findings = [replace_fields(finding, then=str(rule)) for finding in result.findings]
+    return replace(result, findings=findings, sequences=1)

@@ -45,7 +45,7 @@ class Tally:
         """A class is counted by the shard that has its first schedule, so that the shards' counts add up."""
         members: defaultdict[Hashable, list[Schedule]] = defaultdict(list)
         for schedule, point_class in self._plan.floor.items():
-            if schedule.rules:
+            if not schedule.scenario:
                 members[point_class].append(schedule)
         ours = [schedules for schedules in members.values() if schedules[0] in self._due]
         missing = set(self._without_result)

@@ -129,6 +129,7 @@ def conclude(attempt: Attempt, request: Request) -> Trial:
         finding=findings[0] if findings else None,
         more_findings=findings[1:],
         states=attempt.search.coverage if attempt.search else None,
+        sequences=attempt.search.sequences if attempt.search else 0,
         usage=attempt.usage,
         derived=attempt.derived,
         recovery_s=attempt.recovery_s,

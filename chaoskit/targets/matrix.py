@@ -155,7 +155,8 @@ class Matrix:
             floor={schedule: schedule for schedule in declared} | ranking.floor | damage_floor,
             left_out=left_out,
             ack_count=len(acknowledged_at),
-            acks=_acks_in_the_ledger(survey.ops, acknowledged_at, reached | elsewhere),
+            acks=_acks_in_the_ledger(survey.ops, acknowledged_at, reached | elsewhere)
+            | dict.fromkeys(damages, range(len(acknowledged_at))),
             workers=len(self._request.tx) or self._request.jobs,
             not_applicable=not_applicable | self._refused,
             has_every_phase=not self._request.phases,

@@ -46,11 +46,6 @@ def saver(*, flush=True, sync_directory=True):
     return save
 
 
-@pytest.fixture(params=["real", "fake"])
-def run(request):
-    return Check.run if request.param == "real" else request.getfixturevalue("fake_disk").run
-
-
 @pytest.mark.parametrize("oracle", [{}, {"observe": load}, {"verify": lambda directory: load(directory) in (1, 2)}])
 def test_a_careful_save_passes(run, oracle):
     report = run(Check(saver(), setup=start, **oracle))

@@ -69,3 +69,60 @@ def test_a_lock_pattern_that_matches_nothing_is_no_pass(user):
     user.write("mine.py", LMDB.replace('"lock.mdb"', '"lokc.mdb"'))
     done = user("run", "--target", "mine.py", "--faults", "stale-lock,pause")
     assert done.status == 3 and "stale-lock applied at no phase" in done.out
+
+
+# This store keeps a log, and folds it into its file whenever it is opened. SAVE says how the file is replaced.
+FOLDING = """
+import json, os
+
+from chaoskit import Phase, Target
+
+
+class Folding(Target):
+    phases = [Phase("append", "write", "log")]
+
+    def connect(self):
+        os.chdir(self.directory)
+        self.log = open("log", "ab+", 0)
+        self.log.seek(0)
+        self.entries = json.load(open("file")) if os.path.exists("file") else {}
+        self.entries |= [json.loads(line) for line in self.log if line.endswith(b"\\n")]
+        with open(SAVE, "w") as file:
+            json.dump(self.entries, file)
+            file.flush()
+            os.fsync(file.fileno())
+        os.rename(SAVE, "file")
+        os.fsync(os.open(".", os.O_RDONLY))
+        self.log.truncate(0)
+
+    def write(self, key, value):
+        self.log.write(json.dumps([key, value]).encode() + b"\\n")
+        os.fsync(self.log.fileno())
+        self.entries[key] = value
+
+    def read_all(self):
+        return self.entries
+"""
+
+
+def test_a_second_fault_strikes_the_recovery_of_a_users_target(user):
+    words = ("run", "--target", "mine.py", "--faults", "kill", "--phases", "append", "--depth", "2")
+    user.write("mine.py", FOLDING.replace("SAVE", "'t'"))
+    assert user(*words).status == 0
+    user.write("mine.py", FOLDING.replace("SAVE", "'file'"))
+    done = user(*words)
+    assert {trial["id"]: trial["verdict"] for trial in done.report["trials"]} == {
+        "kill@append": "pass",
+        "kill@append then kill@write:file#1": "violation",
+    }
+    assert user("repro", *done.findings).status == 1
+
+
+@pytest.mark.needs("redis-server")
+def test_damage_to_a_servers_files_is_refused_or_found(user):
+    done = user("run", "--target", "redis", "--faults", "corrupt:flip")
+    results = {
+        (trial["damaged"]["path"].rpartition(".")[2], trial["damaged"]["result"]) for trial in done.report["trials"]
+    }
+    assert ("aof", "served") in results and {result for file, result in results if file == "rdb"} == {"detected"}
+    assert user("repro", next(iter(done.findings))).status == 1

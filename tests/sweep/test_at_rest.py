@@ -42,6 +42,7 @@ def results_in(done):
 def test_a_loud_refusal_passes_and_is_counted_for_its_file(check_log):
     done = check_log("sys.exit('damaged')")
     assert done.status == 0 and results_in(done) == {("log", "detected")}
+    assert re.search(r"coverage: ([1-9]) of \1 classes tried, 1 of 4 acknowledgements", done.out)
     assert re.search(rf"detected +harmless +served\n.*\nlog +{len(done.report['trials'])} +0 +0\n", done.out)
 
 
@@ -60,6 +61,14 @@ def test_a_last_record_that_is_taken_for_torn_has_a_cause_of_its_own(check_log):
     assert {finding["cause"] for finding in check_log(reader).findings.values()} == {"taken-for-torn-tail"}
     assert check_log(reader, "--allow", "taken-for-torn-tail").status == 0
     assert check_log("break", "--allow", "taken-for-torn-tail").status == 1
+
+
+def test_a_damaged_tail_that_takes_earlier_writes_with_it_is_no_torn_tail(user):
+    add = "for n in 1 2 3; do echo v$n >> log && sync log && echo saved v$n; done"
+    all_or_nothing = "grep -vqx 'v[123]' log || cat log"
+    checker = ("--observe", all_or_nothing, "--ack", "saved", "--allow", "taken-for-torn-tail")
+    done = user("check", "--faults", "corrupt:flip", "--setup", ": > log", *checker, "--", "sh", "-c", add)
+    assert done.findings["corrupt:flip@byte:log#6"]["cause"] == "damage-undetected"
 
 
 def test_records_that_are_silently_gone_with_the_end_of_the_file_are_lost_writes(check_log):

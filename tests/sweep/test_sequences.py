@@ -1,5 +1,7 @@
 """One fault after another: along an error's path, in the recovery, and in the next run."""
 
+import re
+
 import pytest
 
 # The fallback after an error is right in all but that it does not sync the directory.
@@ -61,7 +63,8 @@ def test_any_fault_strikes_the_recovery_and_the_id_replays(user, fault, trial_id
     def with_rollback(rollback, depth):
         return check(user, SAVE, "--faults", fault, "--depth", depth, "--observe", UNDO.replace("ROLLBACK", rollback))
 
-    assert with_rollback(UNSAFE, "1").status == with_rollback(SAFE, "2").status == 0
+    safe = with_rollback(SAFE, "2")
+    assert with_rollback(UNSAFE, "1").status == safe.status == 0 and re.search(r", [1-9]\d* sequences?; left", safe.out)
     found = with_rollback(UNSAFE, "2").findings
     assert all(" then " in each for each in found) and any(each.endswith(trial_id.split()[-1]) for each in found)
     again = user("repro", trial_id)
