@@ -37,6 +37,7 @@ from chaoskit.sweep.check_plan import CheckPlan
 from chaoskit.sweep.chosen_faults import can_follow_another, faults_of_check
 from chaoskit.sweep.execute import Executor
 from chaoskit.sweep.explain_crash import Explaining
+from chaoskit.sweep.like_paths import LikePaths, with_like_trials_apart
 from chaoskit.sweep.pipeline import Deliver, Reproduction
 from chaoskit.sweep.plan import Plan
 from chaoskit.sweep.pool import Pool
@@ -57,6 +58,7 @@ _ACKS_EXAMINED_ALL = 64
 # A lane works until the time that it is given (time.monotonic), and says whether it has more to do.
 Lane = Callable[[float], bool]
 _STATES_IN_A_RECOVERY = 40
+_GAP = 3  # For each job, so many trials come between two errors at one point.
 _REFUSALS_IN_AN_ID = {
     Need.ATTENDANT: "`check` makes no {fault} trials. Try it with `chaoskit inject`.",
     Need.FILES_AT_REST: "{fault} strikes no call, but a file at rest. " + damage.FORMS,
@@ -88,6 +90,7 @@ class CheckRunner:
         self._ops_by_run: list[list[Op]] = []
         self._is_prepared = False
         self._plan: CheckPlan | None = None
+        self._like_paths = LikePaths()
         self._has_struck_clean_recovery = False
         self._trust: trust.Trust | None = None
 
@@ -188,7 +191,7 @@ class CheckRunner:
         ]
         # The power cuts after a fault that changes the machine are planned, like all its further trials.
         is_followed = bool(on_the_path) and not (schedule.rules and schedule.rule.fault.changes_the_machine)
-        sequels = Sequels(on_the_path, deep, budget, output_counts=self.request.verify is not None)
+        sequels = Sequels(on_the_path, deep, budget, self._like_paths, output_counts=self.request.verify is not None)
         return _with_further_faults(executor, sequels if is_followed or deep else None, deep)
 
     def _try(
@@ -291,9 +294,8 @@ class CheckRunner:
             self._pool.work_off(in_time(), attempt_on, take_if_made)
             return bool(waiting)
 
-        return [
-            partial(work_off, deque(each)) for each in (derived, (each for each in schedules if each not in derived))
-        ]
+        real = with_like_trials_apart([each for each in schedules if each not in derived], _GAP * self.request.jobs)
+        return [partial(work_off, deque(each)) for each in (derived, real)]
 
     def _examine_checker(self, budget: Budget) -> trust.Trust:
         if self._trust is None:
@@ -341,7 +343,9 @@ class CheckRunner:
             raise UsageError("a fault in the recovery needs --verify or --observe, which opens the store.")
         deep = replace(self._recovery_faults, replaying=replaying)
         if first.rules:
-            executor = _with_further_faults(executor, Sequels((), deep, budget, output_counts=False), deep)
+            executor = _with_further_faults(
+                executor, Sequels((), deep, budget, self._like_paths, output_counts=False), deep
+            )
             attempt = self._reproduce_first(executor, first, crashes, budget, progress)
         else:
             attempt = self._attempt_in_clean_recovery(first, deep)

@@ -14,14 +14,16 @@ from msgspec.structs import replace as replace_fields
 
 from chaoskit.core.budget import Budget
 from chaoskit.core.fault import Fault
-from chaoskit.core.op import SYNCS, Kind
+from chaoskit.core.op import SEEN_BY_CLIENTS, SYNCS, Kind
 from chaoskit.core.result import Coverage
 from chaoskit.core.rule import Rule
 from chaoskit.core.run import Run
 from chaoskit.core.schedule import Schedule
+from chaoskit.core.trace import Trace
 from chaoskit.crash.aim import Aim
 from chaoskit.crash.moments import point_before
 from chaoskit.sweep.execute import Executor
+from chaoskit.sweep.like_paths import LikePaths
 from chaoskit.sweep.plan import faults_at
 from chaoskit.sweep.recovery_faults import RecoveryFaults
 from chaoskit.sweep.search import points_from
@@ -42,6 +44,7 @@ class Sequels:
     on_the_path: Sequence[Fault]
     in_recovery: RecoveryFaults | None
     budget: Budget
+    like_paths: LikePaths
     output_counts: bool  # --verify may take any line for an acknowledgement.
 
     def are_due_after(self, run: Run) -> bool:
@@ -70,7 +73,7 @@ class Sequels:
         aim = Aim(run.trace, run.history.acknowledged_at, search.model_names[0], search.naming.pattern)
         on_path = replace(executor, clean=run, aim=aim, search=search, further=None)
         fault_at = run.trace.first_faulted() or 0
-        everywhere = points_from(run.trace, point_before(run.trace.ops, fault_at))
+        everywhere = _points_after(run.trace, fault_at)
         known = {point_class.key for point_class in executor.aim.classes}
         new = aim.representatives(index for index in everywhere if aim.class_of(index).key not in known)
         likeliest = sorted(new, key=lambda index: (aim.class_of(index).urgency, index))[:_POINTS_IN_NEW_CLASSES]
@@ -83,11 +86,15 @@ class Sequels:
 
     def _with_power_cuts(self, on_path: Executor, fault: Fault, indexes: Sequence[int]) -> SearchResult:
         search = on_path.search.after(fault)
-        points = search.naming.points(on_path.clean.trace.ops)
-        results = search.at_points(on_path.clean, Scope(set(indexes), 0, self.budget))
-        # The first point to show a finding is the one whose id it keeps.
-        by_index = {index: _with_sequel(results[index], Rule(fault, (points[index],))) for index in sorted(results)}
-        return search.as_one(by_index, self.budget)
+
+        def search_it() -> SearchResult:
+            points = search.naming.points(on_path.clean.trace.ops)
+            results = search.at_points(on_path.clean, Scope(set(indexes), 0, self.budget))
+            # The first point to show a finding is the one whose id it keeps.
+            by_index = {at: _with_sequel(results[at], Rule(fault, (points[at],))) for at in sorted(results)}
+            return search.as_one(by_index, self.budget)
+
+        return self.like_paths.result_for(on_path.clean, search, search_it)
 
     def _with_real_faults(self, on_path: Executor, first: Schedule, indexes: Sequence[int]) -> Iterator[SearchResult]:
         ops = on_path.clean.trace.ops
@@ -106,6 +113,14 @@ class Sequels:
                     yield _with_sequel(SearchResult(attempt.findings, attempt.inconclusive_reason), rule)
                 else:
                     yield SearchResult(coverage=Coverage(complete=False))
+
+
+def _points_after(trace: Trace, fault_at: int) -> list[int]:
+    """A call that has only failed leaves the crash states of the clean run, unless the program then says something."""
+    points = points_from(trace, point_before(trace.ops, fault_at))
+    between = trace.ops[fault_at + 1 : points[1]] if points[1:] else None
+    is_as_before = between is not None and not any(op.changes or op.kind in SEEN_BY_CLIENTS for op in between)
+    return points[1:] if trace.ops[fault_at].error and is_as_before else points
 
 
 def _with_sequel(result: SearchResult, rule: Rule) -> SearchResult:

@@ -120,9 +120,10 @@ def test_a_leftover_that_stops_the_next_run_is_found(run):
 
 
 @pytest.mark.parametrize("disk", ["real", "fake"])
-def test_they_hold_around_a_block(request, disk):
+def test_they_hold_around_a_block(request, tmp_path, disk):
     inject = chaoskit.inject if disk == "real" else request.getfixturevalue("fake_disk").inject
-    directory = request.getfixturevalue("tmp_path")
+    directory = tmp_path / "data"
+    directory.mkdir(parents=True)
     file = directory / "f"
     file.write_text("abcd")
     with inject("short-read@read:f#1", directory), open(file, "rb", 0) as stream:

@@ -29,6 +29,23 @@ def test_the_power_is_cut_along_an_errors_path_only_if_it_is_among_the_faults(us
     assert again.status == 1 and (user.kept(again) / "f").read_text() == "old\n"
 
 
+def test_two_errors_with_one_path_each_get_their_own_finding(user):
+    done = check(user, FALLBACK, "--faults", "enospc,eio,power-loss", "-j1")
+    for fault in ("enospc", "eio"):
+        notes = [
+            step.get("note") for step in done.findings[f"{fault}@write:t#1 then power-loss@rename:f#1"]["timeline"]
+        ]
+        assert f"fails with {fault.upper()}" in notes
+    assert user("repro", "eio@write:t#1 then power-loss@rename:f#1").status == 1
+
+
+def test_each_error_that_takes_another_path_has_that_searched(user):
+    save = 'why=$(/bin/echo new 2>&1 > t); [ "$why" ] && echo new > t; case $why in *Input/output*) ;; *) sync t; esac'
+    done = check(user, f"{save} && mv t f && sync .", "--faults", "enospc,eio,power-loss", "-j1")
+    struck_writes = {each.partition(" then ")[0] for each in done.findings if "@write:t#1 then " in each}
+    assert struck_writes == {"eio@write:t#1"}
+
+
 def test_a_sequence_is_left_out_if_its_last_fault_alone_shows_the_same(user):
     done = check(user, "echo new > t || echo new > t && mv t f && sync .", "--faults", "eio,power-loss")
     assert done.findings and not any(" then " in each for each in done.findings)
