@@ -15,7 +15,8 @@ from .hosting import hosted
 TIMEOUT_S = 20.0
 _RETRY_S = 0.005
 _LAST_WORD_S = 0.1  # A client learns of the server's death a little before its parent does.
-_CRASHES = {128 + each: each for each in (Signals.SIGSEGV, Signals.SIGBUS, Signals.SIGILL)}  # These are by exit status.
+# These are by exit status.
+_CRASHES = {128 + each: each for each in (Signals.SIGSEGV, Signals.SIGBUS, Signals.SIGILL, Signals.SIGFPE)}
 _QUOTED_LINES = 3
 _QUOTED_LINE_LENGTH = 300
 

@@ -15,6 +15,7 @@ from chaoskit.core.request import Request
 from chaoskit.core.schedule import is_a_sequence
 
 SCHEMA = 1
+NEXT_RUN = "next-run"  # This kind of finding is for a state that can be read, but on which the program goes wrong.
 Verdict = Literal["pass", "violation", "inconclusive"]
 
 # A finding's kind says what went wrong. The case scripts have further kinds of their own.
@@ -30,7 +31,7 @@ TITLES = {
     "damage-served": "damaged data is served",
     "crash": "crash on damaged data",
     "wrong-output": "the program succeeds, with other output",
-    "next-run": "the next run does not end as a clean one does",
+    NEXT_RUN: "the next run does not end as a clean one does",
 }
 # Its cause says why.
 CAUSES = {
@@ -48,6 +49,7 @@ CAUSES = {
     "ack-before-sync": "the write was acknowledged before it was synced",
     "writes-reordered": "a write reaches the disk before an earlier one that it relies on",
     "failed-sync-trusted": "a sync fails, and the program goes on as if its data were on disk",
+    "harmful-clean-up": "what the program does after the signal harms the data",
     "damage-undetected": "the damage is not noticed",
     "taken-for-torn-tail": "damage to the last acknowledged write is taken for a write that a crash has torn",
 }
@@ -194,6 +196,7 @@ class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True):
     sequences: int = 0  # A further fault has followed at so many points. Only one that fails is a trial of its own.
     damaged: Damaged | None = None
     died_of: str = ""  # After the fault a process has died of this signal, such as SIGSEGV.
+    died_in: str = ""  # If that has taken a second fault, this is the id of the sequence.
 
     @property
     def findings(self) -> list[Finding]:

@@ -14,7 +14,7 @@ from chaoskit.core.timeline import excerpt
 from chaoskit.core.trace import Trace
 from chaoskit.core.tree import Tree
 
-_CRASH_SIGNALS = {4: "SIGILL", 7: "SIGBUS", 11: "SIGSEGV"}  # The numbers are the same on x86-64 and aarch64.
+_CRASH_SIGNALS = {4: "SIGILL", 7: "SIGBUS", 8: "SIGFPE", 11: "SIGSEGV"}  # x86-64 and aarch64 agree on the numbers.
 _KILLED_BY_SIGNAL = 128  # The supervisor adds this to the signal's number, as a shell does.
 
 
@@ -27,6 +27,15 @@ def crash_signal_of(trace: Trace) -> str:
     """Only the tracer sees each process end. The exit status tells of the first one, and of what a shell has run."""
     seen = (_CRASH_SIGNALS.get(trace.ops[index].length, "") for index in trace.indexes_of(Kind.CRASH))
     return next(seen, "") or crash_signal_in(trace.exit_status)
+
+
+@dataclass(frozen=True)
+class Death:
+    """A process has died of a signal that its own code has caused, although the data may be safe."""
+
+    signal: str
+    further_rule: Rule | None = None  # It has taken this second fault.
+    is_in_recovery: bool = False  # That has struck the recovery.
 
 
 @dataclass(frozen=True)
@@ -73,11 +82,18 @@ class Completed:
     output: bytes
     errors: bytes
     wall_s: float
+    child_died_of: str = ""  # Only a helper that is traced shows how its further processes end.
+
+    @property
+    def died_of(self) -> str:
+        return crash_signal_in(self.status) or self.child_died_of
 
     def describe(self, name: str) -> str:
         ending = f"does not end in {self.wall_s:.0f} s" if self.status is None else f"exits {self.status}"
         if signal := crash_signal_in(self.status):
             ending = f"dies of {signal}"
+        elif self.child_died_of:
+            ending += f", and one of its processes dies of {self.child_died_of}"
         said = excerpt(self.errors) or excerpt(self.output)
         return f"{name} {ending}:\n{said}" if said else f"{name} {ending}"
 

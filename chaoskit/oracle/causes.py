@@ -5,12 +5,14 @@ power losses are found in chaoskit/crash/diagnosis.py.
 """
 
 import errno
+import os
 from collections.abc import Callable, Container, Mapping, Set
 from dataclasses import dataclass, field
 
 from chaoskit.core.content import Content
 from chaoskit.core.op import CHANGES_CONTENT, LOOKS, Flag, Kind
 from chaoskit.core.pattern import escape
+from chaoskit.core.result import NEXT_RUN
 from chaoskit.core.trace import Trace
 from chaoskit.core.tree import Body, Tree, summary
 
@@ -22,6 +24,9 @@ ADVICE = {
     "torn-append": "give each record a length and a checksum, and let recovery drop a bad last one",
     "failed-sync-trusted": "after a failed sync, report it or write the data again; syncing again is not enough",
 }
+# These causes describe the files, and so fit whatever has left them that way.
+GUESSES = ("", "files-change-together", "removed-before-replaced")
+_MAX_SINGLE_STRAYS = 8
 _WRITES_A_FILE = CHANGES_CONTENT | {Kind.CREATE}
 
 
@@ -36,17 +41,24 @@ class Cause:
 
 
 def explain(
-    trace: Trace, clean: Tree, acks_at: list[int], is_acceptable: Callable[[Tree], bool], sound: Set[str] = frozenset()
+    trace: Trace,
+    clean: Tree,
+    acks_at: list[int],
+    is_acceptable: Callable[[Tree], bool],
+    sound: Set[str] = frozenset(),
+    *,
+    kind: str = "",
 ) -> Cause:
     """Returns the first cause that fits the state that `trace` has left.
 
     `clean` is what the clean run left, and `acks_at` holds the indexes of the acknowledgements in `trace`.
     `is_acceptable` asks the oracle about a changed state, and `sound` has the files that it finds good by themselves.
+    `kind` is that of the violation.
     """
     old, new, left = trace.initial.files(), clean.files(), trace.final.files()
-    strays = [path for path in left if path not in old and path not in new]
-    if strays and is_acceptable(trace.final.without(strays)):
-        return _leftover_file(trace, strays)
+    is_readable = kind == NEXT_RUN
+    if blocking := _blocking_strays(trace, clean, is_acceptable, tries_each=is_readable):
+        return _leftover_file(trace, blocking)
     if cause := _ignored_fault(trace, acks_at):
         return cause
     paths = old.keys() | new.keys()
@@ -54,7 +66,7 @@ def explain(
     unfinished = {path for path in paths if _differs(path, left, new)}
     if cause := _neither_old_nor_new(trace, (changed & unfinished) - sound, left):
         return cause
-    if changed and unfinished:
+    if changed and unfinished and not is_readable:
         return _changed_one_by_one(trace, changed)
     return Cause()
 
@@ -63,8 +75,42 @@ def _differs(path: str, files: Mapping[str, Body], other_files: Mapping[str, Bod
     return summary(files.get(path)) != summary(other_files.get(path))
 
 
+def _blocking_strays(
+    trace: Trace, clean: Tree, is_acceptable: Callable[[Tree], bool], *, tries_each: bool
+) -> list[str]:
+    """Gives a few of the paths that neither the start nor a clean run has, without which the state is acceptable.
+
+    Some may be needed, as new data with names that vary is. If `tries_each`, the oldest are then left out one by one.
+    """
+    usual = {path for tree in (trace.initial, clean) for path, _ in tree.walk()}
+    nodes = {path: node for path, node in trace.final.walk() if path not in usual}
+    holders = {os.path.dirname(path) for path in nodes}
+    strays = sorted(nodes.keys() - holders, key=nodes.__getitem__)
+
+    def is_cured_without(paths: list[str]) -> bool:
+        return bool(paths) and is_acceptable(trace.final.without(paths))
+
+    if not is_cured_without(strays):
+        oldest = sorted(nodes, key=nodes.__getitem__)[:_MAX_SINGLE_STRAYS]
+        singles = ([path] for path in oldest if tries_each and [path] != strays)
+        return next(filter(is_cured_without, singles), [])
+    while len(strays) > 1:
+        halves = strays[: len(strays) // 2], strays[len(strays) // 2 :]
+        if not (half := next(filter(is_cured_without, halves), None)):
+            break
+        strays = half
+    return strays
+
+
+def harmful_clean_up(trace: Trace, signalled_at: int) -> Cause:
+    """Serves a state that was still acceptable when the signal came. It blames the last change after that."""
+    last = max((index for index, op in enumerate(trace.ops) if op.changes), default=signalled_at)
+    fix = "after a signal, remove only temporary files, and publish nothing that is unfinished"
+    return Cause("harmful-clean-up", "", fix, {last: "this is done after the signal"})
+
+
 def _leftover_file(trace: Trace, strays: list[str]) -> Cause:
-    """Blames the newest of the files that neither the start nor a clean run has."""
+    """Blames the newest of these files."""
     made_at = {
         op.path: index
         for index, op in enumerate(trace.ops)

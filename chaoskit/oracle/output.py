@@ -8,13 +8,12 @@ from chaoskit.core.pattern import some_paths
 from chaoskit.core.run import Observation
 from chaoskit.core.tree import Tree
 from chaoskit.oracle.observed import contrast
-from chaoskit.oracle.protocol import ACCEPTED, Oracle, Outcome
+from chaoskit.oracle.protocol import ACCEPTED, Accepted, Oracle, Outcome
 
 
-class OutputOracle(Oracle):
-    def __init__(self, files: Tree, output: bytes) -> None:
+class UnchangedOracle(Oracle):
+    def __init__(self, files: Tree) -> None:
         self._files = files
-        self._output = output
 
     def judge(self, observation: Observation, history: History) -> Outcome:
         assert observation.files is not None
@@ -22,9 +21,24 @@ class OutputOracle(Oracle):
             return Violation(
                 "neither-old-nor-new", f"a clean run only reads, and this one changes {some_paths(harmed)}"
             )
-        if history.exit_status == 0 and history.output != self._output:
-            return Violation("wrong-output", contrast(history.output, [self._output], "printed"))
         return ACCEPTED
 
     def relevant_part(self, history: History) -> Hashable:
-        return history.output if history.exit_status == 0 else None
+        return None
+
+
+class OutputOracle(Oracle):
+    """`of_files` judges the files first."""
+
+    def __init__(self, of_files: Oracle, output: bytes) -> None:
+        self._of_files = of_files
+        self._output = output
+
+    def judge(self, observation: Observation, history: History) -> Outcome:
+        outcome = self._of_files.judge(observation, history)
+        if isinstance(outcome, Accepted) and history.exit_status == 0 and history.output != self._output:
+            return Violation("wrong-output", contrast(history.output, [self._output], "printed"))
+        return outcome
+
+    def relevant_part(self, history: History) -> Hashable:
+        return self._of_files.relevant_part(history), history.output if history.exit_status == 0 else None

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.history import History
-from chaoskit.core.run import Observation
+from chaoskit.core.run import Death, Observation
 from chaoskit.core.tree import Tree
 
 
@@ -17,6 +17,7 @@ class Accepted:
     remark: str = ""
     is_refusal: bool = False  # The store has said loudly that a damaged state can't be used.
     sequences: int = 0  # Its recovery was struck at so many points, and has survived that too.
+    death: Death | None = None
 
 
 ACCEPTED = Accepted()

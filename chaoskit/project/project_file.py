@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from chaoskit.core.errors import UsageError, unknown_name
-from chaoskit.core.fault import Fault
+from chaoskit.core.fault import ALL, Fault, faults_named
 from chaoskit.core.request import CheckRequest, Options, RunRequest
 from chaoskit.project import config
 from chaoskit.project.config import Project
@@ -163,7 +163,10 @@ def _require_consistent(project: Project) -> None:
         *project.targets.values(),
         *(profile.settings for profile in project.profiles.values()),
     ]
-    for fault in [*project.gates.faults, *(fault for each in all_settings for fault in each.get("faults", ()))]:
+    faults_named(fault for each in all_settings for fault in each.get("faults", ()))
+    for fault in project.gates.faults:
+        if fault == ALL:
+            raise UsageError("[gates] must name each fault that a sign-off requires, and takes no `all`.")
         Fault.parse(fault)
     re.compile(project.logs.time_pattern)
     for name, incident in (project.logs.own_incidents or {}).items():

@@ -14,9 +14,11 @@ from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.history import BEFORE_THE_RUN, History, Printed
 from chaoskit.core.op import Kind
 from chaoskit.core.pattern import some_paths
+from chaoskit.core.result import NEXT_RUN
 from chaoskit.core.run import Completed, Run, State
 from chaoskit.core.schedule import CLEAN
 from chaoskit.core.timeline import excerpt
+from chaoskit.core.trace import Trace
 from chaoskit.core.tree import Tree
 from chaoskit.oracle.likeness import is_like
 from chaoskit.oracle.observed import contrast
@@ -29,7 +31,6 @@ from chaoskit.sweep.judge import Judge
 from chaoskit.sweep.verify import VerifiedRun, verify
 from chaoskit.system.protocol import System
 
-_KIND = "next-run"
 _LOOK_BACK = 32
 
 
@@ -90,10 +91,10 @@ class NextRun:
             said = excerpt(ending.run.errors)
             due = " or ".join(sorted({str(model.run.history.exit_status) for model in models}))
             return Violation(
-                _KIND, f"run again, the program exits {status}, where a clean run exits {due}\n{said}".strip()
+                NEXT_RUN, f"run again, the program exits {status}, where a clean run exits {due}\n{said}".strip()
             )
         wrong = self._what_is_wrong(system, ending, state)
-        return Violation(_KIND, f"once the program has run again, {wrong}") if wrong else ACCEPTED
+        return Violation(NEXT_RUN, f"once the program has run again, {wrong}") if wrong else ACCEPTED
 
     def _clean_endings_for(self, system: System, ending: _Ending, state: State) -> Sequence[_Ending]:
         raise NotImplementedError
@@ -181,9 +182,9 @@ class _Unchecked(NextRun):
         # The clock may have moved on since the earlier samples, so a difference is held against a fresh one too.
         while len(samples) < 2:
             samples.append(system.run(CLEAN, start=tidy).trace.final)
-        if self._differing(ending.run.trace.final, samples):
+        if self._differing(ending.run.trace, tidy, samples):
             samples[2:] = [system.run(CLEAN, start=tidy).trace.final]
-        differing = self._differing(ending.run.trace.final, samples)
+        differing = self._differing(ending.run.trace, tidy, samples)
         return f"{some_paths(differing)} is not as a clean run leaves it" if differing else ""
 
     def _without_temporary_files(self, tree: Tree) -> Tree:
@@ -196,12 +197,19 @@ class _Unchecked(NextRun):
         others = (path for path, node in tree.walk() if path in judged or isinstance(tree.bodies[node], dict))
         return tree.without(path for path in others if path not in self._lasting)
 
-    def _differing(self, tree: Tree, samples: Sequence[Tree]) -> list[str]:
-        found, *expected = map(self._files.readers.files, (tree, *samples))
-        in_all = sorted(set(expected[0]).intersection(*expected))
-        return [
-            path for path in in_all if path not in found or not is_like(found[path], [each[path] for each in expected])
-        ]
+    def _differing(self, trace: Trace, tidy: Tree, samples: Sequence[Tree]) -> list[str]:
+        """Timestamps and the like may differ, but only in a file that this run has written too."""
+        found, start, *expected = map(self._files.readers.files, (trace.final, tidy, *samples))
+
+        def is_wrong(path: str) -> bool:
+            versions = [each[path] for each in expected]
+            is_due = identity(start.get(path)) not in map(identity, versions)
+            is_skipped = (
+                is_due and path not in trace.changed_paths and identity(found.get(path)) == identity(start.get(path))
+            )
+            return path not in found or is_skipped or not is_like(found[path], versions)
+
+        return list(filter(is_wrong, sorted(set(expected[0]).intersection(*expected))))
 
 
 def next_run_for(system: System, clean: VerifiedRun, calibration: Calibration) -> NextRun:

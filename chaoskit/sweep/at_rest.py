@@ -19,7 +19,7 @@ from chaoskit.core.run import State
 from chaoskit.core.schedule import Schedule
 from chaoskit.crash.corruption import damaged
 from chaoskit.crash.corruption_aim import CorruptionAim
-from chaoskit.oracle.damaged import RefusalOracle
+from chaoskit.oracle.damaged import DamageOracle
 from chaoskit.sweep.explain_damage import attempt_at_damage
 from chaoskit.sweep.judge import Judge
 from chaoskit.sweep.verdict import Attempt
@@ -36,7 +36,8 @@ class AtRest:
     ) -> None:
         self._system = system
         self._clean = clean
-        self._judge = judge if judge.oracle.sees_fault else replace(judge, oracle=RefusalOracle(judge.oracle))
+        self._judge = judge
+        self._oracle: DamageOracle | None = None
         self._naming = naming
         self._aim = CorruptionAim(clean.trace, faults, naming.pattern, system.request.block_bytes)
 
@@ -71,6 +72,13 @@ class AtRest:
         is_copied_singly = any(os.path.normpath(item.name) == path for item in self._system.request.copies)
         return is_code or (is_copied_singly and bool(trace.changed_paths))
 
+    def _judge_on(self, system: System) -> Judge:
+        if not self._oracle:
+            assert self._judge.recoveries
+            sound = self._judge.recoveries.afresh(system, self._clean.final_state(), watch=True).checker
+            self._oracle = DamageOracle(self._judge.oracle, sound.died_of if sound else "")
+        return replace(self._judge, system=system, oracle=self._oracle, watches=True)
+
     def attempt(self, system: System, schedule: Schedule, keep: Path | None = None) -> Attempt:
         assert schedule.damage
         file = damaged(self._clean.trace, self._aim.extents, schedule.damage, system.request.block_bytes)
@@ -79,7 +87,7 @@ class AtRest:
         if keep:
             disk.remove_with_copies(keep)
             disk.build(file.tree, keep)
-        judge, state = self._judge.on(system).after(schedule.fault), State(file.tree, self._clean.history)
+        judge, state = self._judge_on(system).after(schedule.fault), State(file.tree, self._clean.history)
         outcome = judge.judge_afresh(state)
         if isinstance(outcome, Violation) and outcome.kind != "hang" and judge.accepts(state):
             outcome = Inconclusive(

@@ -17,7 +17,7 @@ from chaoskit.core.timeline import quoted
 from chaoskit.core.tree import Tree
 from chaoskit.oracle.exit_status import ExitStatusOracle
 from chaoskit.oracle.observed import ObserveOracle
-from chaoskit.oracle.output import OutputOracle
+from chaoskit.oracle.output import OutputOracle, UnchangedOracle
 from chaoskit.sweep.expectations import Expectations, ExpectedOn
 from chaoskit.sweep.file_judging import FileJudging
 from chaoskit.sweep.judge import Judge
@@ -77,7 +77,7 @@ def _output_oracle(runs: Sequence[VerifiedRun]) -> OutputOracle:
     if len(outputs) > 1 or not any(outputs):
         what = "something else in each clean run" if any(outputs) else "nothing"
         raise Inconclusive(f"the program changes no file and prints {what}. Give --verify to say what matters.")
-    return OutputOracle(runs[0].trace.initial, outputs.pop())
+    return OutputOracle(UnchangedOracle(runs[0].trace.initial), outputs.pop())
 
 
 def _unread_files(tree: Tree, footprint: Footprint | None) -> set[int]:

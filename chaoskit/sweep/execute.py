@@ -32,7 +32,7 @@ from chaoskit.crash import stored
 from chaoskit.crash.aim import Aim
 from chaoskit.oracle.protocol import Accepted, Outcome
 from chaoskit.sweep.allowed import has_standing
-from chaoskit.sweep.explain import explain, timeline_of
+from chaoskit.sweep.explain import RealFault, timeline_of
 from chaoskit.sweep.explain_crash import Explaining
 from chaoskit.sweep.file_judging import FileJudging
 from chaoskit.sweep.judge import Judge
@@ -116,7 +116,7 @@ class Executor:
         attempt = Attempt(
             schedule=schedule,
             fired=not run.unfired,
-            outcome=executor._explain(run, outcome) if isinstance(outcome, Violation) else outcome,
+            outcome=executor._explain(run, schedule.rule.fault, outcome) if isinstance(outcome, Violation) else outcome,
             recovery_s=recovery_s if isinstance(outcome, Accepted) else None,
             timeline=timeline_of(run, whole=True) if keep else None,
             died_of=self._died_of(run),
@@ -197,13 +197,14 @@ class Executor:
         except BudgetSpent:
             raise Inconclusive(f"{_UNCONFIRMED} {violation.detail}") from None
 
-    def _explain(self, run: Run, violation: Violation) -> Finding:
+    def _explain(self, run: Run, fault: Fault, violation: Violation) -> Finding:
         request = self.system.request
         advice = ""
         if request.observe and request.ack is None and self.clean.history.printed:
             advice = "If the program commits in several steps, name the line that reports each with --ack."
         assert self.search.intended_result
-        return explain(run, violation, self._judge, self.search.naming, self.search.intended_result, advice)
+        explaining = RealFault(run, fault, self._judge, self.search.naming, self.search.intended_result)
+        return explaining.finding_for(violation, advice)
 
     def can_derive_kills(self) -> bool:
         """A program that makes a socket or a FIFO is always really killed, since no Tree holds one."""

@@ -175,7 +175,11 @@ class CrashExplainer:
         if failed_sync is not None and self._passes_if_failed_syncs_keep_data(crash):
             return self._blame_failed_sync(violation, roots, failed_sync)
         if not roots:
-            cause = Cause() if isinstance(violation, FailedInRecovery) else self._cause_without_loss(crash.moment.done)
+            cause = (
+                Cause()
+                if isinstance(violation, FailedInRecovery)
+                else self._cause_without_loss(crash.moment.done, violation)
+            )
             return _Explanation(violation.kind, roots, cause, min(cause.notes, default=None))
 
         needed_at, by_ack = self._first_harm(crash, violation)
@@ -207,7 +211,7 @@ class CrashExplainer:
                 return index, index > last_change
         return done - 1, done - 1 > last_change
 
-    def _cause_without_loss(self, done: int) -> Cause:
+    def _cause_without_loss(self, done: int, violation: Violation) -> Cause:
         """A state that has lost nothing is what a kill would leave, so it is explained like one."""
         if self._intended_result is None:
             return Cause()
@@ -218,7 +222,9 @@ class CrashExplainer:
 
         so_far = Trace(self._run.trace.initial, self._ops[:done])
         sound = self._judge.oracle.sound_paths(so_far.final)
-        return causes.explain(so_far, self._intended_result, history.acknowledged_at, is_acceptable, sound)
+        return causes.explain(
+            so_far, self._intended_result, history.acknowledged_at, is_acceptable, sound, kind=violation.kind
+        )
 
     def _failed_sync_relied_on(self, crash: CrashState, violation: Violation) -> int | None:
         """Gives the index of the sync that was made to fail, unless the program has stopped at that failure."""

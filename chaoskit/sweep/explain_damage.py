@@ -41,7 +41,8 @@ def attempt_at_damage(
         if is_told_apart and isinstance(outcome, Accepted):
             result = "detected" if outcome.is_refusal else "harmless"
         counted = Damaged(file.path, result) if isinstance(outcome, Accepted) else None
-        return Attempt(schedule=schedule, fired=True, outcome=outcome, damaged=counted)
+        died_of = outcome.death.signal if isinstance(outcome, Accepted) and outcome.death else ""
+        return Attempt(schedule=schedule, fired=True, outcome=outcome, damaged=counted, died_of=died_of)
     ops = run.trace.ops
     write = None if file.writer is None else point_before(ops, file.writer)
     point = naming.points(ops).get(write) if write is not None else None

@@ -6,6 +6,7 @@ what it has saved is matched with the clean runs: see oracle/counterparts.py.
 
 from collections.abc import Sequence
 
+from chaoskit.core.content import Content
 from chaoskit.core.errors import Inconclusive
 from chaoskit.core.op import TWO_NAMES
 from chaoskit.core.pattern import escape, some_paths
@@ -13,8 +14,9 @@ from chaoskit.core.run import Observation, Run
 from chaoskit.core.schedule import CLEAN
 from chaoskit.oracle.counterparts import CleanSaves, counterparts_of
 from chaoskit.oracle.files import FileOracle
-from chaoskit.oracle.protocol import Accepted
-from chaoskit.oracle.saves import Saves, saves_of
+from chaoskit.oracle.output import OutputOracle
+from chaoskit.oracle.protocol import Accepted, Oracle
+from chaoskit.oracle.saves import Saves, identity, saves_of
 from chaoskit.sweep.verify import VerifiedRun
 from chaoskit.system.protocol import System
 from chaoskit.system.readers import Readers
@@ -35,10 +37,22 @@ class FileJudging:
         self._clean = CleanSaves(self._saves)
         self._clean_names = {op.path for op in clean.ops} | {op.source for op in clean.ops if op.kind in TWO_NAMES}
         self.oracle = self._oracle_from(self._saves[0])
-        if not self.oracle.touched and not self.readers.databases:
+        self._output = self._output_to_require(system, runs)
+        if not self.oracle.touched and not self.readers.databases and not self._output:
             raise Inconclusive(f"the clean run leaves every file as it was, so old and new look alike. {_ADVICE}")
         _require_acks_after_saves(self._saves[0])
         system.notices.warn(*self.readers.warnings, *self._assumptions(), *self._lingering())
+
+    def _output_to_require(self, system: System, runs: Sequence[VerifiedRun]) -> bytes:
+        """With --reads, a program that stores nothing but empty files, such as locks, is there for what it prints."""
+        outputs = {run.history.output for run in runs}
+        if not self._request.reads or self._request.ack is not None or not any(outputs):
+            return b""
+        saves = (save for path in self.oracle.touched for save in self._saves[0].versions[path])
+        if len(outputs) == 1 and all(identity(save.file) in (identity(None), identity(Content())) for save in saves):
+            return outputs.pop()
+        system.notices.warn("only the files are judged, and not what the program prints. For that, give --verify.")
+        return b""
 
     @property
     def has_varying_names(self) -> bool:
@@ -77,7 +91,7 @@ class FileJudging:
     def oracle_for_clean(self, run: VerifiedRun) -> FileOracle:
         return self._oracle_from(self._saves_of(run.run))
 
-    def oracle_for_faulted(self, system: System, run: Run, *, only_the_end: bool) -> tuple[FileOracle, bool]:
+    def oracle_for_faulted(self, system: System, run: Run, *, only_the_end: bool) -> tuple[Oracle, bool]:
         """Also says whether it has used the system, whose directory then no longer holds what the run has left.
 
         A clock that has moved on since the clean runs has done so in any later one too. So before a whole file is
@@ -94,7 +108,7 @@ class FileJudging:
             if further_runs == 0 and run.trace.final.differences(system.current_files()):
                 break
             self._add_clean_run(system)
-        return oracle, further_runs > 0
+        return OutputOracle(oracle, self._output) if self._output else oracle, further_runs > 0
 
     def _add_clean_run(self, system: System) -> None:
         run = system.run(CLEAN, whole=True)

@@ -30,6 +30,7 @@ class Judge:
     # Each is called in turn with a state that is accepted so far, and has the last word. See again.py and search.py.
     further_tests: tuple[Callable[["Judge", State], Outcome], ...] = ()
     fault: str = ""  # This has left the states. It is empty unless the oracle sees it.
+    watches: bool = False  # Each fresh recovery is traced, so that a crash shows in any of its processes.
 
     def on(self, system: Recovery) -> "Judge":
         """Gives a judge for another replica of the system. The two share their cache."""
@@ -90,7 +91,7 @@ class Judge:
         elif key:
             observation = self.recoveries.observe(self.system, state, key)
         else:
-            observation = self.recoveries.afresh(self.system, state)
+            observation = self.recoveries.afresh(self.system, state, watch=self.watches)
         return self.decide(observation, state.history)
 
     def _is_excused(self, state: State, violation: Violation, *, afresh: bool) -> bool:

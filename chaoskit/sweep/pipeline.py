@@ -213,7 +213,7 @@ class TrialLoop:
 def _deaths_among(trials: Sequence[Trial]) -> Iterator[str]:
     """A program that dies of its own bug on an error's path may well have left its data safe."""
     for signal in dict.fromkeys(trial.died_of for trial in trials if trial.died_of):
-        first, *others = (trial.id for trial in trials if trial.died_of == signal)
+        first, *others = (trial.died_in or trial.id for trial in trials if trial.died_of == signal)
         more = f" and {len(others)} more" if others else ""
         yield f"the program dies of {signal} after {first}{more}. It should report the error instead."
 

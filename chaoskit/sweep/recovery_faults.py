@@ -18,13 +18,13 @@ from chaoskit.core.op import LOOKS, READS, Kind
 from chaoskit.core.request import CheckRequest, Options
 from chaoskit.core.result import Coverage, Crash, Finding, Step
 from chaoskit.core.rule import Point, Rule, locate
-from chaoskit.core.run import Run, State
+from chaoskit.core.run import Death, Run, State, crash_signal_of
 from chaoskit.core.schedule import Schedule
 from chaoskit.core.tree import Tree
 from chaoskit.crash.aim import Aim
 from chaoskit.oracle.protocol import Accepted, Outcome
 from chaoskit.sweep.allowed import worth_showing
-from chaoskit.sweep.explain import explain, timeline_of
+from chaoskit.sweep.explain import RealFault, timeline_of
 from chaoskit.sweep.explain_crash import Explaining, FailedInRecovery
 from chaoskit.sweep.judge import Judge
 from chaoskit.sweep.plan import faults_at, ops_done_at_kill
@@ -79,7 +79,7 @@ class RecoveryFaults:
             return FailedInRecovery(worth_showing(result.findings, self.options)[0])
         if result.inconclusive_reason:
             return Inconclusive(result.inconclusive_reason)
-        return Accepted(sequences=result.sequences)
+        return Accepted(sequences=result.sequences, death=result.death)
 
     def strike(self, judge: Judge, state: State, past: VerifiedRun | None) -> SearchResult:
         """`past` is the run that has left the state, unless the power has gone since."""
@@ -198,7 +198,12 @@ class _Recovery:
             return self._after_timeout(rule)
         if run.unfired:
             return SearchResult(coverage=Coverage(complete=False))
-        struck = self._verify(run)
+        died_of = crash_signal_of(run.trace)
+        is_new = died_of not in ("", crash_signal_of(self._clean.trace))
+        result = self._judged(self._verify(run), rule)
+        return replace(result, death=Death(died_of, rule, is_in_recovery=True)) if is_new else result
+
+    def _judged(self, struck: VerifiedRun, rule: Rule) -> SearchResult:
         if replaying := self._of_all.replaying:
             replaying.has_fired = True
             replaying.keep(struck.trace.final)
@@ -214,7 +219,10 @@ class _Recovery:
             return SearchResult(
                 inconclusive_reason=str(outcome) if isinstance(outcome, Inconclusive) else "", sequences=1
             )
-        finding = explain(struck.run, outcome, judge, self._naming, self._clean.trace.final, "")
+        # A recovery acknowledges nothing, but one that exits 0 has gone on past the fault.
+        exits = struck.trace.indexes_of(Kind.EXIT) if struck.trace.exit_status == 0 else []
+        explaining = RealFault(struck.run, rule.fault, judge, self._naming, self._clean.trace.final, exits)
+        finding = explaining.finding_for(outcome)
         return self._as_sequel(SearchResult([finding]), rule)
 
     def _after_timeout(self, rule: Rule) -> SearchResult:

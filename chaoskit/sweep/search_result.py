@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from chaoskit.core.result import Coverage, Finding
+from chaoskit.core.run import Death
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class SearchResult:
     # The search has stopped before the likeliest states were all judged. Only a finding counts for anything then.
     is_cut_short: bool = False
     sequences: int = 0  # This counts the points at which a further fault has followed.
+    death: Death | None = None  # This is the first that has come of such a fault.
 
     def __add__(self, other: "SearchResult") -> "SearchResult":
         return SearchResult(
@@ -29,6 +31,7 @@ class SearchResult:
             self.states_seen + other.states_seen,
             self.is_cut_short or other.is_cut_short,
             self.sequences + other.sequences,
+            self.death or other.death,
         )
 
 

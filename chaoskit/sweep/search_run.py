@@ -19,7 +19,7 @@ from functools import lru_cache
 from chaoskit.core.budget import Budget, BudgetSpent
 from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.result import Coverage
-from chaoskit.core.run import State
+from chaoskit.core.run import Death, State
 from chaoskit.core.trace import AbridgedTrace
 from chaoskit.crash.aim import Aim, Suspicion
 from chaoskit.crash.explore import CrashState, Exploration
@@ -78,6 +78,7 @@ class _Visit:
     new: int = 0  # No other moment, and no other search, had come to these states.
     reason: str = ""
     sequences: int = 0
+    death: Death | None = None
 
 
 @dataclass(kw_only=True)
@@ -138,6 +139,7 @@ class RunSearch:
                 visit.judged,
                 moment not in self._covered,
                 visit.sequences,
+                visit.death,
             )
 
         return {index: combined(map(result_at, moments)) for index, moments in self._moments.items()}
@@ -270,7 +272,9 @@ class RunSearch:
                 visit.reason = UNMODELLED
             elif isinstance(outcome, Inconclusive):
                 visit.reason = str(outcome)
-            elif isinstance(outcome, Violation):
+            elif isinstance(outcome, Accepted):
+                visit.death = visit.death or outcome.death
+            else:
                 self._unexplained.append((crash, outcome, is_new))
                 if is_new and outcome.kind == "hang":
                     self._hang_count += 1

@@ -17,7 +17,7 @@ from chaoskit.core.fault import Fault
 from chaoskit.core.op import SEEN_BY_CLIENTS, SYNCS, Kind
 from chaoskit.core.result import Coverage
 from chaoskit.core.rule import Rule
-from chaoskit.core.run import Run
+from chaoskit.core.run import Death, Run
 from chaoskit.core.schedule import Schedule
 from chaoskit.core.trace import Trace
 from chaoskit.crash.aim import Aim
@@ -110,7 +110,8 @@ class Sequels:
                 if attempt.findings and attempt.findings[0].kind == "hang":
                     attempt = on_path.attempt(first.then(rule), derived_at, self.budget)
                 if attempt.fired or attempt.findings:
-                    yield _with_sequel(SearchResult(attempt.findings, attempt.inconclusive_reason), rule)
+                    death = Death(attempt.died_of, rule) if attempt.died_of else None
+                    yield _with_sequel(SearchResult(attempt.findings, attempt.inconclusive_reason, death=death), rule)
                 else:
                     yield SearchResult(coverage=Coverage(complete=False))
 

@@ -15,6 +15,7 @@ from chaoskit.core.errors import Inconclusive, NotApplicable
 from chaoskit.core.request import Request
 from chaoskit.core.result import Damaged, Evidence, Finding, Step, Trial, Usage, Verdict
 from chaoskit.core.rule import Rule
+from chaoskit.core.run import Death
 from chaoskit.core.schedule import Schedule
 from chaoskit.oracle.protocol import Accepted
 from chaoskit.sweep.allowed import has_standing, is_allowed, worth_showing
@@ -116,6 +117,7 @@ def conclude(attempt: Attempt, request: Request) -> Trial:
     verdict, reason, findings = _decide(attempt, request)
     findings = [replace(finding, then="", then_in_recovery="") for finding in findings]
     schedule = attempt.schedule
+    death = attempt.search.death if attempt.search and not attempt.died_of else None
     is_inconclusive = verdict == "inconclusive"
     return Trial(
         id=str(schedule),
@@ -141,7 +143,17 @@ def conclude(attempt: Attempt, request: Request) -> Trial:
         latencies_ms=list(attempt.latencies_ms),
         evidence=dict(attempt.evidence),
         damaged=attempt.damaged,
-        died_of=attempt.died_of,
+        died_of=death.signal if death else attempt.died_of,
+        died_in=str(_sequence_with(schedule, death)) if death else "",
+    )
+
+
+def _sequence_with(schedule: Schedule, death: Death) -> Schedule:
+    assert death.further_rule
+    return (
+        replace_parts(schedule, in_recovery=death.further_rule)
+        if death.is_in_recovery
+        else schedule.then(death.further_rule)
     )
 
 

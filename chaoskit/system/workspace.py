@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from chaoskit.core.errors import DISK_FULL, ToolError
 from chaoskit.core.footprint import Footprint
 from chaoskit.core.history import History
-from chaoskit.core.run import Completed, Observation, Start, State
+from chaoskit.core.run import Completed, Observation, Start, State, crash_signal_of
 from chaoskit.core.trace import Trace
 from chaoskit.core.tree import Tree
 from chaoskit.interpose.launch import WATCHING_INTERPOSER, Launch, Watch
@@ -134,7 +134,9 @@ class Workspace:
             run = workload.finish(recording, timeout_s)
         self.note_run(run.trace)
         return Observation(
-            checker=Completed(run.history.exit_status, run.history.output, run.errors, run.wall_s),
+            checker=Completed(
+                run.history.exit_status, run.history.output, run.errors, run.wall_s, crash_signal_of(run.trace)
+            ),
             footprint=Footprint.of(run.trace, env["CHAOSKIT_STDOUT"]) if watch else None,
         )
 

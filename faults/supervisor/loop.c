@@ -64,7 +64,7 @@ static pid_t next_child_event(int *status, bool spins) {
 
 static void note_crash(int status) {
     int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-    if (signal == SIGSEGV || signal == SIGBUS || signal == SIGILL)
+    if (signal == SIGSEGV || signal == SIGBUS || signal == SIGILL || signal == SIGFPE)
         trace_note(OP_CRASH, "", signal);
 }
 

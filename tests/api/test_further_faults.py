@@ -33,7 +33,8 @@ def careful(directory):
 
 
 def reads_once(directory):
-    publish(directory, os.read(os.open(directory / "f", os.O_RDONLY), 999) + b"trailer")
+    old = zlib.decompressobj().decompress(os.read(os.open(directory / "f", os.O_RDONLY), 999))
+    publish(directory, zlib.compress(old + b"new"))
 
 
 def ignores_close(directory):

@@ -199,11 +199,13 @@ def test_an_ofd_lock_ends_with_its_holder(mounted):
 
 @pytest.mark.parametrize("options", [(), ("--nfs",)])
 def test_only_on_nfs_does_flock_meet_a_range_lock_and_need_a_writable_file(mounted, options):
-    _, _, mountpoint = mounted(*options)
+    _, real, mountpoint = mounted(*options)
     other = "import fcntl, sys; fcntl.lockf(open(sys.argv[1], 'a'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
     with open(mountpoint / "f", "w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         assert subprocess.run([sys.executable, "-c", other, file.name], capture_output=True).returncode == len(options)
+        with open(real / "f") as on_another_host:
+            fails_with(errno.EAGAIN, fcntl.flock, on_another_host, fcntl.LOCK_EX | fcntl.LOCK_NB)
     if options:
         with open(mountpoint / "f") as file:
             fails_with(errno.EBADF, fcntl.flock, file, fcntl.LOCK_EX)

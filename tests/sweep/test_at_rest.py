@@ -86,6 +86,18 @@ def test_a_crash_or_a_hang_is_no_refusal(check_log, reader, kind):
     assert [finding["kind"] for finding in done.findings.values()] == [kind]
 
 
+def test_a_crash_is_seen_behind_a_script_that_hides_it(user):
+    reader = "sh -c 'grep -aq -e old -e new f || kill -FPE $$; cat f'"
+    check = ("check", "--faults", "corrupt:zero", "--setup", "echo old > f")
+    program = ("--", "sh", "-c", "echo new > f")
+    observed = user(*check, "--observe", f"{reader} || exit 1", *program)
+    assert [finding["kind"] for finding in observed.findings.values()] == ["crash"]
+    verified = user(*check, "--verify", f'{reader} || [ "$CHAOSKIT_FAULT" ]', *program)
+    assert verified.status == 0 and "dies of SIGFPE after corrupt:zero@byte:f#0" in verified.out
+    always = user(*check, "--observe", "sh -c 'kill -FPE $$'; grep -a -e old -e new f", *program)
+    assert always.status == 0
+
+
 def test_verify_is_told_the_fault_and_decides(check_log):
     strict = "python -IS log.py read"
     refused = check_log("sys.exit('damaged')", "--verify", strict, faults="corrupt:zero")

@@ -35,8 +35,8 @@ def giving_up(handler):
 TWINS = {
     "short-read": (copying("os.read(fd, 999)"), copying("open(fd, 'rb').read()"), "short-read-ignored"),
     "close-error": (closing("pass"), closing("raise"), "error-ignored"),
-    "interrupt": (cleaning_up("f"), cleaning_up("t"), None),
-    "interrupt:term": (cleaning_up("f"), cleaning_up("t"), None),
+    "interrupt": (cleaning_up("f"), cleaning_up("t"), "harmful-clean-up"),
+    "interrupt:term": (cleaning_up("f"), cleaning_up("t"), "harmful-clean-up"),
     "read-only": (giving_up("sys.exit(error.errno != 30)"), giving_up("raise"), "error-ignored"),
     "cross-device,enospc": (staging(None), staging("'.'"), "overwrite-in-place"),
 }
@@ -49,7 +49,7 @@ def test_the_fault_tells_the_twins_apart_and_its_id_replays(user, faults):
     assert user(*check, *careful).status == 0
     found = user(*check, *careless).findings
     trial_id = next(iter(found))
-    assert trial_id.startswith(faults.partition(",")[0] + "@") and (not cause or found[trial_id]["cause"] == cause)
+    assert trial_id.startswith(faults.partition(",")[0] + "@") and found[trial_id]["cause"] == cause
     assert user("repro", trial_id).status == 1
 
 
@@ -85,13 +85,44 @@ def test_a_program_that_only_reads_is_judged_by_its_output(user, reader, status)
     assert "--reads" in user(*check, "--", "sh", "-c", reader).out
 
 
+@pytest.mark.parametrize("first", [": > lock", "mkdir lock && rmdir lock"])
+def test_a_reader_that_takes_a_lock_is_still_judged_by_its_output(user, first):
+    check = ("check", "--reads", "--setup", "seq 3 > f", "--faults", "eio", "--", "sh", "-c")
+    assert user(*check, f"{first} && sort f").status == 0
+    assert {each["kind"] for each in user(*check, f"{first} || exit 1; sort f; :").findings.values()} == {
+        "wrong-output"
+    }
+
+
+def test_it_is_said_when_the_output_of_a_reader_is_not_judged(user):
+    done = user(
+        "check", "--reads", "--setup", "seq 3 > f", "--faults=eio", "--", "sh", "-c", "sort f; echo x > t && mv t g"
+    )
+    assert done.status == 0 and "not what the program prints" in done.out
+
+
+def test_to_exit_0_after_a_signal_is_an_acknowledgement_unless_lines_are(user):
+    check = ("check", "--setup", "echo old > f", "--faults", "interrupt")
+    program = ("--", "sh", "-c", "trap 'exit 0' INT; echo new > t && mv t f && echo saved")
+    done = user(*check, *program)
+    assert done.status == 1 and "the signal comes here" in done.out and "with --ack" in done.out
+    assert user(*check, "--ack", "saved", *program).status == 0
+
+
+def test_a_project_may_ask_for_all(user):
+    command = f"['sh', '-c', 'echo new > t && {SYNCED}']"
+    user.write("chaoskit.toml", f"[checks.c]\nsetup = 'echo old > f'\ncommand = {command}\nfaults = ['all']\n")
+    done = user("suite", "nightly")
+    assert done.status == 0 and "read-only" in done.out
+
+
 def test_a_checker_that_can_not_see_a_readers_output_earns_no_pass(user):
     for checker in (("--observe", "cat f"), ("--verify", "true")):
         done = user("check", "--reads", "--setup", "seq 3 > f", "--faults=eio", *checker, "--", "sh", "-c", "cat f; :")
         assert done.status == 3
 
 
-@pytest.mark.parametrize("signal", ["SEGV", "BUS", "ILL"])
+@pytest.mark.parametrize("signal", ["SEGV", "BUS", "ILL", "FPE"])
 def test_a_death_on_an_errors_path_is_reported_even_in_a_child(user, signal):
     save = f"sh -c 'echo new > t || kill -{signal} $$' || exit 1; {SYNCED}"
     done = user("check", "--setup", "echo old > f", "--faults", "eio", "--", "sh", "-c", save)

@@ -163,3 +163,22 @@ def test_a_next_run_that_succeeds_with_wrong_data_is_found(user, oracle):
 def test_a_program_may_refuse_to_do_again_what_it_has_done(user):
     upgrade = "grep -q old f || { echo upgraded already >&2; exit 1; }; echo new > t && mv t f"
     assert check(user, upgrade, "--again", "--faults", "kill,eio", "--observe", "cat f").status == 0
+
+
+def test_a_next_run_that_skips_its_work_is_found_although_the_content_varies(user):
+    found = check(
+        user, "mkdir lock || exit 0; date +%s%N > t && mv t f; rmdir lock", "--again", "--faults", "kill"
+    ).findings
+    assert "kill@create:t#1" in found and {(each["cause"], each["subject"]) for each in found.values()} == {
+        ("leftover-file", "lock")
+    }
+
+
+def test_a_recovery_that_ignores_an_error_or_dies_of_it_is_told_so(user):
+    options = ("--faults", "kill,enospc", "--depth", "2", "--observe")
+    done = check(user, SAVE, *options, UNDO.replace("ROLLBACK", "cat backup > u; mv u f; rm backup"))
+    assert {each["cause"] for trial_id, each in done.findings.items() if trial_id.endswith("write:u#1")} == {
+        "error-ignored"
+    }
+    done = check(user, SAVE, *options, UNDO.replace("ROLLBACK", "mv backup f || sh -c 'kill -SEGV $$'"))
+    assert done.status == 0 and re.search(r"dies of SIGSEGV after \S+ then (restart then )?enospc@rename:f#1", done.out)

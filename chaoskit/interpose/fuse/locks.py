@@ -38,7 +38,17 @@ def flock_as_range_lock(fd: int, operation: int) -> None:
     """Does flock as an NFS client does: see flock(2). The file must be open for reading, or for writing, to match."""
     kinds = {fcntl.LOCK_SH: fcntl.F_RDLCK, fcntl.LOCK_EX: fcntl.F_WRLCK, fcntl.LOCK_UN: fcntl.F_UNLCK}
     whole_file = RangeLock(kinds[operation & ~fcntl.LOCK_NB], os.SEEK_SET, 0, 0).pack()
-    _acquire(lambda: fcntl.fcntl(fd, fcntl.F_OFD_SETLK, whole_file), waits=not operation & fcntl.LOCK_NB)
+
+    def attempt() -> None:
+        fcntl.fcntl(fd, fcntl.F_OFD_SETLK, whole_file)
+        try:
+            # A program in the real directory stands for another host, and its flock is still a local one.
+            fcntl.flock(fd, operation | fcntl.LOCK_NB)
+        except OSError:
+            fcntl.fcntl(fd, fcntl.F_OFD_SETLK, RangeLock(fcntl.F_UNLCK, os.SEEK_SET, 0, 0).pack())
+            raise
+
+    _acquire(attempt, waits=not operation & fcntl.LOCK_NB)
 
 
 def close_unseen(fd: int) -> None:
