@@ -155,7 +155,7 @@ def _neither_old_nor_new(trace: Trace, paths: Container[str], existing: Containe
         if not op.changes:
             continue
         if op.kind in _WRITES_A_FILE and op.path in paths and op.path in existing:
-            return _damaged_file(trace, op.path)
+            return damaged_file(trace, op.path)
         removed = op.source if op.kind is Kind.RENAME else op.path
         if removed in paths and removed not in existing:
             fix = f"rename the new file over {escape(removed)}, without removing it first"
@@ -163,7 +163,7 @@ def _neither_old_nor_new(trace: Trace, paths: Container[str], existing: Containe
     return None
 
 
-def _damaged_file(trace: Trace, path: str) -> Cause:
+def damaged_file(trace: Trace, path: str) -> Cause:
     """Tells apart a new file that is incomplete, a bad tail on an old file, and damage to old content."""
     old = trace.initial.files().get(path)
     left = trace.final.files().get(path)

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from chaoskit.core.budget import Budget, BudgetSpent
 from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.naming import Naming
-from chaoskit.core.op import CHANGES_NAMES, LOOKS, SYNCS, Flag, Kind
+from chaoskit.core.op import CHANGES_NAMES, LOOKS, SEEN_BY_CLIENTS, SYNCS, Flag, Kind
 from chaoskit.core.pattern import escape
 from chaoskit.core.result import Finding
 from chaoskit.core.run import State
@@ -171,8 +171,16 @@ class CrashExplainer:
 
     def _explain(self, crash: CrashState, violation: Violation) -> _Explanation:
         roots = frozenset(map(change_id, crash.unsynced.roots(crash.lost)))
-        failed_sync = self._failed_sync_relied_on(crash, violation)
-        if failed_sync is not None and self._passes_if_failed_syncs_keep_data(crash):
+        failed_sync = self._failed_sync_before(crash)
+        is_lost_with_it = failed_sync is not None and self._passes_if_failed_syncs_keep_data(crash)
+        if failed_sync is not None and self._has_stopped_at(failed_sync, crash, violation):
+            if is_lost_with_it and not roots:
+                # The program has done right by the error, and can't cope with the torn write that it leaves.
+                so_far = Trace(self._run.trace.initial, self._ops[: crash.moment.done])
+                cause = causes.damaged_file(so_far, self._ops[failed_sync].path)
+                return _Explanation(violation.kind, roots, cause, failed_sync)
+            failed_sync = None
+        if failed_sync is not None and is_lost_with_it:
             return self._blame_failed_sync(violation, roots, failed_sync)
         if not roots:
             cause = (
@@ -226,14 +234,17 @@ class CrashExplainer:
             so_far, self._intended_result, history.acknowledged_at, is_acceptable, sound, kind=violation.kind
         )
 
-    def _failed_sync_relied_on(self, crash: CrashState, violation: Violation) -> int | None:
-        """Gives the index of the sync that was made to fail, unless the program has stopped at that failure."""
+    def _failed_sync_before(self, crash: CrashState) -> int | None:
         ops = self._ops[: crash.moment.done]
-        for index, op in enumerate(ops):
-            if op.kind in SYNCS and op.flags & Flag.FAULTED and op.error:
-                has_stopped = violation.kind == "recovery-failed" and not any(later.changes for later in ops[index:])
-                return None if has_stopped else index
-        return None
+        return next(
+            (at for at, op in enumerate(ops) if op.kind in SYNCS and op.flags & Flag.FAULTED and op.error), None
+        )
+
+    def _has_stopped_at(self, failed_sync: int, crash: CrashState, violation: Violation) -> bool:
+        """--verify may take any output for an acknowledgement, but no promise can make a recovery fail."""
+        later = self._ops[failed_sync : crash.moment.done]
+        has_spoken = any(op.kind in SEEN_BY_CLIENTS and not (op.kind is Kind.EXIT and op.length) for op in later)
+        return not any(op.changes for op in later) and (violation.kind == "recovery-failed" or not has_spoken)
 
     def _passes_if_failed_syncs_keep_data(self, crash: CrashState) -> bool:
         kinder_model = replace(crash.unsynced.model, failed_syncs_lose_data=False)

@@ -56,6 +56,14 @@ def test_an_ignored_failed_sync_is_found_by_default(user):
     assert {finding["cause"] for finding in done.findings.values()} == {"failed-sync-trusted"}
 
 
+@pytest.mark.parametrize("checker", ["--observe", "--verify"])
+def test_a_program_that_stops_at_a_failed_sync_is_not_said_to_trust_it(user, checker):
+    strict = "[ $(grep -acvx -e old -e new f) = 0 ] && cat f"
+    done = check(user, "echo new >> f && sync f", "--faults", "power-loss,fsync-loss", checker, strict)
+    assert "fsync-loss@fsync:f#1" in done.findings
+    assert {finding.get("cause") for finding in done.findings.values()} == {"torn-append"}
+
+
 def test_a_second_error_strikes_the_path_of_the_first(user):
     save = "echo new > t && mv t f || { cp f keep; echo new > f || mv keep f; exit 1; }"
     assert check(user, save, "--faults", "enospc").status == 0
