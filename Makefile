@@ -4,15 +4,17 @@ BIN := $(VENV)/bin
 C_FILES := $(shell find faults -name '*.[ch]')
 BUILD_INPUTS := pyproject.toml faults/CMakeLists.txt $(C_FILES)
 
-.PHONY: chaos test bench lint clean
+.PHONY: chaos test test-slow bench lint clean
 
 chaos: $(VENV)/.product
 	$(BIN)/chaoskit run
 
 # The tests start chaoskit hundreds of times, perhaps where Python may not cache its bytecode.
-test: $(VENV)/.tools
+test: MARKS := not slow
+test-slow: MARKS := slow
+test test-slow: $(VENV)/.tools
 	$(BIN)/python -m compileall -q chaoskit cases
-	$(BIN)/pytest -n auto --dist worksteal
+	$(BIN)/pytest -n auto --dist worksteal -m '$(MARKS)'
 
 # It needs strace and fiu-run, and 4 GiB of scratch space.
 bench: $(VENV)/.product

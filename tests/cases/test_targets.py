@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 MANUAL = (Path(__file__).parents[2] / "docs/targets.md").read_text()
 LMDB = re.search(r"```python target\n(.*?)```", MANUAL, re.DOTALL)[1]
 

@@ -8,6 +8,8 @@ import real_kernel
 from real_kernel import FILE_SYSTEMS, is_allowed
 from traces import trace_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.root
 def test_every_real_crash_state_is_one_that_the_model_allows():

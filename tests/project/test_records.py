@@ -17,6 +17,8 @@ from chaoskit.project.recorded_sweep import RecordedSweep
 from chaoskit.sweep.progress import Progress
 from chaoskit.system.ports import free_port
 
+pytestmark = pytest.mark.slow
+
 CARELESS = ("--setup", "echo old > f", "--", "sh", "-c", "echo oops >&2; echo new > f")
 
 

@@ -11,6 +11,8 @@ import tarfile
 import psutil
 import pytest
 
+pytestmark = pytest.mark.slow
+
 MARK = "CHAOSKIT_TEST_PROCESS_TREE"
 SAVE = "open('t', 'w').write('new'); os.rename('t', 'f')"
 DAMAGE = "open('f', 'w').write('new')"

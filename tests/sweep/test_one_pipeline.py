@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 # `write` takes the name of a mistake to make, or an empty one.
 STORE = """
     import ctypes, os, sys

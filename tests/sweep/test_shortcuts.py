@@ -11,6 +11,8 @@ from chaoskit.sweep.pipeline import sweep
 from chaoskit.sweep.progress import Progress
 from chaoskit.system import mirror
 
+pytestmark = pytest.mark.slow
+
 MAPPED = (
     "python -ISc \"import mmap, os; m = mmap.mmap(os.open('f', 2), 0); m[0] = 65; print(1, flush=True); m[1] = 66\""
 )

@@ -9,6 +9,8 @@ import pytest
 from chaoskit.system import copies
 from tests.sweep.test_shortcuts import report_of
 
+pytestmark = pytest.mark.slow
+
 RARER_CALLS = r"""
     #define _GNU_SOURCE
     #include <fcntl.h>

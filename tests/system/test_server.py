@@ -6,6 +6,8 @@ import textwrap
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 REDIS = """--ready 'redis-cli -p $CHAOSKIT_PORT ping | grep -q PONG' --observe 'redis-cli -p $CHAOSKIT_PORT get k'
     --ack 'ok (\\w+)'
     --client 'for v in a b; do redis-cli -p $CHAOSKIT_PORT set k $v | grep -q OK || exit; echo ok $v; done'

@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 FIVE_FAULTS = ("enospc", "pause", "unlink-wal", "stale-lock", "kill")
 
 

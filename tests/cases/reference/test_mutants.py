@@ -5,6 +5,8 @@ import shlex
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 # This says where each mutant must be caught, and as what. A whole run of each would take minutes.
 CAUGHT = {
     "ack-before-write": ("pause@write-blob", "lost-write"),
