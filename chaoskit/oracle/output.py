@@ -12,6 +12,8 @@ from chaoskit.oracle.protocol import ACCEPTED, Accepted, Oracle, Outcome
 
 
 class UnchangedOracle(Oracle):
+    """The files that were there at the start must still be as they were."""
+
     def __init__(self, files: Tree) -> None:
         self._files = files
 

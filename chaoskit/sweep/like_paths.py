@@ -27,7 +27,7 @@ from chaoskit.sweep.verify import VerifiedRun
 
 class _Searched(NamedTuple):
     result: SearchResult
-    faulted_steps: list[Step]  # These name the errors, which is all that the timelines of two like runs differ in.
+    faulted_steps: list[Step]  # These name the errors. A like run borrows the timeline, with its own in their place.
 
 
 class LikePaths:
