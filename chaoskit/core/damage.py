@@ -13,6 +13,7 @@ from chaoskit.core.fault import Corruption, Fault
 
 _PLACE = re.compile(r"byte:(?P<path>[^#\x00-\x1f]+)#(?P<offset>[0-9]{1,16})|name:(?P<name>[^#\x00-\x1f]+)")
 FORMS = "Write corrupt:flip@byte:PATH#OFFSET, or the same with :zero, :stale or :cut, or corrupt:cut@name:PATH."
+STRIKES_NO_CALL = "{fault} strikes no call, but a file at rest. " + FORMS
 
 
 @dataclass(frozen=True)

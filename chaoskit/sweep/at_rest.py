@@ -4,12 +4,12 @@ The right data or a loud refusal passes. crash/corruption_aim.py chooses the byt
 """
 
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from pathlib import Path
+from functools import cached_property
 
 from chaoskit.core.content import Content
-from chaoskit.core.errors import Inconclusive, Violation
+from chaoskit.core.errors import Violation
 from chaoskit.core.fault import Fault
 from chaoskit.core.footprint import Footprint, Span
 from chaoskit.core.ignoring import is_ignored
@@ -17,14 +17,14 @@ from chaoskit.core.naming import Naming
 from chaoskit.core.pattern import some_paths
 from chaoskit.core.run import State
 from chaoskit.core.schedule import Schedule
+from chaoskit.core.tree import Tree
 from chaoskit.crash.corruption import damaged
 from chaoskit.crash.corruption_aim import CorruptionAim
 from chaoskit.oracle.damaged import DamageOracle
 from chaoskit.sweep.explain_damage import attempt_at_damage
-from chaoskit.sweep.judge import Judge
+from chaoskit.sweep.judge import Judge, flaky_checker
 from chaoskit.sweep.verdict import Attempt
 from chaoskit.sweep.verify import VerifiedRun
-from chaoskit.system import disk
 from chaoskit.system.protocol import System
 
 _SCRIPT_SUFFIXES = (".py", ".pyc", ".sh", ".js", ".mjs", ".rb", ".pl", ".lua", ".sql", ".so", ".class", ".jar")
@@ -39,7 +39,12 @@ class AtRest:
         self._judge = judge
         self._oracle: DamageOracle | None = None
         self._naming = naming
-        self._aim = CorruptionAim(clean.trace, faults, naming.pattern, system.request.block_bytes)
+        self._faults = faults
+
+    @cached_property
+    def _aim(self) -> CorruptionAim:
+        """This costs a pass over the trace, which a check without `corrupt` is spared."""
+        return CorruptionAim(self._clean.trace, self._faults, self._naming.pattern, self._system.request.block_bytes)
 
     def plan(self, footprint: Footprint | None) -> dict[Schedule, Hashable | None]:
         """`footprint` is what the recovery of the clean result reads. Each schedule in the floor has its class."""
@@ -79,20 +84,18 @@ class AtRest:
             self._oracle = DamageOracle(self._judge.oracle, sound.died_of if sound else "")
         return replace(self._judge, system=system, oracle=self._oracle, watches=True)
 
-    def attempt(self, system: System, schedule: Schedule, keep: Path | None = None) -> Attempt:
+    def attempt(
+        self, system: System, schedule: Schedule, keep: Callable[[Tree], object] = lambda tree: None
+    ) -> Attempt:
         assert schedule.damage
         file = damaged(self._clean.trace, self._aim.extents, schedule.damage, system.request.block_bytes)
         if not file:
             return Attempt(schedule=schedule, fired=False)
-        if keep:
-            disk.remove_with_copies(keep)
-            disk.build(file.tree, keep)
+        keep(file.tree)
         judge, state = self._judge_on(system).after(schedule.fault), State(file.tree, self._clean.history)
         outcome = judge.judge_afresh(state)
         if isinstance(outcome, Violation) and outcome.kind != "hang" and judge.accepts(state):
-            outcome = Inconclusive(
-                f"a state was rejected once, and then accepted: the checker is flaky. {outcome.detail}"
-            )
+            outcome = flaky_checker(outcome)
         return attempt_at_damage(
             schedule,
             self._clean,

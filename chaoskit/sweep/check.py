@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from chaoskit.core import damage
 from chaoskit.core.budget import Budget, BudgetSpent
@@ -21,22 +20,19 @@ from chaoskit.core.naming import Naming
 from chaoskit.core.notices import Notices
 from chaoskit.core.op import Op
 from chaoskit.core.request import CheckRequest
-from chaoskit.core.result import Crash, Finding, Trial
+from chaoskit.core.result import Finding, Trial
 from chaoskit.core.rule import locate
 from chaoskit.core.schedule import CLEAN, Schedule
-from chaoskit.core.tree import Tree
 from chaoskit.crash.moments import point_before
-from chaoskit.oracle.protocol import ACCEPTED
 from chaoskit.sweep import held_back, trust
 from chaoskit.sweep.again import next_run_for
-from chaoskit.sweep.allowed import worth_showing
 from chaoskit.sweep.at_rest import AtRest
 from chaoskit.sweep.baselines import Baselines, without_data
 from chaoskit.sweep.calibrate import calibrate
 from chaoskit.sweep.check_plan import CheckPlan
+from chaoskit.sweep.check_repro import OneTrial
 from chaoskit.sweep.chosen_faults import can_follow_another, faults_of_check
 from chaoskit.sweep.execute import Executor
-from chaoskit.sweep.explain_crash import Explaining
 from chaoskit.sweep.like_paths import LikePaths, with_like_trials_apart
 from chaoskit.sweep.pipeline import Deliver, Reproduction
 from chaoskit.sweep.plan import Plan
@@ -44,9 +40,9 @@ from chaoskit.sweep.pool import Pool
 from chaoskit.sweep.power_cuts import PowerCuts
 from chaoskit.sweep.progress import Progress
 from chaoskit.sweep.record import record, record_clean_runs
-from chaoskit.sweep.recovery_faults import RecoveryFaults, replaying_of
+from chaoskit.sweep.recovery_faults import RecoveryFaults
 from chaoskit.sweep.restarts import until_unstopped
-from chaoskit.sweep.sequels import Sequels
+from chaoskit.sweep.sequels import Sequels, attempt_in_clean_recovery, with_further_faults
 from chaoskit.sweep.verdict import Attempt, conclude_with_sequences
 from chaoskit.system import disk
 from chaoskit.system.protocol import System
@@ -61,7 +57,7 @@ _STATES_IN_A_RECOVERY = 40
 _GAP = 3  # For each job, so many trials come between two errors at one point.
 _REFUSALS_IN_AN_ID = {
     Need.ATTENDANT: "`check` makes no {fault} trials. Try it with `chaoskit inject`.",
-    Need.FILES_AT_REST: "{fault} strikes no call, but a file at rest. " + damage.FORMS,
+    Need.FILES_AT_REST: damage.STRIKES_NO_CALL,
 }
 
 
@@ -192,7 +188,7 @@ class CheckRunner:
         # The power cuts after a fault that changes the machine are planned, like all its further trials.
         is_followed = bool(on_the_path) and not (schedule.rules and schedule.rule.fault.changes_the_machine)
         sequels = Sequels(on_the_path, deep, budget, self._like_paths, output_counts=self.request.verify is not None)
-        return _with_further_faults(executor, sequels if is_followed or deep else None, deep)
+        return with_further_faults(executor, sequels if is_followed or deep else None, deep)
 
     def _try(
         self,
@@ -245,12 +241,8 @@ class CheckRunner:
         """A bug in the recovery may need no first fault at all. Its sequences then shrink to a trial of this."""
         if self._plan and self.request.depth > 1 and self.request.shard[0] == 1 and not self._has_struck_clean_recovery:
             with suppress(BudgetSpent, Inconclusive):
-                take(self._attempt_in_clean_recovery(CLEAN, self._recovery_faults))
+                take(attempt_in_clean_recovery(self._baselines.main, self._recovery_faults))
             self._has_struck_clean_recovery = True
-
-    def _attempt_in_clean_recovery(self, schedule: Schedule, faults: RecoveryFaults) -> Attempt:
-        search = faults.strike(self._baselines.main.search.plain_judge, self._clean.final_state(), self._clean)
-        return Attempt(schedule=schedule, fired=True, outcome=ACCEPTED, search=search)
 
     def _locate(self, power_cuts: Sequence[Schedule], take: Callable[[Attempt], None]) -> dict[Schedule, int]:
         """Finds each point in its recording. `repro` makes no plan to look it up in."""
@@ -328,57 +320,19 @@ class CheckRunner:
         return [trust.BLIND] if found.is_blind and not has_findings else found.doubts
 
     def _reproduce(self, schedule: Schedule, budget: Budget, progress: Progress) -> Attempt:
-        """Tries just the faults of one id. Under `repro` it keeps the directory that they leave."""
-        reproduction = self._reproduction
-        keep = reproduction.keep if reproduction else None
-        if schedule.damage:
-            return self._at_rest.attempt(self._system, schedule, keep)
-        crashes = reproduction.crashes if reproduction else ()
-        replaying = replaying_of(schedule, crashes, partial(_keep_tree, keep))
-        first = Schedule(schedule.rules)
-        executor = self._baselines.executor_of(first)
-        if not replaying:
-            return self._reproduce_first(executor, first, crashes, budget, progress)
-        if self.request.checker is None:
-            raise UsageError("a fault in the recovery needs --verify or --observe, which opens the store.")
-        deep = replace(self._recovery_faults, replaying=replaying)
-        if first.rules:
-            executor = _with_further_faults(
-                executor, Sequels((), deep, budget, self._like_paths, output_counts=False), deep
-            )
-            attempt = self._reproduce_first(executor, first, crashes, budget, progress)
-        else:
-            attempt = self._attempt_in_clean_recovery(first, deep)
-        has_fired = attempt.fired and (replaying.has_fired or bool(attempt.findings))
-        return replace(attempt, schedule=schedule, fired=has_fired)
+        def search(first: Schedule, executor: Executor) -> list[Attempt]:
+            attempts: list[Attempt] = []
+            self._try([first], lambda _: executor, budget, progress, attempts.append)
+            return attempts
 
-    def _reproduce_first(
-        self, executor: Executor, schedule: Schedule, crashes: Sequence[Crash], budget: Budget, progress: Progress
-    ) -> Attempt:
         reproduction = self._reproduction
-        keep, attendant = (reproduction.keep, reproduction.attendant) if reproduction else (None, None)
         if reproduction:
             # If the trial is tried again after a timeout, the person has seen it already.
             self._reproduction = replace(reproduction, attendant=None)
-        if not schedule.rule.fault.on_disk:
-            usage = self._system.meter()
-            return replace(executor.with_real_fault(schedule, keep, attendant), usage=usage())
-        # A crash state is simulated, so the person is shown the point in a separate run without that fault.
-        if attendant:
-            self._system.run(schedule.lead_up, hold=(schedule.rule.point, attendant))
-        is_shrunk = bool(reproduction and reproduction.is_shrunk)
-        if not crashes:
-            attempts: list[Attempt] = []
-            self._try([schedule], lambda _: executor, budget, progress, attempts.append)
-            if not attempts:
-                raise BudgetSpent
-            if not attempts[0].findings:
-                return attempts[0]
-            finding = worth_showing(attempts[0].findings, self.request)[0]
-            crashes, is_shrunk = finding.crashes, finding.shrunk
-            executor = replace(executor, search=replace(executor.search, deep_cache={}))
-        how = Explaining(budget, shrinks=not is_shrunk)
-        return executor.with_recorded_state(schedule, crashes[0], partial(_keep_tree, keep), how)
+        trial = OneTrial(
+            self._system, self._baselines, self._at_rest, self._recovery_faults, reproduction, budget, search
+        )
+        return trial.attempt(schedule)
 
     def call_site(self, trial: Trial, finding: Finding, budget: Budget) -> str:
         self._system.timeouts.budget = budget
@@ -388,17 +342,6 @@ class CheckRunner:
         if schedule.ends_in_a_power_cut and schedule.lead_up.rules:
             return self._baselines.main.call_site(schedule, finding)  # This needs no recording of the lead-up.
         return self._baselines.executor_of(schedule).call_site(schedule, finding)
-
-
-def _with_further_faults(executor: Executor, sequels: Sequels | None, deep: RecoveryFaults | None) -> Executor:
-    search = replace(executor.search, deep_test=deep.as_deep_test if deep else None)
-    return replace(executor, search=search, further=sequels)
-
-
-def _keep_tree(keep: Path | None, tree: Tree) -> None:
-    if keep:
-        disk.remove_with_copies(keep)
-        disk.build(tree, keep)
 
 
 def _take_turns(lanes: list[Lane], budget: Budget) -> None:

@@ -30,7 +30,7 @@ from chaoskit.crash.unsynced import ChangeId, Part, change_id
 from chaoskit.oracle import causes
 from chaoskit.oracle.causes import ADVICE, Cause
 from chaoskit.oracle.protocol import Accepted, Outcome
-from chaoskit.sweep.judge import Judge
+from chaoskit.sweep.judge import Judge, flaky_checker
 from chaoskit.sweep.verify import VerifiedRun
 
 _MAX_SHRUNK = 100  # Shrinking takes many recoveries, so only this many states of one search get it.
@@ -151,9 +151,7 @@ class CrashExplainer:
 
     def _confirm(self, crash: CrashState, violation: Violation) -> None:
         if not isinstance(self._judge.judge_afresh(self._run.crash_state(crash)), Violation):
-            raise Inconclusive(
-                f"a state was rejected once, and then accepted: the checker is flaky. {violation.detail}"
-            )
+            raise flaky_checker(violation)
         self._confirmed_kinds.add(violation.kind)
         self._how.on_found(crash.moment, violation)
 

@@ -101,3 +101,8 @@ class Judge:
             if isinstance(self._recover_and_decide(lenient, None if afresh else self.key(lenient)), Accepted):
                 return True
         return False
+
+
+def flaky_checker(violation: Violation) -> Inconclusive:
+    """Serves a state that has shown this violation, and has then been accepted."""
+    return Inconclusive(f"a state was rejected once, and then accepted: the checker is flaky. {violation.detail}")

@@ -65,11 +65,12 @@ def _faulted_steps(run: VerifiedRun) -> list[Step]:
 def _repeated(earlier: _Searched, run: VerifiedRun, judge: Judge) -> SearchResult | None:
     """Gives None if a state that has failed in the earlier run does not in this one, since they differ after all."""
     findings = []
+    own_steps = _faulted_steps(run) if earlier.faulted_steps else []
+    notes = {old: new.note for old, new in zip(earlier.faulted_steps, own_steps, strict=True)}
     for finding in earlier.result.findings:
         outcome = judge.judge(run.crash_state(stored.rebuild(run.trace, finding.crashes[0])))
         if not isinstance(outcome, Violation) or outcome.kind != finding.kind:
             return None
-        notes = {old: new.note for old, new in zip(earlier.faulted_steps, _faulted_steps(run), strict=True)}
         steps = [replace(step, note=notes.get(step, step.note)) for step in finding.timeline]
         findings.append(replace(finding, timeline=steps, states=1))
     return SearchResult(findings, coverage=Coverage(len(findings), earlier.result.coverage.complete))

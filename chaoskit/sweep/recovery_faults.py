@@ -26,7 +26,7 @@ from chaoskit.oracle.protocol import Accepted, Outcome
 from chaoskit.sweep.allowed import worth_showing
 from chaoskit.sweep.explain import RealFault, timeline_of
 from chaoskit.sweep.explain_crash import Explaining, FailedInRecovery
-from chaoskit.sweep.judge import Judge
+from chaoskit.sweep.judge import Judge, flaky_checker
 from chaoskit.sweep.plan import faults_at, ops_done_at_kill
 from chaoskit.sweep.search import CrashSearch, points_from
 from chaoskit.sweep.search_result import SearchResult, combined
@@ -212,9 +212,7 @@ class _Recovery:
         judge, left = self._judge.after(rule.fault), State(struck.trace.final, self._state.history)
         outcome = judge.judge(left)
         if isinstance(outcome, Violation) and judge.accepts(left):
-            outcome = Inconclusive(
-                f"a state was rejected once, and then accepted: the checker is flaky. {outcome.detail}"
-            )
+            outcome = flaky_checker(outcome)
         if not isinstance(outcome, Violation):
             return SearchResult(
                 inconclusive_reason=str(outcome) if isinstance(outcome, Inconclusive) else "", sequences=1

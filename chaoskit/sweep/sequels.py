@@ -18,10 +18,11 @@ from chaoskit.core.op import SEEN_BY_CLIENTS, SYNCS, Kind
 from chaoskit.core.result import Coverage
 from chaoskit.core.rule import Rule
 from chaoskit.core.run import Death, Run
-from chaoskit.core.schedule import Schedule
+from chaoskit.core.schedule import CLEAN, Schedule
 from chaoskit.core.trace import Trace
 from chaoskit.crash.aim import Aim
 from chaoskit.crash.moments import point_before
+from chaoskit.oracle.protocol import ACCEPTED
 from chaoskit.sweep.execute import Executor
 from chaoskit.sweep.like_paths import LikePaths
 from chaoskit.sweep.plan import faults_at
@@ -29,6 +30,7 @@ from chaoskit.sweep.recovery_faults import RecoveryFaults
 from chaoskit.sweep.search import points_from
 from chaoskit.sweep.search_result import SearchResult, combined
 from chaoskit.sweep.search_run import Scope
+from chaoskit.sweep.verdict import Attempt
 from chaoskit.sweep.verify import VerifiedRun
 
 # A program that goes on after the error soon does what a clean run does. So a long path is struck only at its first
@@ -114,6 +116,17 @@ class Sequels:
                     yield _with_sequel(SearchResult(attempt.findings, attempt.inconclusive_reason, death=death), rule)
                 else:
                     yield SearchResult(coverage=Coverage(complete=False))
+
+
+def with_further_faults(executor: Executor, sequels: Sequels | None, deep: RecoveryFaults | None) -> Executor:
+    search = replace(executor.search, deep_test=deep.as_deep_test if deep else None)
+    return replace(executor, search=search, further=sequels)
+
+
+def attempt_in_clean_recovery(executor: Executor, faults: RecoveryFaults) -> Attempt:
+    """Strikes the recovery of what the executor's clean run has left."""
+    search = faults.strike(executor.search.plain_judge, executor.clean.final_state(), executor.clean)
+    return Attempt(schedule=CLEAN, fired=True, outcome=ACCEPTED, search=search)
 
 
 def _points_after(trace: Trace, fault_at: int) -> list[int]:

@@ -65,7 +65,7 @@ def optional_faults_for(target: type[Target], mutant: str) -> list[str]:
 
 
 def _require_script_for(rule: Rule) -> None:
-    rule.fault.require({Need.FILES_AT_REST: "{fault} strikes no call, but a file at rest. " + damage.FORMS})
+    rule.fault.require({Need.FILES_AT_REST: damage.STRIKES_NO_CALL})
     if rule.fault.action in (Action.PAUSE_PROCESS, Action.DELAY):
         raise UsageError(f"no case uses {rule.fault}. Use it with `inject`.")
     if rule.fault.pauses and not rule.phase:

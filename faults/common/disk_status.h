@@ -1,6 +1,5 @@
 /* Makes statfs agree with the rules: a disk that is full has no free blocks, and one that is read-only says
- * so.
- */
+ * so. */
 #pragma once
 
 #include "invocation.h"
