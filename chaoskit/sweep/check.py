@@ -86,7 +86,6 @@ class CheckRunner:
         self._ops_by_run: list[list[Op]] = []
         self._is_prepared = False
         self._plan: CheckPlan | None = None
-        self._like_paths = LikePaths()
         self._has_struck_clean_recovery = False
         self._trust: trust.Trust | None = None
 
@@ -110,6 +109,7 @@ class CheckRunner:
         runs = record_clean_runs(self._system)
         clean = self._clean = runs[0]
         self._ops_by_run = [clean.trace.ops, *map(without_data, runs[1:])]
+        self._like_paths = LikePaths(runs)
         self._may_overtake_syncs = held_back.may_overtake_syncs(self._system, runs)
         if clean.run.left_processes:
             self.notices.warn(f"the program leaves processes running. They are killed {LINGER_S:g} s after it exits.")

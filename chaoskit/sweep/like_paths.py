@@ -1,7 +1,8 @@
 """Spares a search of crash states along an error's path if another error has led to the very same calls.
 
 ENOSPC and EIO at one point usually do. The later trial then judges only the states that have failed in the earlier one.
-So each has the same findings, whichever of the two came first.
+So each has the same findings, whichever of the two came first. The bytes that are written must agree too, unless
+they differ even between clean runs.
 """
 
 import hashlib
@@ -24,6 +25,8 @@ from chaoskit.sweep.search import CrashSearch
 from chaoskit.sweep.search_result import SearchResult
 from chaoskit.sweep.verify import VerifiedRun
 
+_MAX_COMPARED_BYTES = 64 << 20
+
 
 class _Searched(NamedTuple):
     result: SearchResult
@@ -33,11 +36,13 @@ class _Searched(NamedTuple):
 class LikePaths:
     """All the trials of a sweep share one of these."""
 
-    def __init__(self) -> None:
+    def __init__(self, clean_runs: Sequence[VerifiedRun] = ()) -> None:
+        is_small = all(sum(op.data_bytes for op in run.trace.ops) <= _MAX_COMPARED_BYTES for run in clean_runs)
+        self._compares_data = is_small and len(set(map(_data_of, clean_runs))) == 1
         self._by_shape: dict[bytes, _Searched] = {}
 
     def result_for(self, run: VerifiedRun, search: CrashSearch, search_it: Callable[[], SearchResult]) -> SearchResult:
-        shape = _shape_of(run, search.naming)
+        shape = _shape_of(run, search.naming) + (_data_of(run) if self._compares_data else b"")
         if (earlier := self._by_shape.get(shape)) and (repeated := _repeated(earlier, run, search.judge)):
             return repeated
         result = search_it()
@@ -54,6 +59,14 @@ def _shape_of(run: VerifiedRun, naming: Naming) -> bytes:
         names = (naming.pattern(op.path), naming.pattern(op.source)) if op.kind in FILE_KINDS else ()
         place = (op.offset, op.length, op.data_bytes) if op.kind in CHANGES_CONTENT else ()
         digest.update(repr((op.kind, names, place, op.flags, bool(op.error), len(op.concurrent))).encode())
+    return digest.digest()
+
+
+def _data_of(run: VerifiedRun) -> bytes:
+    digest = hashlib.sha256()
+    for op in run.trace.ops:
+        if op.kind in CHANGES_CONTENT:
+            digest.update(op.data)
     return digest.digest()
 
 

@@ -46,6 +46,23 @@ def test_each_error_that_takes_another_path_has_that_searched(user):
     assert struck_writes == {"eio@write:t#1"}
 
 
+def test_errors_whose_paths_differ_only_in_their_bytes_are_each_searched(user):
+    code = """if 1:
+        import errno, os
+        first = b"new"
+        try: os.mkdir("probe")
+        except OSError as error: first = b"bad" if error.errno == errno.EIO else first
+        fd = os.open("f", os.O_WRONLY)
+        for data in (first, b"new"):
+            os.pwrite(fd, data, 0)
+            os.fsync(fd)
+    """
+    options = ("--setup", "echo old > f", "--observe", "cat f", "--faults", "enospc,eio,power-loss", "-j1")
+    assert (
+        "eio@mkdir:probe#1 then power-loss@write:f#1" in user("check", *options, "--", "python", "-ISc", code).findings
+    )
+
+
 def test_a_sequence_is_left_out_if_its_last_fault_alone_shows_the_same(user):
     done = check(user, "echo new > t || echo new > t && mv t f && sync .", "--faults", "eio,power-loss")
     assert done.findings and not any(" then " in each for each in done.findings)
