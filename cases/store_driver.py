@@ -232,7 +232,7 @@ class StoreDriver:
     def mid_save_phase(self) -> str:
         """Names a phase at which a save has begun and is not yet published: the last rename, or else the middle one."""
         phases = self.target.phases
-        renames = [phase for phase in phases if phase.op in ("rename", "link")]
+        renames = [phase for phase in phases if {"rename", "link"}.intersection(str(phase.op).split("|"))]
         return renames[-1].name if renames else phases[len(phases) // 2].name
 
     def _arm_at_phase(self) -> None:

@@ -10,7 +10,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -284,6 +284,59 @@ class MemoryWhenReadOnly(Store):
     _wal_class = FaultyWal
 
 
+class DeleteNotLogged(Store):
+    """A delete changes only the memory."""
+
+    def delete(self, key: str) -> None:
+        with self._write_lock:
+            self._apply(Record(self._last_number, {key: None}))
+
+
+class CheckpointRevivesDeleted(Store):
+    """A checkpoint is laid over the one before, so it still has the keys that were deleted since."""
+
+    def _save(self, snapshot: Snapshot) -> None:
+        super()._save(snapshot._replace(entries=self._checkpoints.load().entries | snapshot.entries))
+
+
+class TornBatch(Store):
+    """A batch is logged as one record for each of its keys."""
+
+    def write_batch(self, changes: Mapping[str, str | None]) -> None:
+        for key, value in changes.items():
+            super().write_batch({key: value})
+
+
+class ReadBeforeDurable(Store):
+    """Readers see a write before it is in the log."""
+
+    def _commit(self, record: Record, sync: bool) -> None:
+        before = dict(self._entries), dict(self._receipts), self._last_number
+        self._apply(record)
+        try:
+            self._wal.append(record, sync)
+        except OSError:
+            self._entries, self._receipts, self._last_number = before
+            raise
+
+
+class GroupCommitAcksEarly(Service):
+    """The writes that arrive during a sync are acknowledged with it, although it has not covered them."""
+
+    class FaultyNamespace(Namespace):
+        _followers = 0
+
+        def write_batch(self, changes: dict[str, str | None]) -> None:
+            super().write_batch(changes)
+            self._followers = len(self._queued) - 1
+
+        def put(self, key: str, value: str, sync: bool = True) -> None:
+            super().put(key, value, sync and self._followers <= 0)
+            self._followers = len(self._queued) - 1
+
+    namespace_class = FaultyNamespace
+
+
 class AcceptAnySession(Service):
     """A session from before a restart is taken for a live one."""
 
@@ -355,11 +408,16 @@ _STORES: dict[str, type[Store]] = {
     "read-log-once": ReadLogOnce,
     "tidy-up-on-interrupt": TidyUpOnInterrupt,
     "memory-when-read-only": MemoryWhenReadOnly,
+    "delete-not-logged": DeleteNotLogged,
+    "checkpoint-revives-deleted": CheckpointRevivesDeleted,
+    "torn-batch": TornBatch,
+    "read-before-durable": ReadBeforeDurable,
 }
 _SERVICES: dict[str, type[Service]] = {
     "accept-any-session": AcceptAnySession,
     "shared-namespace": SharedNamespace,
     "unbounded-queue": UnboundedQueue,
+    "group-commit-acks-early": GroupCommitAcksEarly,
 }
 _CLIENTS: dict[str, type[Client]] = {"client-waits-forever": ClientWaitsForever}
 _STORES_WITHOUT_A_SYNC = {

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import NamedTuple
 
+from chaoskit.core.calls import Event
+
 # This is the position of an event from before the trace began.
 BEFORE_THE_RUN = -1
 # A run may have many thousands of events, and these take their fields several times faster than a comprehension does.
@@ -34,6 +36,11 @@ class Acknowledged(NamedTuple):
     promise: Hashable  # This is an Ack, or whatever a case script has passed to `promised`.
 
 
+class Placed(NamedTuple):
+    position: int
+    event: Event
+
+
 class Exited(NamedTuple):
     position: int
     status: int
@@ -44,6 +51,12 @@ class History:
     printed: tuple[Printed, ...] = ()
     acknowledged: tuple[Acknowledged, ...] = ()
     exited: Exited | None = None
+    # A generated workload has these too. They are in the order in which its clients have noted them.
+    placed_calls: tuple[Placed, ...] = ()
+
+    @property
+    def calls(self) -> tuple[Event, ...]:
+        return tuple(map(_content, self.placed_calls))
 
     @property
     def output(self) -> bytes:
@@ -72,6 +85,7 @@ class History:
             self.printed[: bisect_left(self.printed, op_count, key=_position)],
             self.acknowledged[: bisect_left(self.acknowledged, op_count, key=_position)],
             self.exited if self.exited and self.exited.position < op_count else None,
+            tuple(each for each in self.placed_calls if each.position < op_count),
         )
 
     def with_first_acks(self, count: int) -> "History":

@@ -12,6 +12,7 @@ from chaoskit.core.errors import UsageError
 
 MAX_SECONDS = 10_000_000
 MAX_SHARDS = 1000
+_UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
 
 
 def _as_written(value: Any) -> Any:
@@ -53,8 +54,20 @@ def one_of(*choices: str | int) -> Syntax:
     return Syntax(type(choices[0]), choices=choices)
 
 
-def _require_seconds(value: float) -> None:
-    if not 0 < value <= MAX_SECONDS:
+def _seconds(duration: float | str) -> float:
+    """A number without a unit counts seconds."""
+    if not isinstance(duration, str):
+        return duration
+    number = duration.strip().lower()
+    unit = next((unit for unit in _UNITS_S if number.endswith(unit)), "")
+    try:
+        return float(number.removesuffix(unit)) * _UNITS_S.get(unit, 1)
+    except ValueError:
+        raise UsageError("write a number of seconds, or a time such as 90s, 10m or 1.5h.") from None
+
+
+def _require_seconds(duration: float | str) -> None:
+    if not 0 < _seconds(duration) <= MAX_SECONDS:
         raise UsageError(f"give a number of seconds above 0, and up to {MAX_SECONDS}.")
 
 
@@ -78,7 +91,7 @@ SWITCH = Syntax(bool)
 TEXT = Syntax(str)
 TEXTS = Syntax(list[str])
 NAMES = Syntax(list[str], comma_separated=True)
-SECONDS = Syntax(float, require_in_range=_require_seconds, keyword_suffix="_s")
+SECONDS = Syntax(float | str, convert=_seconds, require_in_range=_require_seconds, keyword_suffix="_s")
 SIZE = Syntax(str | int, convert=_size_bytes)
 SHARD = Syntax(str, convert=_shard)
 # The choices are the files in crash/models/, which this layer can't see. project/options.py fills them in.

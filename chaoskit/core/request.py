@@ -71,8 +71,12 @@ class Options(Struct, kw_only=True, frozen=True):
     states: Annotated[
         int | None, Option("states", integer(1, _MAX_INTEGER), "N", "Go on until this many crash states are checked.")
     ] = None
-    timeout_s: Annotated[float | None, Option("timeout", SECONDS, "S", "Seconds that one trial may take.")] = None
-    budget_s: Annotated[float | None, Option("budget", SECONDS, "S", "Seconds for the whole sweep.")] = None
+    timeout_s: Annotated[
+        float | None, Option("timeout", SECONDS, "S", "Time that one trial may take: seconds, or 2m.")
+    ] = None
+    budget_s: Annotated[float | None, Option("budget", SECONDS, "S", "Time for the whole sweep: seconds, or 10m.")] = (
+        None
+    )
     interposer: Annotated[
         str,
         Option(

@@ -31,10 +31,12 @@ _TRAILING_AFTER = re.compile(r"(?P<place>[^:]+|.*#[-0-9.+%]+):after")
 _FORMS = "Write FAULT@PHASE or FAULT@OP:PATH#N, as in 'enospc@write:app.db#3'."
 
 
-def _kind_named(name: str) -> Kind:
-    if name not in _KINDS:
-        raise unknown_name("operation", name, _KINDS)
-    return _KINDS[name]
+def _kinds_named(text: str) -> list[Kind]:
+    """Takes one operation's name, or several that are joined by `|`."""
+    names = text.split("|")
+    if unknown := [name for name in names if name not in _KINDS]:
+        raise unknown_name("operation", unknown[0], _KINDS)
+    return [_KINDS[name] for name in dict.fromkeys(names)]
 
 
 def _can_end_a_rule(pattern: str) -> bool:
@@ -47,23 +49,28 @@ def _can_end_a_rule(pattern: str) -> bool:
 
 @dataclass(frozen=True)
 class Phase:
-    """A name for the first `op` on a path that matches `path`, once the phase named `after` is past."""
+    """A name for the first `op` on a path that matches `path`, once the phase named `after` is past.
+
+    If any of several operations will do, name them all, as in "fsync|fdatasync" or ("fsync", "fdatasync").
+    """
 
     name: str
-    op: str
+    op: str | Sequence[str]
     path: str
     after: str | None = None
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w.-]+", self.name):
             raise UsageError(f"a phase's name has letters, digits, '.', '_' and '-' only, unlike {self.name!r}.")
-        if Point.parse(f"{self.op}:{self.path}#1").pattern != self.path:
+        if not isinstance(self.op, str):
+            object.__setattr__(self, "op", "|".join(self.op))
+        if _point_of(self).pattern != self.path:
             raise UsageError(f"write the path of the phase {self.name} without './'.")
 
 
 @dataclass(frozen=True)
 class Point:
-    """Selects fault points: the `first` to the `last` operation of one kind on the paths that match `pattern`.
+    """Selects fault points: the `first` to the `last` operation of its kinds on the paths that match `pattern`.
 
     They are counted from 1. A planned trial selects exactly one, and a rule that a user writes may select many.
     """
@@ -73,6 +80,7 @@ class Point:
     first: int = 1
     last: int = EVERY
     percent: float = 100.0  # This is the chance that each of them is struck.
+    other_kinds: tuple[Kind, ...] = ()  # These are counted together with `kind`.
 
     @staticmethod
     def parse(text: str) -> "Point":
@@ -92,7 +100,8 @@ class Point:
         percent = float(parts["percent"] or 100)
         if last < first or not 0 < percent <= 100:
             raise UsageError(f"{text!r} selects no operation. Write #N, #N-M with M at least N, #N+, or up to #100%.")
-        return Point(_kind_named(parts["op"]), pattern, first, last, percent)
+        kind, *other_kinds = _kinds_named(parts["op"])
+        return Point(kind, pattern, first, last, percent, tuple(other_kinds))
 
     def __str__(self) -> str:
         if not self.prints_count:
@@ -105,7 +114,15 @@ class Point:
             count = f"#{self.first}-{self.last}"
         else:
             count = f"#{self.first}"
-        return f"{self.kind}:{self.pattern}{count}"
+        return f"{self.operations}:{self.pattern}{count}"
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        return self.kind, *self.other_kinds
+
+    @property
+    def operations(self) -> str:
+        return "|".join(map(str, self.kinds))
 
     @property
     def prints_count(self) -> bool:
@@ -115,13 +132,17 @@ class Point:
 
     @property
     def only_looks(self) -> bool:
-        return self.kind in LOOKS
+        return LOOKS.issuperset(self.kinds)
 
     def counts(self, op: Op) -> bool:
         """Says whether this is one of the operations that `first` and `last` count. Either name of a rename will do."""
-        if op.kind is not self.kind or not op.is_point:
+        if (op.kind is not self.kind and op.kind not in self.other_kinds) or not op.is_point:
             return False
         return matches(self.pattern, op.path) or (op.kind in TWO_NAMES and matches(self.pattern, op.source))
+
+
+def _point_of(phase: Phase) -> Point:
+    return Point.parse(f"{phase.op}:{phase.path}#1")
 
 
 def phase_steps(name: str, phases: Sequence[Phase]) -> tuple[Point, ...]:
@@ -135,7 +156,7 @@ def phase_steps(name: str, phases: Sequence[Phase]) -> tuple[Point, ...]:
         if len(steps) == len(by_name):
             raise UsageError(f"the phase {wanted!r} comes after itself.")
         phase = by_name[wanted]
-        steps.insert(0, Point(_kind_named(phase.op), phase.path, 1, 1))
+        steps.insert(0, _point_of(phase))
         wanted = phase.after
     return tuple(steps)
 
@@ -179,8 +200,10 @@ class Rule:
             rule = Rule(fault, phase_steps(place, phases), phase=place)
         else:
             raise UsageError(f"{text!r} names no operation, and this program has no phases. Write FAULT@OP:PATH#N.")
-        if not fault.can_strike(rule.point.kind):
-            raise UsageError(f"{fault} can't apply to {rule.phase or 'that point'}, which is a {rule.point.kind}.")
+        if not any(map(fault.can_strike, rule.point.kinds)):
+            raise UsageError(
+                f"{fault} can't apply to {rule.phase or 'that point'}, which is a {rule.point.operations}."
+            )
         return rule
 
     @property
@@ -191,7 +214,7 @@ class Rule:
     @property
     def looks(self) -> frozenset[Kind]:
         """The rule needs these kinds of operation, which are not recorded unless they are asked for."""
-        counted = LOOKS.intersection(step.kind for step in self.steps)
+        counted = LOOKS.intersection(kind for step in self.steps for kind in step.kinds)
         return self.fault.looks | counted | ({Kind.OPEN} if Kind.CLOSE in counted else set())
 
     def __str__(self) -> str:

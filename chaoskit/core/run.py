@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from chaoskit.core.calls import Entries
 from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.footprint import Footprint
 from chaoskit.core.history import History
@@ -113,6 +114,7 @@ class Observation:
 
     files: Tree | None = None  # With no checker nothing is run, and the files themselves are observed.
     checker: Completed | None = None
+    entries: Entries | None = None  # A key-value store holds these.
     # A case script raises this as it recovers the store. Beside a checker's result, it says why that proves nothing.
     objection: Violation | Inconclusive | None = None
     footprint: Footprint | None = None  # This is what the checker has read, if it was watched.

@@ -62,7 +62,7 @@ def arm_request(rule_index: int, rule: Rule, seed: int) -> str:
     chance_millionths = round(rule.point.percent * _MILLIONTHS_PER_PERCENT)
     fields = [f"arm {rule_index} {fault.action or Action.NOTIFY} {argument} {chance_millionths} {seed}"]
     for step in rule.steps:
-        kind_mask = 1 << step.kind
+        kind_mask = sum(1 << kind for kind in step.kinds)
         fields.append(f"{kind_mask} {step.first} {step.last} {step.pattern}")
     return "\t".join(fields)
 

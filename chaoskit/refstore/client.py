@@ -4,7 +4,7 @@ import http.client
 import json
 import re
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any, Self
 
@@ -58,6 +58,12 @@ class Client:
 
     def delete(self, key: str) -> None:
         self._call("delete", key)
+
+    def write_batch(self, changes: Mapping[str, str | None]) -> None:
+        # JSON would turn any other key into a string, unseen.
+        if not all(isinstance(key, str) for key in changes):
+            raise ValueError("a key is a string")
+        self._call("write_batch", dict(changes))
 
     def entries(self) -> dict[str, tuple[str, int]]:
         return {key: (value, version) for key, (value, version) in self._call("entries").items()}

@@ -53,6 +53,11 @@ class Namespace:
     def delete(self, key: str) -> None:
         self._store.delete(self._prefixed(key))
 
+    def write_batch(self, changes: dict[str, str | None]) -> None:
+        if not isinstance(changes, dict):
+            raise TypeError("a batch is an object that maps each key to a value, or to null")
+        self._store.write_batch({self._prefixed(key): value for key, value in changes.items()})
+
     def deliver(self, batch: list[tuple[str, str, str]]) -> list[int]:
         prefixed = [(self._prefixed(delivery_id), self._prefixed(key), value) for delivery_id, key, value in batch]
         return self._store.deliver(prefixed)

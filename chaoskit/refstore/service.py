@@ -23,7 +23,7 @@ from chaoskit.refstore.namespace import Namespace
 from chaoskit.refstore.store import Store
 
 MAX_NAMESPACES = 256
-_QUEUED_METHODS = ("put", "delete", "deliver")
+_QUEUED_METHODS = ("put", "delete", "write_batch", "deliver")
 _METHODS = (*_QUEUED_METHODS, "get", "entries", "checkpoint", "health", "open_session", "cancel")
 Reply = dict[str, Any]
 

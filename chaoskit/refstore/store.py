@@ -8,7 +8,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import ClassVar, Self
@@ -20,8 +20,12 @@ from chaoskit.refstore.lock import InstanceLock
 from chaoskit.refstore.wal import Record, Wal
 
 FORMAT = b"chaoskit-refstore 1\n"
+# A directory gets this format just before its first batch. A version that knows no batch then refuses it, where it
+# would otherwise drop the batch as a torn tail.
+FORMAT_WITH_BATCHES = b"chaoskit-refstore 2\n"
 MAX_KEY_BYTES = 1 << 10
 MAX_VALUE_BYTES = 1 << 20
+MAX_BATCH_CHANGES = 10_000
 KEPT_RECEIPTS = 10_000
 _SLOW_HOLD_S = 0.05
 _OWN_NAME_PREFIXES = ("FORMAT", "LOCK.", "CURRENT", "SYNCED", "wal", "checkpoints", "lost+found")
@@ -35,11 +39,16 @@ def _require_text(what: str, text: object, limit_bytes: int) -> None:
         raise ValueError(f"the {what} is longer than {limit_bytes} bytes")
 
 
+def _valid_key(key: str) -> str:
+    _require_text("key", key, MAX_KEY_BYTES)
+    return key
+
+
 class Store:
     """Opens the store in `directory`, creating or recovering it. Any thread may call any method."""
 
     # chaoskit tests itself on mutants of this store, which are subclasses with one deliberate mistake each. They may
-    # replace one of these parts, or override `_save`, where they may use `_wal` and `_memory_lock`.
+    # replace one of these parts, or override `_save` or `_commit`, where they may use the private attributes.
     _files_class: ClassVar[type[Files]] = Files
     _wal_class: ClassVar[type[Wal]] = Wal
     _checkpoints_class: ClassVar[type[Checkpoints]] = Checkpoints
@@ -57,6 +66,7 @@ class Store:
         self._memory_lock = threading.RLock()  # Readers take only this one, so no I/O may happen under it.
         self._failure: OSError | None = None  # The store is degraded while this is set.
         self._closed = False
+        self._format = FORMAT
         self._sync_every_s = sync_every_s
         self._timer: threading.Timer | None = None
         with ExitStack() as resources:
@@ -79,9 +89,9 @@ class Store:
         """Says whether the store has yet to be created. Raises Corrupt if the directory holds something else."""
         root = self._files.root
         if (root / "FORMAT").exists():
-            found = (root / "FORMAT").read_bytes()
-            if found != FORMAT:
-                raise Corrupt(f"{root} has the format {found[:40]!r}, and this version reads {FORMAT!r}")
+            self._format = (root / "FORMAT").read_bytes()
+            if self._format not in (FORMAT, FORMAT_WITH_BATCHES):
+                raise Corrupt(f"{root} has the format {self._format[:40]!r}, and this version reads 1 and 2")
             return False
         if any(not name.startswith(_OWN_NAME_PREFIXES) for name in os.listdir(root)):
             raise Corrupt(f"{root} is neither empty nor a store")
@@ -139,10 +149,24 @@ class Store:
         _require_text("value", value, MAX_VALUE_BYTES)
         if not isinstance(sync, bool):
             raise TypeError("sync must be true or false")
-        self._write(key, value, sync=sync)
+        self._write({_valid_key(key): value}, sync=sync)
 
     def delete(self, key: str) -> None:
-        self._write(key, None)
+        self._write({_valid_key(key): None})
+
+    def write_batch(self, changes: Mapping[str, str | None]) -> None:
+        """Gives each key its value, or deletes it for None. A reader and a crash see all of the changes, or none."""
+        if not isinstance(changes, Mapping):
+            raise TypeError("a batch maps each key to a value, or to None")
+        if len(changes) > MAX_BATCH_CHANGES:
+            raise ValueError(f"the batch has more than {MAX_BATCH_CHANGES} changes")
+        own = {_valid_key(key): value for key, value in changes.items()}
+        values = [value for value in own.values() if value is not None]
+        for value in values:
+            _require_text("value", value, MAX_VALUE_BYTES)
+        _require_text("batch", "".join([*own, *values]), MAX_VALUE_BYTES)
+        if own:
+            self._write(own)
 
     def deliver(self, batch: Sequence[tuple[str, str, str]]) -> list[int]:
         """Puts each (id, key, value) unless its id has been delivered before. Returns each one's write number."""
@@ -151,23 +175,29 @@ class Store:
             _require_text("id", delivery_id or None, MAX_KEY_BYTES)
             _require_text("key", key, MAX_KEY_BYTES)
             _require_text("value", value, MAX_VALUE_BYTES)
-        return [self._write(key, value, delivery_id) for delivery_id, key, value in batch]
+        return [self._write({key: value}, delivery_id) for delivery_id, key, value in batch]
 
-    def _write(self, key: str, value: str | None, receipt: str = "", *, sync: bool = True) -> int:
-        """Logs and applies one change, and returns the number of its record. A value of None deletes the key."""
-        _require_text("key", key, MAX_KEY_BYTES)
+    def _write(self, changes: Mapping[str, str | None], receipt: str = "", *, sync: bool = True) -> int:
+        """Makes one record of the changes, and returns its number."""
         with self._write_lock, self._degrading_on_error("the write"):
             if self._failure:
                 raise Degraded(f"writes are refused until a checkpoint succeeds, after: {self._failure}")
             if receipt in self._receipts:
                 return self._receipts[receipt]
-            record = Record(self._last_number + 1, key, value, receipt)
-            self._wal.append(record, sync)
-            self._apply(record)
+            record = Record(self._last_number + 1, changes, receipt)
+            if record.is_batch and self._format != FORMAT_WITH_BATCHES:
+                self._files.replace("FORMAT", FORMAT_WITH_BATCHES)
+                self._format = FORMAT_WITH_BATCHES
+            self._commit(record, sync)
             if not sync and not self._timer:
                 self._timer = threading.Timer(self._sync_every_s, self._sync_on_timer)
                 self._timer.start()
             return record.number
+
+    def _commit(self, record: Record, sync: bool) -> None:
+        """The log comes first, so that no reader sees what a crash could still take back."""
+        self._wal.append(record, sync)
+        self._apply(record)
 
     def _sync_on_timer(self) -> None:
         """Syncs the writes that did not wait for it. There is no caller to tell of a failure, so it is only logged."""
@@ -182,10 +212,11 @@ class Store:
             self._last_number = record.number
             if record.receipt:
                 self._receipts[record.receipt] = record.number
-            old = self._entries.pop(record.key, None)
-            if record.value is not None:
-                earlier_writes = old.version if old else 0
-                self._entries[record.key] = Entry(record.value, earlier_writes + 1)
+            for key, value in record.changes.items():
+                old = self._entries.pop(key, None)
+                if value is not None:
+                    earlier_writes = old.version if old else 0
+                    self._entries[key] = Entry(value, earlier_writes + 1)
 
     def checkpoint(self) -> int:
         """Saves a new generation and returns its number. Reads and writes go on meanwhile."""

@@ -5,12 +5,13 @@ tell a torn tail, which it drops, from damage to what was acknowledged, which it
 which no later one vouches for, synced.py tells the two apart.
 """
 
+import json
 import logging
 import os
 import re
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -23,24 +24,34 @@ _CHECKSUM = struct.Struct("<I")
 # The header holds a record's number, its `follows_sync`, and the sizes in bytes of its receipt, key and value.
 _HEADER = struct.Struct("<Q?HHi")
 _DELETION = -1  # This stands in the header in place of the value's size.
+_BATCH = 0xFFFF  # This stands in place of the key's size. The value is then all the changes, as a JSON object.
 _log = logging.getLogger(__package__)
 
 
 class Record(NamedTuple):
-    """One change to one key."""
+    """The changes of one write. They share one checksum, so a crash leaves all of them or none."""
 
     number: int
-    key: str
-    value: str | None  # None deletes the key.
+    changes: Mapping[str, str | None]  # None deletes the key.
     receipt: str = ""  # The id of a delivery is in the same record as its change, so that neither survives alone.
     follows_sync: bool = True  # This says that all earlier records were durable when this one was written.
 
+    @property
+    def is_batch(self) -> bool:
+        """Format 1 has no such record."""
+        return len(self.changes) != 1
+
     def encode(self) -> bytes:
-        receipt = self.receipt.encode()
-        key = self.key.encode()
-        value = (self.value or "").encode()
-        value_bytes = _DELETION if self.value is None else len(value)
-        header = _HEADER.pack(self.number, self.follows_sync, len(receipt), len(key), value_bytes)
+        text: str | None
+        if self.is_batch:
+            key, key_bytes, text = b"", _BATCH, json.dumps(self.changes, ensure_ascii=False)
+        else:
+            ((name, text),) = self.changes.items()
+            key = name.encode()
+            key_bytes = len(key)
+        receipt, value = self.receipt.encode(), (text or "").encode()
+        value_bytes = _DELETION if text is None else len(value)
+        header = _HEADER.pack(self.number, self.follows_sync, len(receipt), key_bytes, value_bytes)
         body = header + receipt + key + value
         return _CHECKSUM.pack(zlib.crc32(body)) + body
 
@@ -133,14 +144,14 @@ class Wal:
             found_number, follows_sync, receipt_bytes, key_bytes, value_bytes = _HEADER.unpack_from(data, header_at)
             receipt_at = header_at + _HEADER.size
             key_at = receipt_at + receipt_bytes
-            value_at = key_at + key_bytes
+            value_at = key_at if key_bytes == _BATCH else key_at + key_bytes
             end = value_at + max(0, value_bytes)
             if found_number != number or end > len(data) or not self.is_intact(data[offset:end]):
                 return
             value = None if value_bytes < 0 else data[value_at:end].decode()
-            key = data[key_at:value_at].decode()
+            changes = json.loads(value or "") if key_bytes == _BATCH else {data[key_at:value_at].decode(): value}
             receipt = data[receipt_at:key_at].decode()
-            yield Record(number, key, value, receipt, follows_sync), end
+            yield Record(number, changes, receipt, follows_sync), end
             offset = end
             number += 1
 
@@ -154,7 +165,7 @@ class Wal:
             self.start_segment(record.number)
         assert self._fd is not None
         follows_sync = not self._has_unsynced
-        encoded = Record(record.number, record.key, record.value, record.receipt, follows_sync).encode()
+        encoded = record._replace(follows_sync=follows_sync).encode()
         self._files.write_all(self._fd, encoded)
         if sync:
             self._files.sync(self._fd, _segment_name(self._active))

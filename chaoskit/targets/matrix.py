@@ -191,11 +191,12 @@ class Matrix:
             phase_indexes.add(index)
             if self._request.phases and phase.name not in self._request.phases:
                 continue
+            kinds = steps[-1].kinds if index is None else [ops[index].kind]
             for fault in faults:
                 # The user has declared this phase, so every errno is tried there, even an unrealistic one. A phase that
                 # the clean run never reached is planned too, so that its trials report that the fault never fired.
                 is_worth_trying = fault.error or index is None or fault.is_planned_at(ops[index])
-                if fault.can_strike(steps[-1].kind) and is_worth_trying:
+                if any(map(fault.can_strike, kinds)) and is_worth_trying:
                     at_phases[Schedule.of(Rule(fault, steps, phase.name))] = index
 
         anywhere = [] if self._request.phases else [fault for fault in faults if not fault.pauses]

@@ -93,7 +93,10 @@ class Program:
         parsed.fault.require(_REFUSALS)
         if not parsed.fault.action:
             raise UsageError(f"{parsed.fault} is not armed: call the case's lose_power when the work is done.")
-        if not LOOKS.intersection(step.kind for step in parsed.steps) <= self._recording.options.looks:
+        if (
+            not LOOKS.intersection(kind for step in parsed.steps for kind in step.kinds)
+            <= self._recording.options.looks
+        ):
             raise UsageError(f"{rule} could never fire: make the program with reads=True.")
         return Armed(self._processes, self._recording.arm(parsed, seed))
 

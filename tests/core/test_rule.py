@@ -76,3 +76,15 @@ def test_a_phase_counts_only_after_the_one_it_follows():
 def test_phases_in_a_circle_are_refused():
     with pytest.raises(UsageError, match="after itself"):
         Rule.parse("kill@a", [Phase("a", "write", "f", after="b"), Phase("b", "write", "f", after="a")])
+
+
+@pytest.mark.parametrize("names", ["fsync|fdatasync", ("fsync", "fdatasync")])
+def test_a_phase_may_name_several_operations(names):
+    steps = Rule.parse("kill@sync", [Phase("sync", names, "f")]).steps
+    assert [locate(steps, [Op(Kind.WRITE, "f"), Op(kind, "f")]) for kind in (Kind.FSYNC, Kind.FDATASYNC)] == [1, 1]
+
+
+def test_several_operations_are_counted_together():
+    rule = Rule.parse("eio@fsync|fdatasync:f#2")
+    assert str(rule) == "eio@fsync|fdatasync:f#2"
+    assert locate(rule.steps, [Op(Kind.FDATASYNC, "f"), Op(Kind.FSYNC, "f")]) == 1

@@ -29,7 +29,8 @@ def test_a_killed_daemon_comes_back_with_its_writes(tmp_path, monkeypatch, optio
     with daemon(tmp_path, *options) as client:
         client.put("a", "1")
         assert client.checkpoint() == 1
-        client.put("b", "2")
+        client.put("c", "3")
+        client.write_batch({"b": "2", "c": None})
         client.delete("a")
     with pytest.raises(Unreachable):
         client.get("b")

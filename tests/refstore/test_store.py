@@ -11,7 +11,7 @@ from chaoskit.refstore.store import MAX_VALUE_BYTES
 
 keys = st.sampled_from(["", "a", "b", "é\n"])
 actions = st.lists(
-    st.tuples(st.sampled_from(["put", "put", "delete", "checkpoint", "reopen"]), keys, st.text()), max_size=12
+    st.tuples(st.sampled_from(["put", "put", "delete", "batch", "checkpoint", "reopen"]), keys, st.text()), max_size=12
 )
 
 
@@ -27,6 +27,10 @@ def test_the_store_behaves_as_a_dictionary(tmp_path_factory, actions):
         elif action == "delete":
             store.delete(key)
             model.pop(key, None)
+        elif action == "batch":
+            store.write_batch({key: None, "batched": value})
+            model.pop(key, None)
+            model["batched"] = (value, model.get("batched", ("", 0))[1] + 1)
         elif action == "checkpoint":
             store.checkpoint()
         else:
@@ -69,7 +73,7 @@ def test_a_torn_last_record_is_dropped_and_later_writes_survive(filled):
         ("checkpoints/*/blobs/0.json", lambda data: data + b" ", "digest"),
         ("CURRENT", lambda data: b"", "CURRENT is damaged"),
         ("CURRENT", None, "no segment"),
-        ("FORMAT", lambda data: data.replace(b"1", b"2"), "format"),
+        ("FORMAT", lambda data: data.replace(b"1", b"3"), "format"),
     ],
 )
 def test_damage_is_refused_and_left_as_it_is(filled, pattern, damage, message):
@@ -183,3 +187,32 @@ def test_damage_is_refused_once_a_later_record_shows_that_it_was_synced(tmp_path
     log.write_bytes(log.read_bytes().replace(b"damaged", b"DAMAGED"))
     with pytest.raises(Corrupt):
         Store(tmp_path)
+
+
+def test_a_directory_keeps_format_1_until_its_first_batch(filled):
+    with Store(filled) as store:
+        store.write_batch({})
+        store.write_batch({"one change": "needs no new kind of record"})
+        assert Store.probe(filled) == "chaoskit-refstore 1"
+        store.write_batch({"a": None, "b": ""})
+        assert Store.probe(filled) == "chaoskit-refstore 2"
+    with Store(filled) as store:
+        assert [store.get(key) for key in ("saved", "a", "b")] == ["0", None, ""]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        [("a", "1")],
+        {"a": "1", "b": 2},
+        {"a": "1", 2: "b"},
+        {"a": "1", "b": "x" * MAX_VALUE_BYTES},
+        {"a": "1", "b": "\udc80"},
+    ],
+    ids=["pairs", "value", "key", "size", "surrogate"],
+)
+def test_a_bad_batch_changes_nothing(tmp_path, changes):
+    with Store(tmp_path) as store:
+        with pytest.raises((TypeError, ValueError)):
+            store.write_batch(changes)
+        assert store.entries() == {}

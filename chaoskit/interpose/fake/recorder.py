@@ -62,7 +62,7 @@ class Recorder(io.TextIOBase):
     """Records one run. It also stands in for stdout, so that what is printed has its place among the operations."""
 
     def __init__(self, filesystem: FakeFilesystem, directory: str, rules: Sequence[Rule], looks: Set[Kind]) -> None:
-        if any(rule.point.percent < 100 or rule.point.kind in (Kind.OPEN, Kind.LOCK) for rule in rules):
+        if any(rule.point.percent < 100 or {Kind.OPEN, Kind.LOCK}.intersection(rule.point.kinds) for rule in rules):
             raise UsageError("the fake disk strikes changes, syncs, reads and closes, by their number.")
         self.looks = {*looks, *(kind for rule in rules for kind in rule.looks)}
         self.directory = directory
