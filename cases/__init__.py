@@ -8,6 +8,9 @@ The engine plans the trials and injects the faults; a script uses only its publi
     matching.py          gives each target the class that holds its requirements
     catalogue.py         what the engine asks before it runs a script
     descriptions.py      what the engine asks in order to report on a trial
+    access.py            starts and reaches the store for the engine's rounds of exploration
+    probing.py           tries whether a target can take overwrites and odd values
+    installing.py        says how to install a missing program
     servers.py           starts a target's server, and connects to it
     connections.py       turns every failure of a target into the one exception Refused
     hosting.py           makes a server of a target that is a library

@@ -9,16 +9,28 @@ from contextlib import contextmanager
 from chaoskit import Armed, Case, Target, Violation
 
 from . import hosting, restarting
-from .connections import Refused, contents
+from .access import Access
+from .connections import Refused
+from .installing import missing_for as missing_for
 from .matching import class_for, under_test
+from .probing import why_it_cannot_take as why_it_cannot_take
 from .reference import catalogue as reference
 from .reference.target import Refstore
 from .store_driver import fails_without_fault
 from .targets.etcd import Etcd
+from .targets.postgres import Postgres
 from .targets.redis import Redis
+from .targets.rocksdb import Rocksdb
 from .targets.sqlite import Sqlite
 
-TARGETS: dict[str, type[Target]] = {reference.NAME: Refstore, "sqlite": Sqlite, "redis": Redis, "etcd": Etcd}
+TARGETS: dict[str, type[Target]] = {
+    reference.NAME: Refstore,
+    "sqlite": Sqlite,
+    "redis": Redis,
+    "etcd": Etcd,
+    "postgres": Postgres,
+    "rocksdb": Rocksdb,
+}
 DEFAULT_TARGET = reference.NAME
 DETERMINISTIC_TARGETS = frozenset({reference.NAME})
 QUICKLY_RECOVERED_TARGETS = frozenset({reference.NAME})
@@ -45,7 +57,7 @@ def fits_in_memory(target_name: str, trial_id: str) -> bool:
 
 def warm_modules(target_name: str) -> dict[str, Callable[[Sequence[str]], int]]:
     """A user's own library is always started afresh, since it may not be safe to fork."""
-    if target_name == "sqlite":
+    if target_name in ("sqlite", "postgres"):
         return {module.__name__: module.main for module in (hosting, restarting)}
     return Refstore.warm_modules() if target_name == reference.NAME else {}
 
@@ -67,13 +79,22 @@ def likely_catch(target: type[Target], mutant: str) -> str:
     return class_for(target).mutants_caught_by.get(mutant, "power-loss@")
 
 
+def access(case: Case) -> Access:
+    return Access(case)
+
+
 def exercise(case: Case) -> None:
     """Does the work of a trial without any fault, so that the engine can find the fault points in its trace."""
     with under_test(case, will_lose_power=True) as store:
         try:
+            before_the_kill = store.ledger.acknowledged
             store.start()
             store.work()
-            store.ledger.judge(contents(store.client))
+            # The first writes were followed by a kill. If that has lost them, it is for the trials to report.
+            untouched = dict(before_the_kill.items() & store.ledger.acknowledged.items())
+            found = store.contents(store.client)
+            present = {key for key, _ in found}
+            store.ledger.judge([*found, *((key, value) for key, value in untouched.items() if key not in present)])
         except (Refused, Violation) as failure:
             raise fails_without_fault(failure) from None
 

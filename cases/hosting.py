@@ -8,11 +8,14 @@ starts for every trial and every recovery, so this module imports as little as i
 
 import importlib
 import json
+import os
 import runpy
 import selectors
 import socket
 import sys
+import threading
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NoReturn
 
@@ -28,7 +31,7 @@ def as_pairs(found: Mapping[str, str] | Iterable[tuple[str, str]]) -> list[tuple
             return [(key, value) for key, value in found]
 
 
-class _HostedConnection(Target):
+class HostedConnection(Target):
     """The client's side, which forwards each method to the server."""
 
     ready = "listening"
@@ -38,7 +41,7 @@ class _HostedConnection(Target):
         with socket.create_connection(("127.0.0.1", self.port), self.timeout_s) as connection:
             self._stream = connection.makefile("rw")
 
-    def _call(self, method: str, *arguments: str) -> Any:
+    def _call(self, method: str, *arguments: object) -> Any:
         print(json.dumps([method, *arguments]), file=self._stream, flush=True)
         reply = self._stream.readline()
         if not reply:
@@ -51,6 +54,12 @@ class _HostedConnection(Target):
     def write(self, key: str, value: str) -> None:
         self._call("write", key, value)
 
+    def delete(self, key: str) -> None:
+        self._call("delete", key)
+
+    def write_batch(self, changes: Mapping[str, str | None]) -> None:
+        self._call("write_batch", changes)
+
     def read(self, key: str) -> Any:
         return self._call("read", key)
 
@@ -59,6 +68,10 @@ class _HostedConnection(Target):
 
     def checkpoint(self) -> None:
         self._call("checkpoint")
+
+    def stop_server(self) -> None:
+        """Has the server close the store and exit. That gets no reply."""
+        print(json.dumps(["stop"]), file=self._stream, flush=True)
 
     def close(self) -> None:
         self._stream.close()
@@ -86,23 +99,25 @@ def target_from(words: Sequence[str]) -> Target:
 def hosted(library: type[Target]) -> type[Target]:
     """Returns a target whose command serves `library`."""
 
-    class Hosted(_HostedConnection):
+    class Hosted(HostedConnection):
         def command(self) -> list[str]:
             return [sys.executable, "-P", "-m", __name__, *words_for(library, self.port, self.mutant)]
 
     return Hosted
 
 
-def _carry_out(store: Target, method: str, arguments: list[str]) -> object:
+def _carry_out(store: Target, method: str, arguments: list[Any]) -> object:
     """Returns the result of a read. Other results are dropped, since they need not be JSON."""
     if method == "read":
         return store.read(*arguments)
     if method == "read_all":
         return as_pairs(store.read_all())
-    if method == "write":
-        store.write(*arguments)
-    else:
-        store.checkpoint()
+    if method == "stop":
+        with suppress(Exception):
+            store.close()
+        os._exit(0)
+    if method in ("write", "delete", "write_batch", "checkpoint"):
+        getattr(store, method)(*arguments)
     return None
 
 
@@ -126,11 +141,22 @@ def _serve_one_request(store: Target, connection: socket.socket, requests: Binar
     return True
 
 
-def _serve(store: Target, port: int) -> NoReturn:
-    """Serves every connection with one thread and one open store, since a library may allow no more."""
-    with socket.create_server(("127.0.0.1", port)) as listener, selectors.DefaultSelector() as selector:
+def _serve_connection(store: Target, connection: socket.socket) -> None:
+    with connection, connection.makefile("rb") as requests:
+        while _serve_one_request(store, connection, requests):
+            pass
+
+
+def _serve_in_threads(store: Target, listener: socket.socket) -> NoReturn:
+    while True:
+        connection, _address = listener.accept()
+        threading.Thread(target=_serve_connection, args=(store, connection), daemon=True).start()
+
+
+def _serve_in_turn(store: Target, listener: socket.socket) -> NoReturn:
+    """Serves every connection with one thread, since a library may allow no more."""
+    with selectors.DefaultSelector() as selector:
         selector.register(listener, selectors.EVENT_READ)
-        print(_HostedConnection.ready, flush=True)
         while True:
             for readable, _ in selector.select():
                 if readable.fileobj is listener:
@@ -147,8 +173,13 @@ def _serve(store: Target, port: int) -> NoReturn:
 def main(words: Sequence[str]) -> NoReturn:
     """Opens the library's store in the working directory, and serves it until the process is killed."""
     store = target_from(words)
+    port = store.port
     store.connect()
-    _serve(store, store.port)
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        print(HostedConnection.ready, flush=True)
+        if store.thread_safe:
+            _serve_in_threads(store, listener)
+        _serve_in_turn(store, listener)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,16 @@
 """What a script does to a store while a trial executes: start it, give it work, pause it and kill it.
 
-The work is the same in every trial: two writes, a checkpoint and one more write. The target's phases are the
-operations of that checkpoint. A target that has no checkpoint gets two writes, and its phases are those of the first.
-Every write goes into a ledger, against which store_under_test.py judges the recovery.
+The work is the same in every trial: a put, an overwrite, a delete and a batch, then a checkpoint, and then those four
+again. A target gets only those that it can do. Its phases are the operations of the checkpoint, or else of the first
+put. Every write goes into a ledger, against which store_under_test.py judges the recovery.
 
-A promise is anything that the store has acknowledged: a write, which is known by its key, or a checkpoint.
+A promise is anything that the store has acknowledged: a write, which is known by its name, or a checkpoint.
 """
 
 import itertools
 import string
-from collections.abc import Callable, Hashable
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
@@ -17,7 +18,7 @@ from typing import Self, TypeVar
 
 from chaoskit import Armed, Case, Inconclusive, Ledger, Program, Target
 
-from .connections import Refused, close_quietly, errors_as_refusals, refusals_as_failed_recovery
+from .connections import Refused, close_quietly, contents, errors_as_refusals, refusals_as_failed_recovery
 from .servers import TIMEOUT_S, connect_when_ready, new_connection, unwatched_server
 
 _VALUE_BYTES = 5000  # This is more than a block, so that a record or a blob can be torn.
@@ -29,6 +30,11 @@ Result = TypeVar("Result")
 def fails_without_fault(failure: Exception) -> Inconclusive:
     """Makes the verdict on a target that fails before any fault, which shows nothing about its safety."""
     return Inconclusive(f"without any fault, the target fails: {failure}")
+
+
+def _value(label: str, number: int) -> str:
+    padding = string.ascii_lowercase[number % len(string.ascii_lowercase)]
+    return f"{label};".ljust(_VALUE_BYTES, padding)
 
 
 class StoreDriver:
@@ -50,13 +56,17 @@ class StoreDriver:
         """
         self.case = case
         self.target = case.target
-        self.directory = case.new_directory()
+        self.directory = case.new_store()
         self.ledger = Ledger()
         self.armed: Armed | None = None
         self.promises: list[Hashable] = []
         self._will_lose_power = will_lose_power
         self._rule_at_phase: str | None = None
         self._key_numbers = itertools.count(1)
+        self._value_numbers = itertools.count(1)
+        self._change_numbers = itertools.count(1)
+        self._live_keys: list[str] = []  # The work has written these, and has not deleted them. The oldest is first.
+        self._times_written = Counter[str]()
         self._programs: list[Program] = []
         self._threads = ThreadPoolExecutor()
         self._connections = ExitStack()
@@ -65,6 +75,7 @@ class StoreDriver:
         try:
             with self._opened_for_setup() as connection:
                 self.client = connection
+                self._take_over_what_setup_has_written()
                 self.write()
                 self.write()
                 self.checkpoint()
@@ -72,6 +83,12 @@ class StoreDriver:
         except Refused as refusal:
             raise fails_without_fault(refusal) from None
         return self
+
+    def _take_over_what_setup_has_written(self) -> None:
+        for key, value in dict(contents(self.client) if self.target.defines("setup") else ()).items():
+            self.ledger.attempt(key, value)
+            self.ledger.acknowledge(key)
+            self.promised(key)
 
     def __exit__(self, *_: object) -> None:
         # The servers go first, so that no thread is left waiting for an answer.
@@ -138,14 +155,59 @@ class StoreDriver:
 
     # These methods are the single calls of a client. Each raises Refused if the store fails it.
 
+    def _new_key(self) -> tuple[str, int]:
+        number = next(self._key_numbers)
+        self._live_keys.append(f"key-{number}")
+        return f"key-{number}", number
+
     def next_write(self) -> tuple[str, str]:
         """Makes a new key and a value that only it has, and enters them in the ledger as attempted."""
-        number = next(self._key_numbers)
-        key = f"key-{number}"
-        padding = string.ascii_lowercase[number % len(string.ascii_lowercase)]
-        value = f"{key};".ljust(_VALUE_BYTES, padding)
+        key, number = self._new_key()
+        value = _value(key, number)
         self.ledger.attempt(key, value)
+        self._times_written[key] += 1
         return key, value
+
+    def _new_value(self) -> str:
+        number = next(self._value_numbers)
+        return _value(f"v{number}", number)
+
+    def _change(self, changes: Mapping[str, str | None], call: Callable[[], None]) -> None:
+        name = f"change {next(self._change_numbers)}"
+        self.ledger.attempt_changes(name, changes)
+        self._times_written.update(key for key, value in changes.items() if value is not None)
+        with errors_as_refusals():
+            call()
+        self.ledger.acknowledge(name)
+        self.promised(name)
+
+    def _overwrite(self) -> None:
+        key, value = self._live_keys[0], self._new_value()
+        self._change({key: value}, lambda: self.client.write(key, value))
+
+    def _delete(self) -> None:
+        key = self._live_keys.pop(1)
+        self._change({key: None}, lambda: self.client.delete(key))
+
+    def _write_batch(self) -> None:
+        """The batch overwrites the newest key, deletes an older one, and adds another."""
+        changes: dict[str, str | None] = {self._live_keys[-1]: self._new_value()} if self.case.can_overwrite else {}
+        changes[self._live_keys.pop(1)] = None
+        changes[self._new_key()[0]] = self._new_value()
+        self._change(changes, lambda: self.client.write_batch(changes))
+
+    def _write_of_each_kind(self) -> None:
+        self.write()
+        if self.case.can_overwrite:
+            self._overwrite()
+        if self.target.defines("delete"):
+            self._delete()
+        if self.target.defines("write_batch"):
+            self._write_batch()
+
+    def contents(self, connection: Target) -> list[tuple[str, str]]:
+        """Reads every key with its value. A write that the store is known to have applied twice is there twice."""
+        return contents(connection)
 
     def write(self, connection: Target | None = None) -> None:
         key, value = self.next_write()
@@ -153,6 +215,12 @@ class StoreDriver:
             (connection or self.client).write(key, value)
         self.ledger.acknowledge(key)
         self.promised(key)
+
+    def write_to_keep(self) -> tuple[str, str]:
+        """Writes a key that the work leaves alone, and gives it with its value."""
+        self.write()
+        key = self._live_keys.pop()
+        return key, self.ledger.acknowledged[key]
 
     def checkpoint(self) -> None:
         if self.target.defines("checkpoint"):
@@ -179,7 +247,7 @@ class StoreDriver:
         self._arm_at_phase()
         self._work_of_phases()
         self.case.phases_end()
-        self.write()
+        self._write_of_each_kind()
 
     def fill_and_kill(self) -> None:
         """Leaves a checkpoint, and a log with a first, a middle and a last write, for damage at rest to strike."""
@@ -208,8 +276,9 @@ class StoreDriver:
 
     def _work_before_phases(self) -> None:
         if self.target.defines("checkpoint"):
-            self.write()
-            self.write()
+            self._write_of_each_kind()
+            if not self.case.can_overwrite:
+                self.write()
 
     def _work_of_phases(self) -> None:
         if self.target.defines("checkpoint"):
@@ -219,7 +288,7 @@ class StoreDriver:
 
     def _work_from_phases_on(self) -> None:
         self._work_of_phases()
-        self.write()
+        self._write_of_each_kind()
 
     # These methods bring the fault about.
 

@@ -13,7 +13,7 @@ from typing import ClassVar
 from chaoskit import Ledger, Target, Violation
 
 from . import restarting
-from .connections import Refused, contents, errors_as_refusals, refusals_as_failed_recovery
+from .connections import Refused, errors_as_refusals, refusals_as_failed_recovery
 from .hosting import words_for
 from .servers import TIMEOUT_S, contents_or_refusal
 from .store_driver import StoreDriver
@@ -78,7 +78,10 @@ class StoreUnderTest(StoreDriver):
 
     def require_working(self, connection: Target, ledger: Ledger) -> None:
         """Requires each acknowledged write once, nothing that was never written, and a further write and checkpoint."""
-        ledger.judge(contents(connection))
+        ledger.judge(self.contents(connection))
+        self.require_further_work(connection)
+
+    def require_further_work(self, connection: Target) -> None:
         with errors_as_refusals():
             connection.write("after-restart", "yes")
             if self.target.defines("checkpoint"):
@@ -174,7 +177,7 @@ class StoreUnderTest(StoreDriver):
     def require_recovery_from_stale_locks(self, locked_files: Sequence[str]) -> None:
         """The store may refuse to open while its dead process holds its locks. It must recover once they are free."""
         with suppress(Refused), self.opened(self.directory, _KEPT_OUT_S) as connection:
-            self.ledger.judge(contents(connection))
+            self.ledger.judge(self.contents(connection))
         self.program.release_locks()
         self.case.note("the locks are released")
         self.require_recovery()

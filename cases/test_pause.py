@@ -7,7 +7,7 @@ import pytest
 
 from chaoskit import Case, Violation
 
-from .connections import Refused, contents
+from .connections import Refused
 from .matching import under_test
 from .store_under_test import StoreUnderTest
 
@@ -31,7 +31,7 @@ def _require_reads_to_answer(store: StoreUnderTest) -> None:
     try:
         reader = store.connect(_ANSWER_S)
         store.ask_health(reader)
-        store.ledger.judge(contents(reader))
+        store.ledger.judge(store.contents(reader))
     except Refused:
         detail = f"reads get no answer in {_ANSWER_S:.0f} s while the checkpoint is held"
         raise Violation("hang", detail, fix="do no I/O under the lock that readers need") from None

@@ -9,7 +9,7 @@ import pytest
 
 from chaoskit import Case, Inconclusive, Violation
 
-from .connections import Refused, contents
+from .connections import Refused
 from .figures import percentiles
 from .load import CALL_DEADLINE_S, CLIENTS, Load
 from .matching import under_test
@@ -49,7 +49,7 @@ def test_stress(case: Case) -> None:
             load.stop()
             load.wait()
             with case.recovering(store.directory), store.opened(store.directory) as recovered:
-                found = contents(recovered)
+                found = store.contents(recovered)
         except Refused as refusal:
             raise Violation("recovery-failed", f"at restart {tally.restarts + 1}: {refusal}") from None
         finally:

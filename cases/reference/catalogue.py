@@ -67,4 +67,9 @@ MUTANTS_CAUGHT_BY = {
     "read-log-once": "short-read@read:wal/",
     "tidy-up-on-interrupt": "interrupt@write-blob",
     "memory-when-read-only": "read-only@write:wal/",
+    "delete-not-logged": "explore:",
+    "checkpoint-revives-deleted": "explore:",
+    "torn-batch": "explore:",
+    "read-before-durable": "explore:",
+    "group-commit-acks-early": "explore:",
 }

@@ -10,7 +10,7 @@ from pathlib import Path
 from chaoskit import Violation
 from chaoskit.refstore import Degraded
 
-from ..connections import Refused, contents
+from ..connections import Refused
 from ..store_under_test import StoreUnderTest
 from .generations import NEW, OLD, Generations
 from .target import PHASE_NAMES, PHASES_AFTER_PUBLICATION, PHASES_UP_TO_PUBLICATION
@@ -60,7 +60,7 @@ def _require_success_to_be_justified(store: StoreUnderTest, fault: str, point: s
 
 def _require_reads_only(store: StoreUnderTest) -> None:
     """Requires that the degraded store still gives every acknowledged write, and refuses a new one."""
-    store.ledger.judge(contents(store.client))
+    store.ledger.judge(store.contents(store.client))
     try:
         store.write()
     except Refused:

@@ -4,7 +4,7 @@ Replaying the log makes the old and the new checkpoint look alike to a client. S
 what each checkpoint was to save, and compares that with the files.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 
 from chaoskit import Violation
@@ -20,13 +20,15 @@ class Generations:
 
     def __init__(self) -> None:
         self._contents: dict[int, dict[str, str]] = {}
+        self._times_written: dict[int, dict[str, int]] = {}
         self._acknowledged: set[int] = set()
         self._allowed: set[int] = set()
 
-    def attempt(self, acknowledged_writes: dict[str, str]) -> None:
+    def attempt(self, acknowledged_writes: dict[str, str], times_written: Mapping[str, int]) -> None:
         """Notes that a checkpoint of these writes is asked for. From now on the disk may hold it."""
         generation = max(self._contents, default=0) + 1
         self._contents[generation] = acknowledged_writes
+        self._times_written[generation] = dict(times_written)
         self._allowed.add(generation)
 
     def acknowledge(self, generation: int) -> None:
@@ -47,8 +49,10 @@ class Generations:
         if generation not in allowed:
             expected = " or ".join(map(str, sorted(allowed)))
             raise Violation("wrong-generation", f"recovered generation {generation}, expected {expected}")
-        # Each key is written once, so each entry must have version 1.
-        if entries != {key: (value, 1) for key, value in self._contents[generation].items()}:
+        values = {key: value for key, (value, _) in entries.items()}
+        times_written = self._times_written[generation]
+        has_replayed = any(version > times_written.get(key, 1) for key, (_, version) in entries.items())
+        if values != self._contents[generation] or has_replayed:
             raise Violation("broken-checkpoint", f"generation {generation} does not hold what it was to save")
 
     def _allowed_after_power_loss(self, promises: Sequence[Hashable]) -> set[int]:

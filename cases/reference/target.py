@@ -1,7 +1,7 @@
 """The reference store as a Target: how the scripts start it and talk to it, and the phases of its checkpoint."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -81,14 +81,17 @@ class Refstore(Target):
     def write(self, key: str, value: str) -> None:
         self.store.put(key, value)
 
+    def delete(self, key: str) -> None:
+        self.store.delete(key)
+
+    def write_batch(self, changes: Mapping[str, str | None]) -> None:
+        self.store.write_batch(changes)
+
     def read(self, key: str) -> str | None:
         return self.store.get(key)
 
-    def read_all(self) -> Iterator[tuple[str, str]]:
-        """Yields each key as often as it has been written, so that a write which is replayed twice shows."""
-        for key, (value, version) in self.store.entries().items():
-            for _ in range(version):
-                yield key, value
+    def read_all(self) -> dict[str, str]:
+        return {key: value for key, (value, _) in self.store.entries().items()}
 
     def checkpoint(self) -> int:
         return self.store.checkpoint()

@@ -12,7 +12,7 @@ from chaoskit import Case, Target, Violation
 from chaoskit.refstore import Corrupt
 from chaoskit.refstore.client import Client
 
-from ..connections import contents, errors_as_refusals
+from ..connections import errors_as_refusals
 from ..servers import TIMEOUT_S
 from ..store_under_test import StoreUnderTest
 from . import catalogue, degraded, locks, reopening
@@ -58,8 +58,15 @@ class ReferenceUnderTest(StoreUnderTest):
         with errors_as_refusals():
             cast(Refstore, connection).store.health()
 
+    def contents(self, connection: Target) -> list[tuple[str, str]]:
+        """The store counts the writes of each key, so one that is replayed twice shows."""
+        with errors_as_refusals():
+            entries = cast(Refstore, connection).store.entries()
+        replayed = {key for key, (_, version) in entries.items() if version > max(1, self._times_written[key])}
+        return [(key, entries[key][0]) for key in (*entries, *replayed)]
+
     def checkpoint(self) -> None:
-        self._generations.attempt(self.ledger.acknowledged)
+        self._generations.attempt(self.ledger.acknowledged, self._times_written)
         with errors_as_refusals():
             generation = self.client.checkpoint()
         self._generations.acknowledge(generation)
@@ -85,7 +92,7 @@ class ReferenceUnderTest(StoreUnderTest):
             with store_class(self.case.mutant)(directory) as store:
                 connection = Refstore(directory, 0, self.case.mutant)
                 connection.store = store
-                found = contents(connection)
+                found = self.contents(connection)
         except Corrupt:
             return False
         except Exception as error:

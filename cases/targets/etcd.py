@@ -3,9 +3,15 @@
 import http.client
 import json
 from base64 import b64decode, b64encode
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from chaoskit import Phase, Target
+
+
+def _encoded(**fields: str) -> dict[str, str]:
+    """The gateway takes and gives keys and values in base64."""
+    return {name: b64encode(text.encode()).decode() for name, text in fields.items()}
 
 
 class Etcd(Target):
@@ -48,26 +54,32 @@ class Etcd(Target):
         self.connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=self.timeout_s)
         self.read("ready")  # Any read fails until the server is ready.
 
-    def call(self, path: str, **fields: str) -> Any:
-        """Posts one request. The gateway takes and gives keys and values in base64."""
-        body = json.dumps({name: b64encode(text.encode()).decode() for name, text in fields.items()})
-        self.connection.request("POST", f"/v3/{path}", body.encode())
+    def call(self, path: str, request: Mapping[str, object]) -> Any:
+        self.connection.request("POST", f"/v3/{path}", json.dumps(request).encode())
         reply = json.load(self.connection.getresponse())
         if "error" in reply or "code" in reply:
             raise OSError(reply["message"])
         return reply
 
     def entries(self, **fields: str) -> list[tuple[str, str]]:
-        """Lists each key of a range as often as it has been written, so that a write which is replayed twice shows."""
-        pairs = []
-        for entry in self.call("kv/range", **fields).get("kvs", []):
-            key = b64decode(entry["key"]).decode()
-            value = b64decode(entry["value"]).decode()
-            pairs += [(key, value)] * int(entry["version"])
-        return pairs
+        """Lists the keys of a range. The gateway leaves out a value that is empty."""
+        entries = self.call("kv/range", _encoded(**fields)).get("kvs", [])
+        return [(b64decode(each["key"]).decode(), b64decode(each.get("value", "")).decode()) for each in entries]
 
     def write(self, key: str, value: str) -> None:
-        self.call("kv/put", key=key, value=value)
+        self.call("kv/put", _encoded(key=key, value=value))
+
+    def delete(self, key: str) -> None:
+        self.call("kv/deleterange", _encoded(key=key))
+
+    def write_batch(self, changes: Mapping[str, str | None]) -> None:
+        requests = [
+            {"request_delete_range": _encoded(key=key)}
+            if value is None
+            else {"request_put": _encoded(key=key, value=value)}
+            for key, value in changes.items()
+        ]
+        self.call("kv/txn", {"success": requests})
 
     def read(self, key: str) -> str | None:
         return dict(self.entries(key=key)).get(key)
@@ -76,7 +88,7 @@ class Etcd(Target):
         return self.entries(key="\0", range_end="\0")  # To etcd this range means every key.
 
     def checkpoint(self) -> None:
-        self.call("maintenance/defragment")
+        self.call("maintenance/defragment", {})
 
     def close(self) -> None:
         self.connection.close()

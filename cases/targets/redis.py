@@ -2,6 +2,7 @@
 
 import socket
 import time
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from chaoskit import Phase, Target
@@ -17,14 +18,17 @@ class Redis(Target):
         Phase("write-manifest", "write", "appendonlydir/temp-*.manifest"),
         Phase("rename-manifest", "rename", "appendonlydir/*.manifest"),
         Phase("write-base", "write", "temp-rewriteaof-*"),
-        Phase("fsync-base", "fsync", "temp-rewriteaof-*"),
+        Phase("fsync-base", "fsync|fdatasync", "temp-rewriteaof-*"),
         Phase("rename-base", "rename", "appendonlydir/*.base.rdb"),
         Phase("publish-base", "rename", "appendonlydir/*.manifest", after="rename-base"),
-        Phase("sync-directory", "fdatasync", "appendonlydir", after="publish-base"),
+        Phase("sync-directory", "fsync|fdatasync", "appendonlydir", after="publish-base"),
         Phase("unlink-old-log", "unlink", "appendonlydir/*.incr.aof"),
     )
     wal = "appendonlydir/*.incr.aof"
-    mutants: ClassVar = {"appendfsync-no": "The append-only file is never synced."}
+    mutants: ClassVar = {
+        "appendfsync-no": "The append-only file is never synced.",
+        "appendfsync-everysec": "The append-only file is synced once a second.",
+    }
 
     def command(self) -> list[str]:
         options = {
@@ -33,7 +37,7 @@ class Redis(Target):
             "save": "",  # This turns snapshots off.
             "hz": "100",  # The server notices the end of a rewrite on this timer.
             "appendonly": "yes",
-            "appendfsync": "no" if self.mutant else "always",
+            "appendfsync": (self.mutant or "always").removeprefix("appendfsync-"),
         }
         command = ["redis-server"]
         for name, value in options.items():
@@ -75,7 +79,19 @@ class Redis(Target):
         return {name: value for name, _, value in fields}
 
     def write(self, key: str, value: str) -> None:
-        self.call("append", key, value)  # Unlike SET, APPEND shows a write that is replayed twice.
+        self.call("set", key, value)
+
+    def delete(self, key: str) -> None:
+        self.call("del", key)
+
+    def write_batch(self, changes: Mapping[str, str | None]) -> None:
+        """A command that the server refuses makes `exec` fail too, and that ends the transaction."""
+        self.call("multi")
+        try:
+            for key, value in changes.items():
+                self.call(*(("del", key) if value is None else ("set", key, value)))
+        finally:
+            self.call("exec")
 
     def read(self, key: str) -> Any:
         return self.call("get", key)

@@ -1,6 +1,7 @@
 """The target for SQLite in WAL mode, through Python's sqlite3. It is a library, so it has no command."""
 
 import sqlite3
+from collections.abc import Mapping
 from typing import ClassVar
 
 from chaoskit import Phase, Target
@@ -10,26 +11,40 @@ class Sqlite(Target):
     """SQLite with journal_mode=WAL and synchronous=FULL."""
 
     phases = (
-        Phase("sync-wal", "fdatasync", "store.db-wal"),
+        Phase("sync-wal", "fsync|fdatasync", "store.db-wal"),
         Phase("write-database", "write", "store.db"),
         Phase("resize-database", "truncate", "store.db"),
-        Phase("sync-database", "fdatasync", "store.db"),
+        Phase("sync-database", "fsync|fdatasync", "store.db"),
         Phase("truncate-wal", "truncate", "store.db-wal"),
     )
     wal = "store.db-wal"
     lock = "store.db*"
-    mutants: ClassVar = {"synchronous-normal": "The log is synced only at a checkpoint."}
+    mutants: ClassVar = {
+        "synchronous-normal": "The log is synced only at a checkpoint.",
+        "synchronous-off": "Nothing is synced.",
+    }
 
     def connect(self) -> None:
         self.database = sqlite3.connect(self.directory / "store.db", timeout=0.2, isolation_level=None)
         self.database.execute("pragma journal_mode = wal")
-        synchronous = "normal" if self.mutant else "full"
+        synchronous = (self.mutant or "full").removeprefix("synchronous-")
         self.database.execute(f"pragma synchronous = {synchronous}")
-        # The table has no primary key, so that a write which is replayed twice shows.
-        self.database.execute("create table if not exists entries (key, value)")
+        self.database.execute("create table if not exists entries (key text primary key, value text)")
 
     def write(self, key: str, value: str) -> None:
-        self.database.execute("insert into entries values (?, ?)", (key, value))
+        self.database.execute("insert or replace into entries values (?, ?)", (key, value))
+
+    def delete(self, key: str) -> None:
+        self.database.execute("delete from entries where key = ?", (key,))
+
+    def write_batch(self, changes: Mapping[str, str | None]) -> None:
+        with self.database:
+            self.database.execute("begin immediate")
+            for key, value in changes.items():
+                if value is None:
+                    self.delete(key)
+                else:
+                    self.write(key, value)
 
     def read(self, key: str) -> str | None:
         found = self.database.execute("select value from entries where key = ?", (key,)).fetchone()

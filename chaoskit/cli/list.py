@@ -26,6 +26,7 @@ def command(topic: str | None, target: str | None) -> None:
 def _topics(target_name: str | None) -> dict[str, Mapping[str, str]]:
     from chaoskit.core.fault import FAULTS
     from chaoskit.project.requests import kinds_of_finding, run_request
+    from chaoskit.targets import rounds
     from chaoskit.targets.catalogue import catalogue, descriptions
     from chaoskit.targets.loader import load_target
 
@@ -38,7 +39,7 @@ def _topics(target_name: str | None) -> dict[str, Mapping[str, str]]:
     return {
         "faults": {name: fault.summary for name, fault in FAULTS.items()},
         "phases": phases,
-        "scenarios": descriptions().SCENARIOS,
+        "scenarios": {**descriptions().SCENARIOS, rounds.NAMES[1]: rounds.INVARIANT},
         "mutants": target.mutants,
         "targets": {name: bundled.__doc__ or "" for name, bundled in catalogue().TARGETS.items()},
         "kinds": kinds_of_finding(),

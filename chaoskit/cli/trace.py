@@ -1,5 +1,6 @@
 """`chaoskit trace`. It shows what the record stage has found, and stops there."""
 
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 import click
@@ -52,11 +53,13 @@ def _record_target(target: str, settings: "Settings") -> tuple[list["Op"], "Nami
     from chaoskit.cli.progress import say
     from chaoskit.project.requests import run_request
     from chaoskit.sweep.restarts import until_unstopped
+    from chaoskit.targets.setting_up import Templates
     from chaoskit.targets.survey import Surveyor
 
     interposer = {"interposer": settings["interposer"]} if "interposer" in settings else {}
-    surveyor = Surveyor(run_request({"target": target, **interposer}))
-    found = until_unstopped(surveyor, surveyor.survey, say)
+    with closing(Templates()) as templates:
+        surveyor = Surveyor(run_request({"target": target, **interposer}), templates)
+        found = until_unstopped(surveyor, surveyor.survey, say)
     return found.ops, found.naming, found.phases_span
 
 

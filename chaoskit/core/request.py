@@ -168,7 +168,7 @@ class RunRequest(Options, tag="run", frozen=True, kw_only=True):
     phases: Annotated[list[str], Option("phases", NAMES, "LIST", "Only these phases.")] = []
     scenarios: Annotated[
         list[str],
-        Option("scenarios", NAMES, "LIST", "Only these scenarios and load gates; `mutants` tries each mutant."),
+        Option("scenarios", NAMES, "LIST", "Only these; `explore` generates work, and `mutants` tries each mutant."),
     ] = []
     mutant: Annotated[
         str | None, Option("mutant", TEXT, "NAME", "Attack a store with this mistake, to see the cases fail.")

@@ -13,6 +13,7 @@ from chaoskit.core.default_model import DEFAULT_MODEL
 from chaoskit.core.fault import row_of
 from chaoskit.core.request import Request
 from chaoskit.core.schedule import is_a_sequence
+from chaoskit.core.story import Act
 
 SCHEMA = 1
 NEXT_RUN = "next-run"  # This kind of finding is for a state that can be read, but on which the program goes wrong.
@@ -124,10 +125,14 @@ class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # the trial of the whole sequence, so a report never holds either.
     then: str = ""
     then_in_recovery: str = ""
+    # A round of exploration tells in these lines what has led to the finding. `repro` plays the acts again.
+    story: list[str] = []
+    acts: list[Act] = []
 
     @property
     def group(self) -> tuple[str, str]:
-        return self.cause or self.kind, self.group_key
+        """Of the rounds that fail alike, only the one that is shrunk is given a cause."""
+        return self.kind if self.story else self.cause or self.kind, self.group_key
 
 
 class Coverage(Struct, frozen=True):
@@ -279,7 +284,7 @@ def group_of(trial: Trial, finding: Finding) -> tuple[str, ...]:
     return cause, key, trial.id if trial.invariant else ""
 
 
-def _rank_as_example(trial: Trial, finding: Finding) -> tuple[bool, ...]:
+def _rank_as_example(trial: Trial, finding: Finding) -> tuple[int, ...]:
     """Lists the drawbacks of a finding as an example, the worst first. One without any sorts before the others."""
     is_simulated = bool(finding.crashes)
     needs_two_faults = is_simulated and not trial.is_power_cut
@@ -288,6 +293,7 @@ def _rank_as_example(trial: Trial, finding: Finding) -> tuple[bool, ...]:
         is_simulated,
         needs_two_faults,
         not finding.shrunk,
+        len(finding.story),
         finding.cause != "rename-before-sync",
         finding.cause != "ack-before-sync",
         not trial.phase,

@@ -31,6 +31,8 @@ class ScenarioKind(enum.StrEnum):
     RECOVERY = "scenario"
     LOAD = "load"
     MUTANT = "mutant"
+    ROUND = "explore"
+    OWN = "case"  # It is one of the user's own case scripts.
 
 
 @dataclass(frozen=True)
@@ -158,7 +160,7 @@ def _with_count(rule: Rule) -> str:
 def fault_name_in(trial_id: str) -> str | None:
     """Gives the last fault's name without its variant, or None for a scenario. This needs no list of phases."""
     fault, at, _ = last_of(trial_id).partition("@")
-    return fault.partition(":")[0] if at else None
+    return fault.partition(":")[0] if at and not Scenario.kind_of(trial_id) else None
 
 
 def last_of(trial_id: str) -> str:
@@ -175,10 +177,14 @@ def first_of(trial_id: str) -> str:
 
 
 def is_a_sequence(trial_id: str) -> bool:
-    return first_of(trial_id) != trial_id
+    return first_of(trial_id) != trial_id and not Scenario.kind_of(trial_id)
 
 
 def names_a_phase(trial_id: str) -> bool:
     """Says whether the id begins with the form FAULT@PHASE, and not FAULT@OP:PATH#N."""
     _, at, where = first_of(trial_id).partition("@")
-    return bool(at) and ":" not in where.removesuffix(":after")
+    return bool(at) and ":" not in where.removesuffix(":after") and not Scenario.kind_of(trial_id)
+
+
+def is_a_round(trial_id: str) -> bool:
+    return Scenario.kind_of(trial_id) is ScenarioKind.ROUND

@@ -4,7 +4,7 @@ import datetime
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -35,8 +35,10 @@ def runner_for(request: Request, reproduction: Reproduction | None = None) -> It
     else:
         # This imports pytest, which `check` need not wait for.
         from chaoskit.targets.runner import CaseRunner
+        from chaoskit.targets.setting_up import Templates
 
-        yield CaseRunner(request, reproduction)
+        with closing(Templates()) as templates:
+            yield CaseRunner(request, templates, reproduction)
 
 
 class RecordedSweep:

@@ -90,7 +90,7 @@ class Repro:
         budget = Budget(budget_s)
         reproduction = Reproduction(keep, attendant=attendant)
         if self.finding:
-            reproduction = Reproduction(keep, self.finding.crashes, attendant, self.finding.shrunk)
+            reproduction = Reproduction(keep, self.finding.crashes, attendant, self.finding.shrunk, self.finding.acts)
         with runner_for(self._request_for_here(attendant), reproduction) as runner:
             report = sweep(runner, progress, self.schedule, budget)
         if report.verdict == "pass" and self.finding:

@@ -21,7 +21,7 @@ from chaoskit.project import gate_definitions, gates, merging, stored, waivers
 from chaoskit.project.config import Project
 from chaoskit.project.gates import Gate
 from chaoskit.report import markdown
-from chaoskit.report.summary import coverage_lines, places_lines
+from chaoskit.report.summary import coverage_lines, exploration_lines, places_lines
 
 _HEADERS = ["status", "gate", "measured", "min. sample", "threshold", "question"]
 
@@ -87,7 +87,10 @@ def _limits_of(run: Report) -> list[str]:
     lines = [f"{label}: {name} does not apply: {reason}" for name, reason in run.not_applicable.items()]
     if run.untried:
         lines.append(f"{label}: {run.untried} points were not tried.")
-    lines += [f"{label}: {remark}" for remark in (*run.warnings, *places_lines(run), *coverage_lines(run))]
+    lines += [
+        f"{label}: {remark}"
+        for remark in (*run.warnings, *places_lines(run), *exploration_lines(run), *coverage_lines(run))
+    ]
     if isinstance(request, CheckRequest):
         lines.append(f"{label} is a check, and has no scenarios, load gates or mutants.")
         lines += [f"{label} allows {kind}." for kind in request.allow]

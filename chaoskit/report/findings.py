@@ -73,9 +73,13 @@ def finding_lines(group: FindingGroup, again: Again) -> list[str]:
     lines = [f"{heading:{_HEADING_WIDTH}}  {trial.id}"]
     if trial.invariant:
         lines.append(f"  it must hold that {trial.invariant}")
-    lines += timeline_lines(finding.timeline)
+    lines += [f"    {line}" for line in finding.story] or timeline_lines(finding.timeline)
     lines += [line for line in textwrap.indent(finding.detail, "  ").splitlines() if line]
     lines += _count_of_others(group)
+    if finding.story and not finding.shrunk:
+        lines.append("  (This story is not shrunk. `repro` goes on with that.)")
+    if finding.story and finding.timeline:
+        lines += ["  In file operations:", *timeline_lines(finding.timeline)]
     advice = {
         "cause:": f"{CAUSES[finding.cause]} ({finding.cause})" if finding.cause in CAUSES else "",
         "where:": finding.site,
@@ -104,4 +108,4 @@ def _count_of_others(group: FindingGroup) -> list[str]:
     if not counts:
         return []
     verb = "fails" if more_trials + more_states == 1 else "fail"
-    return [f"  ({' and '.join(counts)} {verb} for the same reason)"]
+    return [f"  ({' and '.join(counts)} {verb} {'in the same way' if shown.story else 'for the same reason'})"]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from chaoskit.core.fault import row_of
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Report, Trial, Verdict
-from chaoskit.core.schedule import fault_name_in, names_a_phase
+from chaoskit.core.schedule import fault_name_in, is_a_round, names_a_phase
 
 # A table shows each verdict as this word.
 WORDS = {"pass": "pass", "violation": "FAIL", "inconclusive": "?"}
@@ -59,19 +59,19 @@ def by_fault(report: Report) -> dict[str, list[Trial]]:
 
 
 def without_fault(report: Report) -> list[Trial]:
-    """Gives the trials that have no place in the grid: the scenarios, load gates and mutants."""
-    return [trial for trial in report.trials if not trial.fault]
+    """Gives the scenarios, load gates and mutants, which have no place in the grid. Rounds are only counted."""
+    return [trial for trial in report.trials if not trial.fault and not is_a_round(trial.id)]
 
 
 def rows(report: Report) -> dict[str, list[Cell]]:
     """Gives the cells of each row, by the row's heading. They are in the order of `by_fault`."""
     columns = by_fault(report)
     made = {trial.id for trial in report.trials} | report.not_applicable.keys()
-    missing = [trial_id for trial_id in report.planned if "@" in trial_id and trial_id not in made]
+    missing = [trial_id for trial_id in report.planned if fault_name_in(trial_id) and trial_id not in made]
     due = {(fault_name_in(trial_id), _phase_in(trial_id)) for trial_id in missing}
     if isinstance(report.request, CheckRequest) and report.extent:
         due |= {(fault, None) for fault in report.extent.untried}
-    planned_phases = (_phase_in(trial_id) for trial_id in report.planned if "@" in trial_id)
+    planned_phases = (_phase_in(trial_id) for trial_id in report.planned if fault_name_in(trial_id))
     phases = dict.fromkeys([*planned_phases, *(trial.phase for trial in report.trials if trial.fault)])
     heading_without_phase = "other operations" if len(phases) > 1 else "all operations"
     cells = {}

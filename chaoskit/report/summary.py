@@ -11,6 +11,7 @@ from tabulate import tabulate
 from chaoskit.core.pattern import escape, some_paths
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Coverage, DamageResult, Report, grouped_findings
+from chaoskit.core.schedule import is_a_round
 from chaoskit.core.timeline import printable
 from chaoskit.report.findings import plural
 from chaoskit.report.grid import count_of
@@ -67,6 +68,7 @@ def remarks(report: Report) -> list[str]:
     warnings = [f"warning: {warning}" for warning in report.warnings]
     return [
         *damage_lines(report),
+        *exploration_lines(report),
         *_not_applicable(report),
         *_inconclusive(report),
         *warnings,
@@ -91,6 +93,16 @@ def damage_lines(report: Report) -> list[str]:
             [plural(len(others), "more file"), *(sum(counts[path][each] for path in others) for each in columns)]
         )
     return [*tabulate(rows, ["damaged file", *columns], disable_numparse=[0]).splitlines(), ""] if rows else []
+
+
+def exploration_lines(report: Report) -> list[str]:
+    rounds = [trial for trial in report.trials if is_a_round(trial.id)]
+    if not rounds:
+        return []
+    figures = ("operation", "fault", "restart")
+    totals = [plural(sum(int(trial.measures.get(f"{each}s", 0)) for trial in rounds), each) for each in figures]
+    totals.append(plural(sum(trial.states.checked for trial in rounds if trial.states), "crash state"))
+    return [f"explored: {count_of('pass', rounds)} of {plural(len(rounds), 'round')} passed; {', '.join(totals)}."]
 
 
 def places_lines(report: Report) -> list[str]:

@@ -16,7 +16,8 @@ from chaoskit.core.errors import Inconclusive, StartAgain
 from chaoskit.core.notices import Notices
 from chaoskit.core.request import Request
 from chaoskit.core.result import Crash, Finding, Report, Trial, grouped_findings, overall
-from chaoskit.core.schedule import Schedule, first_of, is_a_sequence
+from chaoskit.core.schedule import Schedule, first_of, is_a_round, is_a_sequence
+from chaoskit.core.story import Act
 from chaoskit.sweep import verdict
 from chaoskit.sweep.fewest_faults import SingleFaults
 from chaoskit.sweep.plan import Plan
@@ -41,6 +42,7 @@ class Reproduction:
     crashes: Sequence[Crash] = ()  # If a report describes the failing crash state, only that state is judged.
     attendant: Attendant | None = None  # With --hold or --gdb, this takes over while the program is paused.
     is_shrunk: bool = False  # That state is the smallest and earliest already.
+    acts: Sequence[Act] = ()  # If a report has the shrunk form of a round, that is played.
 
 
 class Interrupted(KeyboardInterrupt):
@@ -158,7 +160,11 @@ class TrialLoop:
     def run(self, schedules: Sequence[Schedule]) -> None:
         by_id = {str(schedule): schedule for schedule in schedules}
         earlier = self._progress.earlier_trials()
-        self.trials |= {each: trial for each, trial in earlier.items() if each in by_id or first_of(each) in by_id}
+        self.trials |= {
+            each: trial
+            for each, trial in earlier.items()
+            if each in by_id or first_of(each) in by_id or is_a_round(each)
+        }
         timeouts: list[Trial] = []
 
         def deliver(trial: Trial) -> None:

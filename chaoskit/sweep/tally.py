@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from chaoskit.core.budget import Budget
 from chaoskit.core.result import Extent, Trial
-from chaoskit.core.schedule import Schedule
+from chaoskit.core.schedule import Schedule, is_a_round
 from chaoskit.sweep.fewest_faults import SingleFaults
 from chaoskit.sweep.plan import Plan
 
@@ -40,6 +40,9 @@ class Tally:
         due_ids = set(map(str, due))
         others = [trial for trial in results.values() if trial.id not in due_ids and trial.verdict == "violation"]
         self.trials += filter(None, map(SingleFaults(results.values()).rest_of, others))
+        # Neither are the rounds of exploration that there was time for beyond the needed ones.
+        further = (trial for trial in results.values() if trial.id not in due_ids and is_a_round(trial.id))
+        self.trials += [trial for trial in further if trial.verdict != "violation" and not trial.unreached]
 
     def extent(self) -> Extent:
         """A class is counted by the shard that has its first schedule, so that the shards' counts add up."""

@@ -27,7 +27,7 @@ from chaoskit.interpose.interposers import start_process_tree
 from chaoskit.interpose.launch import WATCHING_INTERPOSER, Detail
 from chaoskit.interpose.process_tree import Launch, ProcessTree
 from chaoskit.interpose.view import Bind, User, View
-from chaoskit.system import disk, users
+from chaoskit.system import disk, shared_segments, users
 from chaoskit.system.places import describe_stop, is_within
 from chaoskit.system.ports import free_port
 
@@ -84,6 +84,7 @@ class Scratch:
         self.root = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=home)).resolve()
         self.user = user
         self.traces_helpers = False
+        self._made_s = time.time()
         self.first_stop: BaseException | None = None  # This was raised when the fence first stopped a program.
         # The file gets its name only once it is locked, or another run could take this directory for abandoned.
         unlocked_path = self.root / "starting"
@@ -129,12 +130,18 @@ class Scratch:
         if self._metered.process_trees is not None:
             self._metered.process_trees.append(process_tree)
         with self._lock:
-            self._has_killed |= any(other.closed and other.status is None for other in self._process_trees)
+            self._clean_up_after_kills()
             self._process_trees = [other for other in self._process_trees if not other.closed]
             self._process_trees.append(process_tree)
             if self._is_stopping:
                 raise ToolError("the run is stopping.")
         return process_tree
+
+    def _clean_up_after_kills(self) -> None:
+        for process_tree in self._process_trees:
+            if process_tree.closed and process_tree.status is None:
+                self._has_killed = True
+                shared_segments.remove_made_by(process_tree.pid, self._made_s)
 
     def _error_for(self, stop: StartAgain) -> BaseException:
         error = self._error_for_change(stop) if isinstance(stop, ChangeStopped) else stop
@@ -198,8 +205,8 @@ class Scratch:
         self.stop()
         for process_tree in self._process_trees:
             process_tree.close()
-        has_killed = self._has_killed or any(each.status is None for each in self._process_trees)
-        cleared = [*self._data_directories, *([os.path.realpath(_MEMORY_HOME)] if has_killed else [])]
+        self._clean_up_after_kills()
+        cleared = [*self._data_directories, *([os.path.realpath(_MEMORY_HOME)] if self._has_killed else [])]
         for path in self.temporary_paths():
             # The path had no symlink in it when it was made. One that has come since might lead anywhere.
             is_direct = os.path.realpath(os.path.dirname(path)) == os.path.dirname(path)

@@ -9,14 +9,14 @@ from chaoskit.core.errors import UsageError
 from chaoskit.interpose.view import User
 
 
-def user_named(name: str | None) -> User | None:
+def user_named(name: str | None, given_as: str = "--user") -> User | None:
     """Gives None if the program is to run as whoever runs chaoskit."""
     if name is None:
         return None
     try:
         entry = pwd.getpwuid(int(name)) if name.isascii() and name.isdigit() else pwd.getpwnam(name)
     except (KeyError, ValueError, OverflowError):
-        raise UsageError(f"--user {name!r}: there is no such user on this machine.") from None
+        raise UsageError(f"{given_as} {name!r}: there is no such user on this machine.") from None
     if entry.pw_uid == os.geteuid():
         return None
     if os.geteuid() != 0:

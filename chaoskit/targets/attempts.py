@@ -48,8 +48,8 @@ def attempts_of(case_run: CaseRun, outcome: Outcome) -> list[Attempt]:
 
 
 def _attempt(case_run: CaseRun, schedule: Schedule, outcome: Outcome, usage: Usage) -> Attempt:
-    if schedule in case_run.damages:
-        return replace(case_run.damages[schedule], usage=usage)
+    if schedule in case_run.attempts:
+        return replace(case_run.attempts[schedule], usage=usage)
     fired = _has_fired(case_run, schedule, outcome)
     if isinstance(outcome, Violation) and outcome.kind == "hang" and not fired:
         outcome = Inconclusive(f"{outcome.detail}, before the fault. Raise --timeout.")

@@ -46,6 +46,7 @@ class Case:
         self.mutant = request.mutant
         self.seed = request.seed
         self.full_size = request.profile == "nightly"
+        self.can_overwrite = case_run.config.abilities.overwrites  # A key of the target's may be written again.
         self._run = case_run
         self._schedule = case_run.schedules[0]
         self._is_in_a_crash_state = False
@@ -67,6 +68,10 @@ class Case:
     def new_directory(self) -> Path:
         """Gives an empty directory that is removed with the trial."""
         return self._run.new_directory()
+
+    def new_store(self) -> Path:
+        """Gives a directory as the target's `setup` has left it. Without that hook it is empty."""
+        return self._run.new_store()
 
     def program(self, command: Sequence[str], directory: Path, *, reads: bool = False) -> Program:
         """Gives a recorded program that is not started yet, so that rules can be armed first.

@@ -11,10 +11,12 @@ from typing import Self
 
 from chaoskit.core.errors import Inconclusive, StartAgain
 from chaoskit.core.op import Kind
+from chaoskit.core.request import RunRequest
 from chaoskit.core.result import Evidence
 from chaoskit.core.run import Run, Start
 from chaoskit.core.schedule import Schedule
 from chaoskit.core.tree import Tree
+from chaoskit.interpose.forks import WarmParent
 from chaoskit.interpose.process_tree import Firing
 from chaoskit.interpose.recording import Recording, RecordingOptions
 from chaoskit.interpose.view import View
@@ -22,11 +24,17 @@ from chaoskit.sweep.recovery_faults import Replaying
 from chaoskit.sweep.search_result import SearchResult
 from chaoskit.sweep.verdict import Attempt
 from chaoskit.sweep.verify import VerifiedRun, verify
-from chaoskit.system import disk
+from chaoskit.system import disk, users
 from chaoskit.system.private_copies import PrivateCopies, copy_places, renamed_in
 from chaoskit.system.scratch import Scratch
+from chaoskit.targets.loader import load_target
 from chaoskit.targets.worker_config import WorkerConfig
 from chaoskit.workload.promises import Promises
+
+
+def scratch_for(request: RunRequest, *, small: bool = False, parent: WarmParent | None = None) -> Scratch:
+    user = users.user_named(load_target(request).runs_as if os.geteuid() == 0 else None, "the target's runs_as")
+    return Scratch(small=small, parent=parent, max_memory_bytes=request.max_memory_bytes, user=user)
 
 
 @dataclass
@@ -57,7 +65,7 @@ class CaseRun:
         self.phases_start = 0
         self.phases_end: int | None = None
         self.searches: dict[Schedule, SearchResult] = {}
-        self.damages: dict[Schedule, Attempt] = {}
+        self.attempts: dict[Schedule, Attempt] = {}  # The engine itself has judged these damages, or this round.
         self.replaying: Replaying | None = None  # Under `repro`, this is the fault that is to strike a recovery.
         self.untried: set[Schedule] = set()  # The budget has ended before these power cuts or damages were tried.
         self.ports: set[int] = set()  # These have been handed to the script, so its store may serve them.
@@ -83,6 +91,13 @@ class CaseRun:
             disk.copy(self._pristine, directory, self._private_copies.paths)
         else:
             directory.mkdir()
+        users.hand_over(self.scratch.user, directory)
+        return directory
+
+    def new_store(self) -> Path:
+        directory = self.new_directory()
+        if self.config.template:
+            disk.copy(Path(self.config.template), directory, self.volumes)
         return directory
 
     def view_of(self, directory: Path) -> View:
@@ -96,14 +111,15 @@ class CaseRun:
         start = Start(directory, *disk.load(directory, self.volumes), disk.copies_of(self.volumes, directory))
         return Recording(self.scratch, command, start, os.environ, options, self.view_of(directory))
 
-    def require_unstopped(self) -> None:
+    def require_unstopped(self, *others: Recording) -> None:
         """If the fence has stopped a program, this raises that. The script may have taken it for a failure."""
-        for recording in self.recordings:
+        recordings = [*self.recordings, *others]
+        for recording in recordings:
             with suppress(StartAgain, Inconclusive):
                 recording.processes.flush()
         if self.scratch.first_stop:
             raise self.scratch.first_stop
-        for recording in self.recordings if self.volumes else ():
+        for recording in recordings if self.volumes else ():
             self._private_copies.require_unmoved(renamed_in(recording.trace()))
 
     def add_program(self, command: Sequence[str], directory: Path, looks: Set[Kind]) -> Recording:

@@ -6,8 +6,10 @@ The answers are in cases/catalogue.py and cases/descriptions.py, so that the eng
 from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import AbstractContextManager
 from importlib import import_module
+from pathlib import Path
 from typing import Any, Protocol, cast
 
+from chaoskit.core.calls import Entries
 from chaoskit.targets.target import Target
 
 
@@ -44,6 +46,22 @@ class Descriptions(Protocol):
     INCIDENTS: Mapping[str, Mapping[str, str | float]]
 
 
+class StoreAccess(Protocol):
+    """Starts and reaches the target's store for a round of exploration. A `program` is a chaoskit.Program."""
+
+    def new_connection(self, directory: Path, port: int | None = None) -> Target:
+        """Gives one that is not connected yet. Its `command` starts the server, even if the store is a library."""
+
+    def come_up(self, program: Any, connection: Target) -> Entries | str:
+        """Connects to the started server, and reads all of it. If that fails, it gives the reason instead."""
+
+    def ask_to_stop(self, program: Any, connection: Target) -> None:
+        """Has the server shut down as its user would, and does not wait for that. The connection is closed."""
+
+    def recover(self, directory: Path) -> Entries:
+        """Reads a stopped store back, and requires that it takes further work. Raises Violation if it fails."""
+
+
 class Catalogue(Protocol):
     """The module chaoskit.cases.catalogue. Where a method takes a `case`, that is a chaoskit.Case."""
 
@@ -65,6 +83,14 @@ class Catalogue(Protocol):
 
     def lacks(self, target: type[Target], fault_or_scenario: str) -> str | None:
         """Says why the fault or scenario does not apply to the target, if it does not."""
+
+    def missing_for(self, target: type[Target]) -> str:
+        """If a well-known program that the target needs is not installed, this says how to install it."""
+
+    def why_it_cannot_take(self, case: Any, values: Sequence[str]) -> str:
+        """Writes the values to one key in turn, without any fault. Gives nothing if the target is fit for that."""
+
+    def access(self, case: Any) -> StoreAccess: ...
 
     def likely_catch(self, target: type[Target], mutant: str) -> str:
         """Gives the beginning of the ids of the trials that are to be tried first on the mutant."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 
 from chaoskit.core.content import Content
-from chaoskit.core.errors import Inconclusive, Violation
+from chaoskit.core.errors import Inconclusive
 from chaoskit.core.fault import Fault
 from chaoskit.core.naming import Naming
 from chaoskit.core.schedule import Schedule
@@ -17,6 +17,7 @@ from chaoskit.sweep.verdict import Attempt
 from chaoskit.sweep.verify import VerifiedRun
 from chaoskit.system import disk
 from chaoskit.targets.case_run import CaseRun
+from chaoskit.targets.objections import as_objection
 
 
 def plan_damages(
@@ -39,16 +40,16 @@ def try_damages(case_run: CaseRun, read_back: Callable[[Path], bool]) -> None:
             continue
         file = damaged(run.trace, extents, schedule.damage, config.request.block_bytes)
         if not file:
-            case_run.damages[schedule] = Attempt(schedule=schedule, fired=False)
+            case_run.attempts[schedule] = Attempt(schedule=schedule, fired=False)
             continue
         disk.remove_with_copies(directory)
         disk.build(file.tree, directory)
         case_run.keep(directory)
-        case_run.damages[schedule] = attempt_at_damage(schedule, run, naming, file, _outcome_in(directory, read_back))
+        case_run.attempts[schedule] = attempt_at_damage(schedule, run, naming, file, _outcome_in(directory, read_back))
 
 
 def _outcome_in(directory: Path, read_back: Callable[[Path], bool]) -> Outcome:
     try:
         return ACCEPTED if read_back(directory) else REFUSED
-    except (Violation, Inconclusive) as objection:
-        return objection.with_traceback(None)
+    except (AssertionError, Inconclusive) as objection:
+        return as_objection(objection)

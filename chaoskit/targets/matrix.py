@@ -21,6 +21,7 @@ from chaoskit.sweep.chosen_faults import can_follow_another, choose
 from chaoskit.sweep.floor import Ranking
 from chaoskit.sweep.plan import NO_POINT, Plan, faults_at
 from chaoskit.sweep.verify import VerifiedRun
+from chaoskit.targets import rounds
 from chaoskit.targets.catalogue import catalogue, descriptions
 from chaoskit.targets.damages import plan_damages
 from chaoskit.targets.loader import load_target
@@ -79,11 +80,16 @@ def _scenario_named(request: RunRequest, name: str) -> Schedule:
         assert schedule.scenario
         load_target(replace(request, mutant=schedule.scenario.name))
         return schedule
+    if Scenario.kind_of(name) is ScenarioKind.ROUND:
+        rounds.seed_of(Schedule.parse(name))
+        return Schedule.parse(name)
+    if name in rounds.NAMES:
+        raise UsageError(f"name one round, such as {rounds.needed_rounds(request)[0]}.")
     known = {each.scenario.name: each for each in map(Schedule.parse, descriptions().SCENARIOS) if each.scenario}
     for short_name, schedule in known.items():
         if name in (short_name, str(schedule)):
             return schedule
-    raise unknown_name("scenario", name, known)
+    raise unknown_name("scenario", name, [*known, rounds.NAMES[0], _EVERY_MUTANT])
 
 
 def _acks_in_the_ledger(
@@ -116,7 +122,13 @@ class Matrix:
         fault_names = request.faults or (defaults if chooses_cells or chooses_nothing else ())
         scenario_names = descriptions().SCENARIOS if chooses_nothing else request.scenarios
         self._faults, self._refused = choose(fault_names, refusals_of(request.interposer))
-        self._scenarios = [_scenario_named(request, name) for name in scenario_names if name != _EVERY_MUTANT]
+        single_names = [name for name in scenario_names if name not in (_EVERY_MUTANT, *rounds.NAMES)]
+        self._scenarios = [_scenario_named(request, name) for name in single_names]
+        self.explores = chooses_nothing or any(name in request.scenarios for name in rounds.NAMES)
+        if self.explores and rounds.faults_in_rounds(request):
+            self._scenarios += rounds.needed_rounds(request)
+        elif self.explores:
+            self._refused[rounds.NAMES[1]] = "none of these faults can be part of a round"
         is_whole_night = chooses_nothing and not request.mutant and request.profile == "nightly"
         if is_whole_night or _EVERY_MUTANT in request.scenarios:
             self._scenarios += [Schedule(scenario=Scenario(ScenarioKind.MUTANT, name)) for name in self._target.mutants]
@@ -148,9 +160,11 @@ class Matrix:
         damage_floor = {schedule: key for schedule, key in damages.items() if key is not None}
         beyond = (schedule for schedule in damages if schedule not in damage_floor)
         self.order = [*declared, *damage_floor, *sorted(elsewhere, key=ranking.rank_of), *beyond]
+        # Each write of a round may fail, or its faults may never fire. It then counts as untried.
+        idle_rounds = {schedule for schedule in scenarios if schedule.is_scenario(ScenarioKind.ROUND)}
         return Plan(
             schedules,
-            uncertain=frozenset() if is_deterministic else elsewhere.keys() | damages.keys(),
+            uncertain=idle_rounds if is_deterministic else elsewhere.keys() | damages.keys() | idle_rounds,
             required=schedules,
             floor={schedule: schedule for schedule in declared} | ranking.floor | damage_floor,
             left_out=left_out,
@@ -158,7 +172,7 @@ class Matrix:
             acks=_acks_in_the_ledger(survey.ops, acknowledged_at, reached | elsewhere)
             | dict.fromkeys(damages, range(len(acknowledged_at))),
             workers=len(self._request.tx) or self._request.jobs,
-            not_applicable=not_applicable | self._refused,
+            not_applicable=not_applicable | self._refused | dict(survey.left_out),
             has_every_phase=not self._request.phases,
             why_empty="none of what was asked for can apply to this target at these phases.",
         )

@@ -3,6 +3,7 @@
 Read `prepare`, `plan` and `execute` in that order.
 """
 
+import itertools
 import math
 import time
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -19,42 +20,53 @@ from chaoskit.core.op import Kind
 from chaoskit.core.request import RunRequest
 from chaoskit.core.result import Finding, Trial
 from chaoskit.core.rule import Point, Rule, locate
-from chaoskit.core.schedule import ScenarioKind, Schedule, is_a_sequence
+from chaoskit.core.schedule import ScenarioKind, Schedule, is_a_round, is_a_sequence
 from chaoskit.sweep.pipeline import Deliver, Reproduction, TrialLoop
 from chaoskit.sweep.plan import Plan
 from chaoskit.sweep.progress import Progress
 from chaoskit.sweep.verdict import conclude
-from chaoskit.system.scratch import Scratch
+from chaoskit.targets import rounds
 from chaoskit.targets.case import Case
-from chaoskit.targets.case_run import CaseRun
+from chaoskit.targets.case_run import CaseRun, scratch_for
 from chaoskit.targets.catalogue import catalogue
 from chaoskit.targets.matrix import Matrix
 from chaoskit.targets.mutants import MutantHunt
 from chaoskit.targets.scripts import run_scripts
+from chaoskit.targets.setting_up import Templates
 from chaoskit.targets.survey import Survey, Surveyor
 from chaoskit.targets.worker_config import WorkerConfig
 from chaoskit.workload.attended import Attendant, attend_once
 
 _MIN_POWER_CUTS_IN_A_PART = 4  # Each part costs a recording of its own.
 _DAMAGES_IN_A_PART = 30
+_SHORTEST_ROUND_S = 0.1
+_SHORTEST_BATCH_S = 1.0  # The workers take about this long to start.
+_MAX_ROUNDS_IN_A_BATCH = 400  # Those that are left over when the time is up must each be skipped.
 
 
 class CaseRunner:
     """This is a Runner: see sweep/pipeline.py for what its public methods promise."""
 
     def __init__(
-        self, request: RunRequest, reproduction: Reproduction | None = None, known: Survey | None = None
+        self,
+        request: RunRequest,
+        templates: Templates,
+        reproduction: Reproduction | None = None,
+        known: Survey | None = None,
     ) -> None:
         """`known` is the survey of an earlier runner. Passing it saves `prepare` from recording the clean runs."""
         self.request = request
+        self._templates = templates
         self._reproduction = reproduction
         self._attendant = reproduction.attendant if reproduction else None
         self.notices = Notices()
         self._survey = known
-        self._surveyor = Surveyor(request, known.confinement if known else None)
+        self._surveyor = Surveyor(request, templates, known)
         self._matrix = Matrix(request)
         self._floor: Container[Schedule] = ()
         self._trials: dict[str, Trial] = {}
+        is_timed = rounds.fills_the_budget(request) or request.profile == "nightly"
+        self._has_time_to_explore = is_timed and self._matrix.explores and not (known or reproduction)
 
     def start_again(self, reason: StartAgain) -> None:
         self._surveyor.start_again(reason)
@@ -83,8 +95,14 @@ class CaseRunner:
     def execute(self, schedules: Sequence[Schedule], budget: Budget, progress: Progress, deliver: Deliver) -> None:
         def remember_and_deliver(trial: Trial) -> None:
             self._trials[trial.id] = trial
-            deliver(trial)
+            if trial.id in held_back and trial.verdict == "pass":
+                held_back[trial.id].append(trial)
+            else:
+                deliver(trial)
 
+        # One round is delivered only once the exploration is over, so that a resumed run does not leave that out.
+        needed_rounds = [str(each) for each in schedules if each.is_scenario(ScenarioKind.ROUND)]
+        held_back: dict[str, list[Trial]] = {each: [] for each in needed_rounds[-1:] if self._has_time_to_explore}
         if self._attendant:
             self._pause_for_attendant(schedules[0], self._attendant)
             # If the trial is tried again after a timeout, the person has seen it already.
@@ -106,12 +124,37 @@ class CaseRunner:
         if mutants:
             self._try_mutants(mutants, budget, deliver)
         run_scripts(self._config(self.request, last, budget), remember_and_deliver)
+        for trials in held_back.values():
+            self._explore_further(budget, progress, remember_and_deliver)
+            for trial in trials:
+                deliver(trial)
+
+    def _explore_further(self, budget: Budget, progress: Progress, deliver: Deliver) -> None:
+        """Plays rounds until their time is up. pytest must know its tests beforehand, so they come in batches."""
+
+        def count_and_deliver(trial: Trial) -> None:
+            progress.expect(1)
+            progress.advance()
+            deliver(trial)
+
+        own_s = math.inf if rounds.fills_the_budget(self.request) else rounds.NIGHTLY_S
+        own_budget = Budget(min(budget.left_s, own_s))
+        further, workers = rounds.further_rounds(self.request), len(self.request.tx) or self.request.jobs
+        while own_budget.left_s > _SHORTEST_BATCH_S:
+            times_s = [trial.usage.wall_s for trial in self._trials.values() if is_a_round(trial.id) and trial.usage]
+            expected = own_budget.left_s / max(min(times_s, default=1), _SHORTEST_ROUND_S)
+            batch = list(itertools.islice(further, min(workers * math.ceil(expected), _MAX_ROUNDS_IN_A_BATCH)))
+            run_scripts(self._config(self.request, batch, own_budget), count_and_deliver)
+        self._has_time_to_explore = False
 
     def _config(self, request: RunRequest, schedules: Sequence[Schedule], budget: Budget) -> WorkerConfig:
         assert self._survey
-        return WorkerConfig(
-            request,
-            self._survey.confinement,
+        shrunk = (each for trial in self._trials.values() for each in trial.findings if each.story and each.shrunk)
+        return replace(
+            self._surveyor.config(),
+            request=request,
+            story=list(self._reproduction.acts) if self._reproduction else [],
+            shrunk_groups=list({finding.group for finding in shrunk}),
             holds_syncs=bool(self._survey.run.trace.indexes_of(Kind.CONCURRENT)),
             trial_ids=[str(schedule) for schedule in schedules],
             power_cut_parts=self._power_cut_parts(schedules, len(request.tx) or request.jobs),
@@ -139,7 +182,7 @@ class CaseRunner:
         def try_all(request: RunRequest, schedules: Sequence[Schedule]) -> Mapping[str, Trial]:
             # The mutant's findings are no findings of this sweep, so they reserve nothing of its budget.
             own_budget = Budget(budget.left_s if budget.is_limited else None)
-            loop = TrialLoop(CaseRunner(request, known=self._survey), Progress(), own_budget)
+            loop = TrialLoop(CaseRunner(request, self._templates, known=self._survey), Progress(), own_budget)
             loop.run(schedules)
             if (
                 budget.is_limited
@@ -183,8 +226,12 @@ class CaseRunner:
     @contextmanager
     def _paused(self, schedule: Schedule, *, stacks: bool = False) -> Iterator[CaseRun]:
         """Does the work up to the schedule's point, in this process, and keeps the store paused there."""
-        config = WorkerConfig(self.request, self._surveyor.confinement, stacks=stacks)
-        with Scratch() as scratch, CaseRun(scratch, [schedule], config) as case_run, catalogue().held(Case(case_run)):
+        config = replace(self._surveyor.config(), stacks=stacks)
+        with (
+            scratch_for(self.request) as scratch,
+            CaseRun(scratch, [schedule], config) as case_run,
+            catalogue().held(Case(case_run)),
+        ):
             yield case_run
 
 

@@ -26,6 +26,7 @@ _NO_PLUGINS = "PYTEST_DISABLE_PLUGIN_AUTOLOAD"
 _ARGUMENTS = (
     "--pyargs",
     "chaoskit.cases",
+    "chaoskit.targets.exploring",
     f"--config-file={os.devnull}",
     "--noconftest",
     "--assert=plain",

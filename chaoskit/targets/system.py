@@ -10,6 +10,8 @@ from chaoskit.core.schedule import CLEAN, Schedule
 from chaoskit.core.tree import Tree
 from chaoskit.system import disk
 from chaoskit.targets.case_run import CaseRun
+from chaoskit.targets.catalogue import StoreAccess
+from chaoskit.targets.objections import as_objection
 from chaoskit.workload.batch import BatchWorkload
 
 Recover = Callable[[Path, Sequence[Hashable]], None]
@@ -34,8 +36,8 @@ class TargetSystem:
     def recover(self, state: State, *, watch: bool = False) -> Observation:
         try:
             self._recover(self.build(state.tree), state.history.promises)
-        except (Violation, Inconclusive) as objection:
-            return Observation(objection=objection.with_traceback(None))
+        except (AssertionError, Inconclusive) as objection:
+            return Observation(objection=as_objection(objection))
         return Observation()
 
     def record_recovery(self, state: State, schedule: Schedule = CLEAN, looks: Set[Kind] = frozenset()) -> Run:
@@ -53,3 +55,22 @@ class TargetSystem:
 
     def current_files(self) -> Tree:
         return disk.scan(self._directory, self._case_run.volumes)[0]
+
+
+class EntriesSystem(TargetSystem):
+    """Serves a round of exploration, whose oracle is given the entries that the recovered store holds."""
+
+    def __init__(self, case_run: CaseRun, access: StoreAccess) -> None:
+        super().__init__(case_run, lambda directory, promises: None, None)
+        self._access = access
+        self.last_tree = Tree()
+
+    def recover(self, state: State, *, watch: bool = False) -> Observation:
+        self.last_tree = state.tree
+        try:
+            return Observation(entries=self._access.recover(self.build(state.tree)))
+        except (Violation, Inconclusive) as objection:
+            return Observation(objection=objection.with_traceback(None))
+
+    def clear(self) -> None:
+        disk.remove_with_copies(self._directory)

@@ -10,6 +10,9 @@ from typing import ClassVar
 from chaoskit.core.default_model import DEFAULT_MODEL
 from chaoskit.core.rule import Phase
 
+# A target may have a helper of its own by one of these names. It is the hook only if it takes so many arguments.
+_HOOK_ARGUMENTS = {"setup": 0, "delete": 1, "write_batch": 1}
+
 
 class Target:
     """Subclass this. An instance is one connection to the store in `directory`.
@@ -28,6 +31,8 @@ class Target:
     lock: ClassVar[str | None] = None  # This pattern matches the files that the store keeps locked.
     exclusive: ClassVar[bool] = False  # While the store is open, it keeps a second opener out.
     reads_while_saving: ClassVar[bool] = False  # The store answers reads while a write to the disk is stuck.
+    thread_safe: ClassVar[bool] = False  # Several threads may call one instance of this library at once.
+    runs_as: ClassVar[str | None] = None  # If root runs chaoskit, `setup` and the store run as this user.
     ready: ClassVar[str | None] = None  # `connect` is not called until stdout matches this regular expression.
     models: ClassVar[Sequence[str]] = (DEFAULT_MODEL,)  # The store claims to survive power loss under these models.
     # A mutant is a variant of the store with a deliberate bug, which the cases must catch. This describes each by its
@@ -40,6 +45,9 @@ class Target:
         self.mutant = mutant
         self.timeout_s = 5.0  # `connect` should give this timeout to its client.
 
+    def setup(self) -> None:
+        """Prepares the empty `directory`, as initdb does. It runs once, and each trial gets a copy of the result."""
+
     def command(self) -> Sequence[str]:
         """Returns the command that runs the server in the foreground. Its working directory is `directory`."""
         raise NotImplementedError
@@ -49,7 +57,18 @@ class Target:
         raise NotImplementedError
 
     def write(self, key: str, value: str) -> None:
-        """Returning is the promise that the write is durable. No key is written twice."""
+        """Returning is the promise that the write is durable. It replaces the key's earlier value.
+
+        If the store can't replace a value, chaoskit finds that out beforehand, and then writes no key twice.
+        """
+        raise NotImplementedError
+
+    def delete(self, key: str) -> None:
+        """Returning is the promise that the key is gone for good."""
+        raise NotImplementedError
+
+    def write_batch(self, changes: Mapping[str, str | None]) -> None:
+        """Gives each key its value, or deletes it for None. A crash must leave all of the changes, or none."""
         raise NotImplementedError
 
     def read_all(self) -> Mapping[str, str] | Iterable[tuple[str, str]]:
@@ -70,4 +89,17 @@ class Target:
     @classmethod
     def defines(cls, method: str) -> bool:
         """Says whether the subclass has its own version of this method."""
-        return getattr(cls, method, None) is not getattr(Target, method, None)
+        own = getattr(cls, method, None)
+        if own is getattr(Target, method, None):
+            return False
+        if method not in _HOOK_ARGUMENTS:
+            return True
+        import inspect  # A library's process imports this module at every start, and need not wait for this.
+
+        arguments = [None] * _HOOK_ARGUMENTS[method]
+        is_plain_method = inspect.isfunction(inspect.getattr_static(cls, method))
+        try:
+            inspect.signature(getattr(cls, method)).bind(*([cls] if is_plain_method else []), *arguments)
+        except TypeError:
+            return False
+        return True

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from chaoskit.core.budget import BudgetSpent
 from chaoskit.core.errors import Inconclusive, StartAgain, Violation
@@ -23,17 +24,17 @@ from chaoskit.interpose.forks import WarmParent
 from chaoskit.interpose.interposers import INTERPOSERS
 from chaoskit.oracle.protocol import ACCEPTED, Outcome
 from chaoskit.sweep.verdict import conclude_with_sequences
-from chaoskit.system.scratch import Scratch
 from chaoskit.targets.attempts import attempts_of
 from chaoskit.targets.case import Case
-from chaoskit.targets.case_run import CaseRun
+from chaoskit.targets.case_run import CaseRun, scratch_for
 from chaoskit.targets.catalogue import catalogue
 from chaoskit.targets.loader import load_target
+from chaoskit.targets.setting_up import Templates
 from chaoskit.targets.worker_config import WorkerConfig
 
 TRIAL_PROPERTY = "chaoskit-trial"
 STOP_PROPERTY = "chaoskit-stop"
-_TIMEOUT_S = {"quick": 120.0, "nightly": 900.0}
+_TIMEOUTS_IN_A_ROUND = 3  # A round that fails is shrunk for as long as a trial may take, and then explained.
 _RECOVERIES_IN_A_DEEP_TRIAL = 30  # With --depth 2 a trial gets this many times as long.
 _PR_SET_PDEATHSIG = 1
 _CONFIG = pytest.StashKey[WorkerConfig]()
@@ -54,6 +55,11 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "faults(*names): the faults whose trials this script runs")
     config.addinivalue_line("markers", "scenario(id): the scenario or load gate that this script is")
     ours = msgspec.json.decode(config.getoption("--chaoskit-config"), type=WorkerConfig)
+    if ours.template and not Path(ours.template).is_dir():
+        # This worker is on another machine.
+        templates = Templates()
+        config.add_cleanup(templates.close)
+        ours = replace(ours, template=templates.directory_for(replace(ours, template=None)))
     phases = load_target(ours.request).phases
     config.stash[_CONFIG] = ours
     config.stash[_SCHEDULES] = [Schedule.parse(trial_id, phases) for trial_id in ours.trial_ids]
@@ -97,7 +103,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if marker := metafunc.definition.get_closest_marker("faults"):
         handled = [each for each in schedules if each.fault and _marker_name(each) in marker.args]
     elif marker := metafunc.definition.get_closest_marker("scenario"):
-        handled = [each for each in schedules if str(each) in marker.args]
+        handled = [each for each in schedules if each.scenario and {str(each), each.scenario.kind} & {*marker.args}]
     else:
         return
     # One run of the script serves many power cuts, or many damages. Each other schedule gets a run of its own.
@@ -144,11 +150,17 @@ def case(request: pytest.FixtureRequest) -> Iterator[Case]:
     # The load gates measure the store as its users start it.
     parent = None if schedules[0].is_scenario(ScenarioKind.LOAD) else request.config.stash.get(_WARM_PARENT, None)
     with (
-        Scratch(small=is_small, parent=parent, max_memory_bytes=config.request.max_memory_bytes) as scratch,
+        scratch_for(config.request, small=is_small, parent=parent) as scratch,
         CaseRun(scratch, schedules, config) as case_run,
     ):
         request.node.stash[_CASE_RUN] = case_run
         yield Case(case_run)
+
+
+@pytest.fixture
+def case_run(request: pytest.FixtureRequest, case: Case) -> CaseRun:
+    """Serves the engine's own script, in exploring.py."""
+    return request.node.stash[_CASE_RUN]  # type: ignore[no-any-return]
 
 
 @pytest.hookimpl(wrapper=True)
@@ -156,7 +168,9 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
     """Runs the script. A violation is no failure to pytest: it goes into the trial's record like any outcome."""
     case_run = item.stash[_CASE_RUN]
     request = case_run.config.request
-    timeout_s = (request.timeout_s or _TIMEOUT_S[request.profile]) * len(case_run.schedules)
+    timeout_s = case_run.config.trial_timeout_s * len(case_run.schedules)
+    if case_run.schedules[0].is_scenario(ScenarioKind.ROUND):
+        timeout_s *= _TIMEOUTS_IN_A_ROUND
     if request.depth > 1:
         timeout_s *= _RECOVERIES_IN_A_DEEP_TRIAL
     outcome: Outcome

@@ -1,0 +1,161 @@
+"""Makes up the work and the faults of one round of exploration. It is pure: one seed always gives the same round."""
+
+import itertools
+import random
+import string
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from chaoskit.core.fault import Action, Fault
+from chaoskit.core.op import Flag, Kind, Op
+from chaoskit.core.story import Act, Call, Calls, Ending, Restart
+
+SMALL_VALUE_BYTES = 8
+_PLAIN_VALUE_BYTES = 5000  # Every target takes values up to this size.
+# A value's end is aimed at these. They are a sector, one page or two, and a block of the logs of LevelDB and RocksDB.
+_BOUNDARIES = (512, 4096, 4096, 4096, 8192, 32768)
+_HEADER_BYTES = 64  # A store puts up to about this much before a value, so sizes just below a boundary are tried too.
+MAX_VALUE_BYTES = max(_BOUNDARIES) + 1
+
+_WRITES = (Kind.WRITE,)
+_SYNCS = (Kind.FSYNC, Kind.FDATASYNC, Kind.MSYNC)
+_NAMES = (Kind.CREATE, Kind.MKDIR, Kind.RENAME, Kind.LINK, Kind.UNLINK, Kind.TRUNCATE)
+
+
+class Abilities(Struct, frozen=True):
+    """The kinds of work that a target can be given."""
+
+    overwrites: bool = True
+    deletes: bool = False
+    batches: bool = False
+    checkpoints: bool = False
+    empty_values: bool = True
+    large_values: bool = True
+    clients: int = 1
+
+
+def can_be_in_a_round(fault: Fault) -> bool:
+    if fault.pauses or fault.own_looks or fault.changes_the_machine or fault.action is Action.DELAY:
+        return False
+    return bool(fault.action) or fault.cuts_power
+
+
+def generate(seed: int, abilities: Abilities, faults: Sequence[Fault]) -> list[Act]:
+    return list(_Round(random.Random(seed), abilities, faults).acts())
+
+
+def _anywhere(kinds: Sequence[Kind], nth: int) -> str:
+    return f"{'|'.join(map(str, kinds))}:**#{nth}"
+
+
+class _Round:
+    def __init__(self, chance: random.Random, abilities: Abilities, faults: Sequence[Fault]) -> None:
+        self._chance = chance
+        self._abilities = abilities
+        self._armable = [fault for fault in faults if fault.action]
+        self._crashes = [Ending.KILLED] if any(fault.kills for fault in faults) else []
+        self._crashes += [Ending.POWER_CUT] if any(fault.cuts_power for fault in faults) else []
+        self._keys = string.ascii_lowercase[: chance.randint(2, 4)]
+        self._fresh_keys = (f"k{number}" for number in itertools.count(1))
+        self._present: list[str] = []  # These keys would have a value if no write failed.
+        # Each round favours other kinds of call, since some bugs take several of one kind in a row.
+        offered = {"delete": abilities.deletes, "batch": abilities.batches, "checkpoint": abilities.checkpoints}
+        self._weights = {kind: chance.choice((1, 2, 3)) for kind, is_offered in offered.items() if is_offered}
+        self._weights["put"] = 3
+
+    def acts(self) -> Iterator[Act]:
+        lives = self._chance.randint(2, 4)
+        for life in range(1, lives + 1):
+            fault = self._fault() if self._chance.random() < 0.7 else None
+            yield from self._life(self._chance.randint(4, 8) if life == 1 else self._chance.randint(1, 5), fault)
+            yield self._restart(is_last=life == lives, is_killed=bool(fault and fault.kills))
+
+    def _life(self, length: int, fault: Fault | None) -> Iterator[Calls]:
+        """After an error the work goes on for a little, since a store must keep what it acknowledges then too."""
+        struck = length - 1 if fault and fault.kills else self._chance.randrange(max(0, length - 3), length)
+        for number in range(length):
+            calls = [self._first_call()]
+            hold = ""
+            if self._abilities.clients > 1 and self._chance.random() < 0.35:
+                calls += [
+                    self._call_beside(calls[0]) for _ in range(self._chance.randrange(1, self._abilities.clients))
+                ]
+                hold = self._hold(calls[0]) if self._chance.random() < 0.8 else ""
+            is_long = calls[0].kind == "checkpoint"
+            yield Calls(tuple(calls), hold, self._rule(fault, is_long=is_long) if fault and number == struck else "")
+
+    def _restart(self, *, is_last: bool, is_killed: bool) -> Restart:
+        is_clean = not (is_last or is_killed) and self._chance.random() < 0.3
+        ending = Ending.STOPPED if is_clean or not self._crashes else self._chance.choice(self._crashes)
+        loss_seed = (
+            self._chance.randrange(1, 1 << 30) if ending is Ending.POWER_CUT and self._chance.random() < 0.6 else 0
+        )
+        fault = self._fault() if not is_last and self._chance.random() < 0.15 else None
+        return Restart(ending, loss_seed, fault=self._rule(fault, is_long=True) if fault else "")
+
+    def _fault(self) -> Fault | None:
+        """Half are kills, which alone leave a write that is neither acknowledged nor refused."""
+        kills = [fault for fault in self._armable if fault.kills]
+        choices = kills if kills and self._chance.random() < 0.5 else self._armable
+        return self._chance.choice(choices) if choices else None
+
+    def _rule(self, fault: Fault, *, is_long: bool) -> str:
+        """A checkpoint or a start `is_long`: it makes many operations, and of more sorts than a write does."""
+        sorts = [
+            [kind for kind in kinds if fault.is_planned_at(Op(kind, length=2, flags=Flag.NEEDS_SPACE))]
+            for kinds in ((_WRITES, _SYNCS, _NAMES) if is_long else (_WRITES, _SYNCS, _SYNCS))
+        ]
+        kinds = self._chance.choice([kinds for kinds in sorts if kinds])
+        return f"{fault}@{_anywhere(kinds, self._nth(is_long=is_long))}"
+
+    def _nth(self, *, is_long: bool) -> int:
+        return self._chance.choice((1, 1, 2, 2, 3, 4, 5, 7) if is_long else (1, 1, 1, 1, 2))
+
+    def _hold(self, call: Call) -> str:
+        kinds = _SYNCS if self._chance.random() < 0.8 else _WRITES
+        return _anywhere(kinds, self._nth(is_long=call.kind == "checkpoint"))
+
+    def _first_call(self) -> Call:
+        kind = self._chance.choices(list(self._weights), list(self._weights.values()))[0]
+        return Call("checkpoint") if kind == "checkpoint" else self._write(kind)
+
+    def _call_beside(self, first: Call) -> Call:
+        """A reader looks at a key that is just being written."""
+        if first.keys and self._chance.random() < 0.5:
+            return Call("read", ((self._chance.choice(first.keys)[0], None),))
+        kinds = [kind for kind in self._weights if kind != "checkpoint"]
+        return self._write(self._chance.choices(kinds, [self._weights[kind] for kind in kinds])[0])
+
+    def _write(self, kind: str) -> Call:
+        if kind == "batch":
+            changes: dict[str, int | None] = {}
+            while len(changes) < 2 or (len(changes) < 3 and self._chance.random() < 0.3):
+                doomed = [key for key in self._present if key not in changes]
+                change = self._deleting(doomed) if doomed and self._chance.random() < 0.3 else self._putting()
+                changes.setdefault(*change)
+            return Call("batch", tuple(changes.items()))
+        if kind == "delete" and self._present:
+            return Call("delete", (self._deleting(self._present),))
+        return Call("put", (self._putting(),))
+
+    def _deleting(self, keys: Sequence[str]) -> tuple[str, None]:
+        key = self._chance.choice(keys)
+        self._present.remove(key)
+        return key, None
+
+    def _putting(self) -> tuple[str, int]:
+        key = self._chance.choice(self._keys) if self._abilities.overwrites else next(self._fresh_keys)
+        if key not in self._present:
+            self._present.append(key)
+        return key, self._size()
+
+    def _size(self) -> int:
+        draw = self._chance.random()
+        if draw < 0.1 and self._abilities.empty_values:
+            return 0
+        if draw < 0.55:
+            return self._chance.randint(SMALL_VALUE_BYTES, 100)
+        limit = MAX_VALUE_BYTES if self._abilities.large_values else _PLAIN_VALUE_BYTES
+        boundary = self._chance.choice([each for each in _BOUNDARIES if each < limit])
+        return boundary + self._chance.choice((-1, 0, 1, -self._chance.randint(2, _HEADER_BYTES)))
