@@ -25,9 +25,9 @@ class Access:
     def new_connection(self, directory: Path, port: int | None = None) -> Target:
         return new_connection(self._case, directory, port)
 
-    def come_up(self, program: Program, connection: Target) -> tuple[tuple[str, str], ...] | str:
+    def come_up(self, program: Program, connection: Target, timeout_s: float) -> tuple[tuple[str, str], ...] | str:
         try:
-            connect_when_ready(program, connection)
+            connect_when_ready(program, connection, timeout_s)
             return tuple(contents(connection))
         except Refused as refusal:
             return str(refusal)
@@ -43,8 +43,9 @@ class Access:
             with suppress(ProcessLookupError):
                 os.kill(program.pid, signal.SIGTERM)
 
-    def recover(self, directory: Path) -> tuple[tuple[str, str], ...]:
-        with refusals_as_failed_recovery(), self._store.opened(directory) as connection:
+    def recover(self, directory: Path, timeout_s: float, *, goes_on: bool) -> tuple[tuple[str, str], ...]:
+        with refusals_as_failed_recovery(), self._store.opened(directory, timeout_s) as connection:
             found = tuple(contents(connection))
-            self._store.require_further_work(connection)
+            if goes_on:
+                self._store.require_further_work(connection)
         return found

@@ -3,6 +3,8 @@
 The engine reads this module as the `Catalogue` of chaoskit/targets/catalogue.py, mostly while it plans.
 """
 
+import os
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -34,6 +36,8 @@ TARGETS: dict[str, type[Target]] = {
 DEFAULT_TARGET = reference.NAME
 DETERMINISTIC_TARGETS = frozenset({reference.NAME})
 QUICKLY_RECOVERED_TARGETS = frozenset({reference.NAME})
+_MEMORY = "/dev/shm"
+_ROOM_FOR_POSTGRES_BYTES = 1 << 30  # A trial takes about 50 MB, and a container may have only 64.
 
 # A fault or a scenario applies only to a target that declares these attributes.
 _NEEDED_DECLARATIONS = {
@@ -52,7 +56,11 @@ _NEEDED_DECLARATIONS = {
 
 def fits_in_memory(target_name: str, trial_id: str) -> bool:
     """Says whether the trial's files are small enough for /dev/shm. Those of the stress gate grow without limit."""
-    return target_name == reference.NAME and trial_id != "load:stress"
+    if trial_id == "load:stress":
+        return False
+    if target_name == "postgres":
+        return os.path.isdir(_MEMORY) and shutil.disk_usage(_MEMORY).free > _ROOM_FOR_POSTGRES_BYTES
+    return target_name == reference.NAME
 
 
 def warm_modules(target_name: str) -> dict[str, Callable[[Sequence[str]], int]]:

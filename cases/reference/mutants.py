@@ -321,18 +321,22 @@ class ReadBeforeDurable(Store):
 
 
 class GroupCommitAcksEarly(Service):
-    """The writes that arrive during a sync are acknowledged with it, although it has not covered them."""
+    """A put that arrives during a sync is acknowledged with it, although it has not been covered."""
 
     class FaultyNamespace(Namespace):
-        _followers = 0
+        _has_follower = False
+
+        def put(self, key: str, value: str, sync: bool = True) -> None:
+            super().put(key, value, sync and not self._has_follower)
+            self._has_follower = len(self._queued) > 1
+
+        def delete(self, key: str) -> None:
+            super().delete(key)
+            self._has_follower = len(self._queued) > 1
 
         def write_batch(self, changes: dict[str, str | None]) -> None:
             super().write_batch(changes)
-            self._followers = len(self._queued) - 1
-
-        def put(self, key: str, value: str, sync: bool = True) -> None:
-            super().put(key, value, sync and self._followers <= 0)
-            self._followers = len(self._queued) - 1
+            self._has_follower = len(self._queued) > 1
 
     namespace_class = FaultyNamespace
 

@@ -90,6 +90,9 @@ class Postgres(Target):
             "port": str(self.port),
             "unix_socket_directories": "",
             "shared_buffers": "2MB",
+            # With these two the server makes no file in /dev/shm, and a kill leaves nothing that chaoskit can't free.
+            "dynamic_shared_memory_type": "sysv",
+            "min_dynamic_shared_memory": "8MB",
             "max_connections": "40",
             "deadlock_timeout": "100ms",
             # After a crash the server syncs all its files. This makes that one fault point, in place of hundreds.

@@ -11,6 +11,7 @@ The numbers of the kinds and the flags must be the same as in op.h, under faults
 """
 
 import enum
+import errno
 from dataclasses import dataclass, field
 
 from chaoskit.core.block import Block, Sliceable
@@ -144,6 +145,11 @@ class Op:
     def changes(self) -> bool:
         """Says whether the operation has changed the directory."""
         return self.kind in CHANGES and not self.error
+
+    @property
+    def is_failed_sync(self) -> bool:
+        """Says whether a fault has failed this sync. One that a kill has cancelled has lost nothing."""
+        return self.kind in SYNCS and bool(self.flags & Flag.FAULTED) and self.error not in (0, errno.ECANCELED)
 
     @property
     def leads_outside(self) -> bool:

@@ -4,7 +4,6 @@ A round starts the store, and goes through its acts in order. The last act is al
 """
 
 import enum
-from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -42,7 +41,3 @@ class Restart(Struct, frozen=True, omit_defaults=True, tag="restart"):
 
 
 Act = Calls | Restart
-
-
-def operation_count(acts: Sequence[Act]) -> int:
-    return sum(len(act.calls) for act in acts if isinstance(act, Calls))

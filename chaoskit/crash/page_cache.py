@@ -117,7 +117,7 @@ class PageCache:
         if op.kind in SYNCS or op.flags & Flag.SYNCED:
             self._generation += 1
         if op.error:
-            if op.kind in SYNCS and op.flags & Flag.FAULTED and self._model.failed_syncs_lose_data:
+            if op.is_failed_sync and self._model.failed_syncs_lose_data:
                 self._forget_dirty_blocks(op)
         elif op.kind is Kind.SYNC:
             self._sync_everything(op)

@@ -83,6 +83,11 @@ def possible_values(events: Sequence[Event]) -> dict[str, set[str | None]]:
     return {key: _possible_after(writes) for key, writes in _writes_by_key(events).items()}
 
 
+def has_promised_nothing(events: Sequence[Event]) -> bool:
+    """A store that crashes so early may be only half made. It holds no data yet, and need not open again."""
+    return not any(isinstance(event, WriteAcknowledged) for event in events)
+
+
 def first_violation(events: Sequence[Event]) -> Violation | None:
     unexplained = (first_unexplained(events, keys) for keys in independent_keys(events))
     last = min((index for index in unexplained if index is not None), default=len(events) - 1)

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from chaoskit.core.budget import Budget, BudgetSpent
 from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.naming import Naming
-from chaoskit.core.op import CHANGES_NAMES, LOOKS, SEEN_BY_CLIENTS, SYNCS, Flag, Kind
+from chaoskit.core.op import CHANGES_NAMES, LOOKS, SEEN_BY_CLIENTS, Kind
 from chaoskit.core.pattern import escape
 from chaoskit.core.result import Finding
 from chaoskit.core.run import State
@@ -234,9 +234,7 @@ class CrashExplainer:
 
     def _failed_sync_before(self, crash: CrashState) -> int | None:
         ops = self._ops[: crash.moment.done]
-        return next(
-            (at for at, op in enumerate(ops) if op.kind in SYNCS and op.flags & Flag.FAULTED and op.error), None
-        )
+        return next((at for at, op in enumerate(ops) if op.is_failed_sync), None)
 
     def _has_stopped_at(self, failed_sync: int, crash: CrashState, violation: Violation) -> bool:
         """--verify may take any output for an acknowledgement, but no promise can make a recovery fail."""

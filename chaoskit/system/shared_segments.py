@@ -14,8 +14,8 @@ _IPC_RMID = 0
 def remove_made_by(pid: int, since_s: float) -> None:
     """Removes the segments that this process has made since that time of day, and that nobody has attached."""
     with suppress(FileNotFoundError):  # The kernel may have no System V IPC.
-        heading, *rows = (line.split() for line in _TABLE.read_text().splitlines())
-        for row in rows:
-            segment = dict(zip(heading, map(int, row), strict=True))
+        heading, *rows = _TABLE.read_text().splitlines()
+        for row in (row for row in rows if f" {pid} " in row):
+            segment = dict(zip(heading.split(), map(int, row.split()), strict=True))
             if segment["cpid"] == pid and segment["nattch"] == 0 and segment["ctime"] >= int(since_s) - 1:
                 ctypes.CDLL(None).shmctl(segment["shmid"], _IPC_RMID, None)

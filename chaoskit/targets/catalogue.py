@@ -52,14 +52,14 @@ class StoreAccess(Protocol):
     def new_connection(self, directory: Path, port: int | None = None) -> Target:
         """Gives one that is not connected yet. Its `command` starts the server, even if the store is a library."""
 
-    def come_up(self, program: Any, connection: Target) -> Entries | str:
+    def come_up(self, program: Any, connection: Target, timeout_s: float) -> Entries | str:
         """Connects to the started server, and reads all of it. If that fails, it gives the reason instead."""
 
     def ask_to_stop(self, program: Any, connection: Target) -> None:
         """Has the server shut down as its user would, and does not wait for that. The connection is closed."""
 
-    def recover(self, directory: Path) -> Entries:
-        """Reads a stopped store back, and requires that it takes further work. Raises Violation if it fails."""
+    def recover(self, directory: Path, timeout_s: float, *, goes_on: bool) -> Entries:
+        """Reads a stopped store back. With `goes_on` it must take further work too. Raises Violation if it fails."""
 
 
 class Catalogue(Protocol):

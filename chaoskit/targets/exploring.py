@@ -3,39 +3,43 @@
 pytest collects `test_round` from here, beside the scripts in cases/, so that the workers share the rounds.
 """
 
+import itertools
 import random
 import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace as replace_parts
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
-from chaoskit.core.budget import BudgetSpent
-from chaoskit.core.errors import Inconclusive
+from chaoskit.core.budget import Budget, BudgetSpent
+from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.result import Coverage, Finding
 from chaoskit.core.schedule import ScenarioKind
-from chaoskit.core.story import Act, operation_count
-from chaoskit.oracle.protocol import ACCEPTED, Accepted
+from chaoskit.core.story import Act, Restart
+from chaoskit.oracle.protocol import ACCEPTED
 from chaoskit.sweep.search_result import SearchResult
 from chaoskit.sweep.verdict import Attempt
 from chaoskit.targets.case import Case
 from chaoskit.targets.case_run import CaseRun
 from chaoskit.targets.catalogue import catalogue
-from chaoskit.targets.playing import Failure, Play, Stage
+from chaoskit.targets.playing import Failure, Play
 from chaoskit.targets.rounds import faults_in_rounds, seed_of
 from chaoskit.targets.second_faults import models_of
-from chaoskit.targets.system import EntriesSystem
+from chaoskit.targets.stage import EntriesSystem, Stage
 from chaoskit.workload.generator import generate
 from chaoskit.workload.shrinking import shrink
 
 _REPLAYS = 3  # A failure that depends on timing gets so many tries to recur.
 _MAX_SHRUNK_GROUPS = 8
+_BEHIND_A_FAILURE_S = 30.0  # A round that has failed goes on for at most this long, to find other failures.
 # A busy machine can cause these by itself, so they count only if they recur.
 _KINDS_TO_CONFIRM = ("hang", "recovery-failed")
-_VARYING_WORDS = re.compile(r"\S*[0-9/]\S*")
-_GROUP_KEY_CHARACTERS = 120
+_PLAIN_WORDS = re.compile(r"(?<![\w/.-])[A-Za-z]{2,}(?![\w/-])")  # These are no numbers, and no parts of a path.
+_WORDS_IN_A_GROUP_KEY = 10
 
 
 class _OutOfTime(Exception):
@@ -47,59 +51,87 @@ def test_round(case: Case, case_run: CaseRun) -> None:
     (schedule,), config = case_run.schedules, case_run.config
     seed, models, faults = seed_of(schedule), models_of(config.request), faults_in_rounds(config.request)
     stage = Stage(case_run, catalogue().access(case), models[seed % len(models)], config.budget())
-    acts = config.story or generate(seed, config.abilities, faults)
-    cuts_power = not config.story and any(fault.cuts_power for fault in faults)
-    outcome: Accepted | Finding | Inconclusive = ACCEPTED
-    try:
-        for _ in range(_REPLAYS if config.story else 1):
-            play = Play(stage, acts, random.Random(seed) if cuts_power else None)
-            play.run()
-    except Failure as failure:
-        outcome = _finding_for(failure, stage)
+    if config.story:
+        plays = [Play(stage, config.story) for _ in range(_REPLAYS)]
+        failures = list(itertools.islice(filter(None, map(_failure_of, plays)), 1))
+        play = plays[0]
+    else:
+        cuts_power = any(fault.cuts_power for fault in faults)
+        play, failures = _explore(stage, generate(seed, config.abilities, faults), seed if cuts_power else None)
+    outcomes = [_finding_for(failure, stage) for failure in failures]
     has_checked = play.figures["faults"] > 0 and play.figures["acknowledged"] > 0
     case_run.attempts[schedule] = Attempt(
         schedule=schedule,
-        fired=has_checked or outcome is not ACCEPTED or bool(config.story),
-        outcome=outcome,
-        search=SearchResult(coverage=Coverage(play.states, complete=False)),
-        measures={"operations": operation_count(acts), **play.figures},
+        fired=has_checked or bool(failures or config.story),
+        outcome=next((each for each in outcomes if isinstance(each, Inconclusive)), ACCEPTED),
+        search=SearchResult(
+            [each for each in outcomes if isinstance(each, Finding)], coverage=Coverage(play.states, complete=False)
+        ),
+        measures=play.figures,
     )
 
 
-def _group_key_of(failure: Failure) -> str:
+def _failure_of(play: Play) -> Failure | None:
+    try:
+        play.run()
+    except Failure as failure:
+        return failure.with_traceback(None)
+    return None
+
+
+def _explore(stage: Stage, acts: Sequence[Act], seed_of_cuts: int | None) -> tuple[Play, list[Failure]]:
+    """One bug may show in nearly every round. So that it hides no other, the round is played again with it excused."""
+    failures: list[Failure] = []
+
+    def is_known(violation: Violation) -> bool:
+        return _group_of(violation) in (_group_of(failure.violation) for failure in failures)
+
+    def new_play(stage: Stage, acts: Sequence[Act]) -> Play:
+        return Play(stage, acts, None if seed_of_cuts is None else random.Random(seed_of_cuts), is_known)
+
+    play = new_play(stage, acts)
+    failure = _failure_of(play)
+    hurried = replace_parts(stage, budget=Budget(min(stage.budget.left_s, _BEHIND_A_FAILURE_S)))
+    # A store that fails on a torn write gets further if its power cuts lose all that is unsynced.
+    untorn = [replace(act, loss_seed=0) if isinstance(act, Restart) else act for act in acts]
+    with suppress(BudgetSpent, Inconclusive):
+        while failure and not is_known(failure.violation):
+            failures.append(failure)
+            if failure.explain or untorn != acts:
+                play = new_play(hurried, untorn)
+                failure = _failure_of(play)
+    return play, failures
+
+
+def _group_of(violation: Violation) -> tuple[str, str]:
     """Recoveries that fail with other words fail for other reasons."""
-    if failure.violation.kind not in _KINDS_TO_CONFIRM:
-        return "a round"
-    last_line = failure.violation.detail.removeprefix("after the restart: ").strip().rpartition("\n")[2]
-    return " ".join(_VARYING_WORDS.sub("", last_line).split())[-_GROUP_KEY_CHARACTERS:]
-
-
-def _group_of(failure: Failure) -> tuple[str, str]:
-    return failure.violation.kind, _group_key_of(failure)
+    if violation.kind not in _KINDS_TO_CONFIRM:
+        return violation.kind, "a round"
+    last_line = violation.detail.strip().rpartition("\n")[2]
+    return violation.kind, " ".join(_PLAIN_WORDS.findall(last_line)[-_WORDS_IN_A_GROUP_KEY:])
 
 
 def _finding_for(failure: Failure, stage: Stage) -> Finding | Inconclusive:
     """Shrinking takes dozens of plays, so a worker does it only for the first failure of each group."""
-    config = stage.case_run.config
-    group, shrunk_groups = _group_of(failure), config.shrunk_groups
-    is_first = group not in shrunk_groups and len(shrunk_groups) < _MAX_SHRUNK_GROUPS
+    config, group = stage.case_run.config, _group_of(failure.violation)
     shrinker = _Shrinker(failure, stage)
     explained = None
-    if is_first:
+    if group not in config.shrunk_groups and len(config.shrunk_groups) < _MAX_SHRUNK_GROUPS:
         with suppress(BudgetSpent):
             with suppress(_OutOfTime):
                 shrinker.run()
-            explained = shrinker.best.explain()
-        if not shrinker.has_recurred and failure.violation.kind in _KINDS_TO_CONFIRM:
-            return Inconclusive(f"a failure was not seen a second time: {failure.violation.detail}")
+            explained = shrinker.best.explain() if shrinker.best.explain else None
         if shrinker.has_recurred:
-            shrunk_groups.append(group)
+            config.shrunk_groups.append(group)
+        # The search has seen a failure in a copy twice already.
+        elif group[0] in _KINDS_TO_CONFIRM and not failure.explain:
+            stage.budget.require_time()
+            return Inconclusive(f"a failure was not seen a second time: {failure.violation.detail}")
     best = shrinker.best
-    if config.keep:
-        stage.case_run.keep(EntriesSystem(stage.case_run, stage.access).build(best.files))
-    finding = explained if explained and explained.kind == group[0] else Finding(kind=group[0], detail="")
+    if config.keep and not Path(config.keep).exists():
+        stage.case_run.keep(EntriesSystem(stage).build(best.files))
     return replace(
-        finding,
+        explained or Finding(kind=group[0], detail=""),
         detail=best.violation.detail,
         group_key=group[1],
         story=list(best.story),
@@ -118,7 +150,7 @@ class _Shrinker:
         self.has_recurred = False
         self.is_done = False
         self._stage = stage
-        self._group = _group_of(failure)
+        self._group = _group_of(failure.violation)
         self._deadline = time.monotonic() + stage.case_run.config.trial_timeout_s
 
     def run(self) -> None:
@@ -130,12 +162,10 @@ class _Shrinker:
     def _still_fails(self, acts: Sequence[Act]) -> Sequence[Act] | None:
         if time.monotonic() > self._deadline:
             raise _OutOfTime
-        try:
-            Play(self._stage, acts).run()
-        except Failure as failure:
-            if _group_of(failure) == self._group:
-                self.best = failure
-                return failure.acts
-        except Inconclusive:
-            pass
-        return None
+        failure = None
+        with suppress(Inconclusive):
+            failure = _failure_of(Play(self._stage, acts, is_excused=lambda other: _group_of(other) != self._group))
+        if not failure or _group_of(failure.violation) != self._group:
+            return None
+        self.best = failure
+        return failure.acts

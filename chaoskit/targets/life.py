@@ -20,8 +20,8 @@ from chaoskit.core.story import Call, Calls, Ending
 from chaoskit.core.timeline import excerpt
 from chaoskit.interpose.recording import Recording
 from chaoskit.oracle.key_values import possible_values
-from chaoskit.targets.catalogue import StoreAccess
 from chaoskit.targets.program import Armed, Program
+from chaoskit.targets.stage import Stage
 from chaoskit.targets.target import Target
 from chaoskit.workload.answers import possible_answers
 from chaoskit.workload.call_log import CallLog, Line
@@ -52,8 +52,8 @@ class _Pending:
 class Life:
     def __init__(
         self,
+        stage: Stage,
         recording: Recording,
-        access: StoreAccess,
         connection: Target,
         log: CallLog,
         origin: int,
@@ -62,9 +62,10 @@ class Life:
         """`origin` is the log's position of the first operation. A call beside a held one gets `patience_s` to end."""
         self.objection: Objection | None = None
         self.telling_positions: list[int] = []  # A power cut at one of these is the likeliest to show something.
+        self.last_act_began = origin
         self._recording = recording
         self._program = Program(recording, ())
-        self._access = access
+        self._stage = stage
         self._first = connection
         self._connections = {0: connection}
         self._log = log
@@ -89,7 +90,7 @@ class Life:
         """Gives what the recovered store holds, and the position at which it has said so."""
         self._arm(fault)
         self._program.start()
-        found = self._access.come_up(self._program, self._first)
+        found = self._stage.access.come_up(self._program, self._first, self._stage.start_timeout_s)
         self._tell_of_faults()
         if isinstance(found, str):
             self._object(found)
@@ -103,14 +104,16 @@ class Life:
             self._armed.append((Rule.parse(fault), self._program.arm(fault)))
 
     def _object(self, detail: str, *, is_hang: bool = False) -> None:
+        self._stage.require_uncut()
         if not self.fired:
             self.objection = self.objection or Objection(detail, is_hang)
 
     def make(self, act: Calls) -> None:
         """Does nothing once the store is down, or no longer answers."""
         is_worn_out = self._pending or self._failed_calls >= _MAX_FAILED_CALLS or self.objection
-        if not self._is_up or is_worn_out or self._is_killed or not self._program.running:
+        if not self._is_up or is_worn_out or self.is_killed or not self._program.running:
             return
+        self.last_act_began = self._origin + len(self._ops())
         self._arm(act.fault)
         is_alone = len(act.calls) == 1
         if act.hold and not is_alone:
@@ -124,7 +127,7 @@ class Life:
         self._tell_of_faults()
 
     @property
-    def _is_killed(self) -> bool:
+    def is_killed(self) -> bool:
         return any(fault.kills for fault in self.fired)
 
     def _make_beside_a_held_call(self, act: Calls) -> None:
@@ -173,7 +176,7 @@ class Life:
         line = self._log.sent(self._origin + len(self._ops()), call, prefix)
         is_new = client not in self._connections
         if is_new:
-            self._connections[client] = self._access.new_connection(self._first.directory, self._first.port)
+            self._connections[client] = self._stage.access.new_connection(self._first.directory, self._first.port)
         future = self._threads.submit(_carry_out, self._connections[client], line, connects=is_new)
         self._pending[future] = _Pending(line, client, time.monotonic(), may_fail)
         return future
@@ -185,6 +188,7 @@ class Life:
             if not wait(self._pending, _POLL_S, FIRST_COMPLETED).done and self.fired:
                 give_up_at = min(give_up_at, time.monotonic() + _AFTER_A_FAULT_S)
             self._take_answers()
+            self._stage.require_uncut()
         for pending in self._pending.values():
             self._object(f"{pending.line.text.strip()} gets no answer", is_hang=True)
 
@@ -203,7 +207,7 @@ class Life:
         self._failed_calls += 1
         _close(self._connections.pop(pending.client, None))
         waited_s = time.monotonic() - pending.began_s
-        if waited_s < _REFUSAL_S and self._is_up and not self._is_killed:
+        if waited_s < _REFUSAL_S and self._is_up and not self.is_killed:
             self._log.failed(position, pending.line, error)
         is_hang = waited_s >= self._first.timeout_s
         if self._is_up and (is_hang or not pending.may_fail):
@@ -228,7 +232,7 @@ class Life:
     def end(self, ending: Ending) -> None:
         if self._is_up and not self._program.running:
             self._object(f"the store ends by itself\n{excerpt(self._recording.errors())}".strip())
-        elif self._is_up and ending is Ending.STOPPED and not self._pending and not self._is_killed:
+        elif self._is_up and ending is Ending.STOPPED and not self._pending and not self.is_killed:
             self._stop()
         self.close()
         self._take_answers()
@@ -238,7 +242,7 @@ class Life:
         """A server may wait for its clients to leave."""
         while self._connections:
             _close(self._connections.popitem()[1])
-        self._access.ask_to_stop(self._program, self._first)
+        self._stage.access.ask_to_stop(self._program, self._first)
         self._program.wait(_STOP_S)
 
     def close(self) -> None:

@@ -6,105 +6,74 @@ a round is explored, the power is also cut, on copies, at some points of every l
 
 import itertools
 import random
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from chaoskit.core.budget import Budget
 from chaoskit.core.calls import Recovered
 from chaoskit.core.errors import Inconclusive, Violation
-from chaoskit.core.fault import Fault, OnDisk
-from chaoskit.core.naming import Naming
-from chaoskit.core.op import Op
+from chaoskit.core.fault import OnDisk
 from chaoskit.core.result import Finding, Model
 from chaoskit.core.rule import Rule
 from chaoskit.core.run import Run
 from chaoskit.core.story import Act, Calls, Ending, Restart
-from chaoskit.core.trace import joined
+from chaoskit.core.trace import Trace, joined
 from chaoskit.core.tree import Tree
-from chaoskit.crash.aim import Aim
 from chaoskit.crash.choices import any_choice
 from chaoskit.crash.explore import CrashState
-from chaoskit.crash.moments import BEFORE_FIRST_POINT, Moment, point_before, unsynced_at
-from chaoskit.oracle.key_values import KeyValueOracle, first_violation
-from chaoskit.sweep.explain_crash import Explaining
-from chaoskit.sweep.judge import Judge
-from chaoskit.sweep.search import CrashSearch, points_from
-from chaoskit.sweep.search_run import Scope
+from chaoskit.crash.moments import Moment, unsynced_at
+from chaoskit.oracle.key_values import first_violation, has_promised_nothing
 from chaoskit.sweep.verify import VerifiedRun, verify
 from chaoskit.system import disk
-from chaoskit.targets.case_run import CaseRun
-from chaoskit.targets.catalogue import StoreAccess, catalogue
 from chaoskit.targets.life import Life
 from chaoskit.targets.loader import load_target
-from chaoskit.targets.system import EntriesSystem
+from chaoskit.targets.round_cuts import FailingState, IsExcused, RoundCuts
+from chaoskit.targets.stage import Stage
 from chaoskit.workload.call_log import CallLog
 
-# Besides those that the life itself names, the power is cut at so many points of each. A store that is recovered
-# without starting a process gets the larger number.
-_POINTS_IN_A_LIFE = 3
-_POINTS_IF_QUICK = 6
-_MAX_POINTS_AIMED_AT = 8
 # A call beside a held one gets this long to end. A replay is more patient, since it is not to depend on timing.
 _PATIENCE_S = 0.03
 _PATIENCE_IN_A_REPLAY_S = 0.1
 
 
-@dataclass(frozen=True)
-class Stage:
-    """All that the plays of one round have in common."""
-
-    case_run: CaseRun
-    access: StoreAccess
-    model_name: str
-    budget: Budget
-
-
+@dataclass
 class Failure(Exception):
     """The store has broken a promise."""
 
+    violation: Violation
+    acts: Sequence[Act]  # These lead to it directly.
+    story: Sequence[str]
+    files: Tree  # The last recovery has started from these.
+    # Only a failure in a copy has this, which seeks the sync that is missing. The round itself can then go on.
+    explain: Callable[[], Finding | None] | None = None
+
+
+class _HalfMade(Exception):
+    """The store does not open, after a crash that came before its first acknowledgement."""
+
+
+class Play:
     def __init__(
         self,
-        violation: Violation,
+        stage: Stage,
         acts: Sequence[Act],
-        story: Sequence[str],
-        files: Tree,
-        explain: Callable[[], Finding | None] = lambda: None,
+        exploring: random.Random | None = None,
+        is_excused: IsExcused = lambda violation: False,
     ) -> None:
-        """`acts` lead to it directly. `files` are what the last recovery has found. `explain` seeks a missing sync."""
-        super().__init__(str(violation))
-        self.violation = violation
-        self.acts = acts
-        self.story = story
-        self.files = files
-        self.explain = explain
-
-
-class _Found(BaseException):
-    """Ends a search at its first failing state."""
-
-    def __init__(self, moment: Moment, violation: Violation) -> None:
-        self.moment = moment
-        self.violation = violation
-
-
-@dataclass
-class Play:
-    """One playing of some acts. With `exploring`, it also cuts the power at points that this chooses."""
-
-    stage: Stage
-    acts: Sequence[Act]
-    exploring: random.Random | None = None
-    figures: Counter[str] = field(default_factory=Counter)
-    states: int = 0
-
-    def __post_init__(self) -> None:
-        self._case_run = self.stage.case_run
-        self._log = CallLog()
-        self._keys = {key for act in self.acts if isinstance(act, Calls) for call in act.calls for key, _ in call.keys}
+        """`exploring` chooses further points at which to cut the power. `is_excused` lets a failure there pass."""
+        self.figures = Counter[str]()
+        self.states = 0
+        self._stage = stage
+        self._acts = acts
+        self._exploring = exploring
+        self._is_excused = is_excused
+        self._case_run = stage.case_run
+        self._log = CallLog(
+            {key for act in acts if isinstance(act, Calls) for call in act.calls for key, _ in call.keys}
+        )
         self._position = 0  # This counts the operations of all the lives that have ended.
         self._past: VerifiedRun | None = None  # These are the lives since the last power cut.
         self._has_lost_a_sync = False
@@ -112,103 +81,115 @@ class Play:
     def run(self) -> None:
         """Raises Failure at the first broken promise."""
         directory = self._case_run.new_store()
+        restarts = [index for index, act in enumerate(self._acts) if isinstance(act, Restart)]
         try:
-            restarts = [index for index, act in enumerate(self.acts) if isinstance(act, Restart)]
             for begins_after, ends_at in itertools.pairwise([-1, *restarts]):
-                self.stage.budget.require_time()
+                self._stage.budget.require_time()
                 files = self._live(directory, begins_after, ends_at)
             self._recover_at_last(directory, files)
+        except _HalfMade:
+            pass
         finally:
             disk.remove_with_copies(directory)
-        self.figures["acknowledged"] = self._log.acknowledged_writes
+            self.figures.update(operations=self._log.call_count, acknowledged=self._log.acknowledged_writes)
+
+    def _restart_at(self, index: int) -> Restart:
+        restart = self._acts[index]
+        assert isinstance(restart, Restart)
+        return restart
 
     def _live(self, directory: Path, begins_after: int, ends_at: int) -> Tree:
         """Plays the acts between two restarts. Gives the files from which the next life starts."""
-        restart = self.acts[ends_at]
-        assert isinstance(restart, Restart)
-        own_acts = self.acts[max(0, begins_after) : ends_at]
-        looks = {kind for act in own_acts if act.fault for kind in Rule.parse(act.fault).looks}
-        connection = self.stage.access.new_connection(directory)
-        patience_s = _PATIENCE_S if self.exploring else _PATIENCE_IN_A_REPLAY_S
-        with (
-            self._case_run.new_recording(connection.command(), directory, looks) as recording,
-            closing(Life(recording, self.stage.access, connection, self._log, self._position, patience_s)) as life,
-        ):
-            self._start(life, begins_after, recording.start.initial)
-            last_act_began = self._position
-            for self._log.act_index in range(begins_after + 1, ends_at):
-                act = self.acts[self._log.act_index]
-                assert isinstance(act, Calls)
-                last_act_began = self._position + len(recording.trace().ops)
-                life.make(act)
-            life.end(restart.ending)
-            self._case_run.require_unstopped(recording)
-            trace, fired = recording.trace(), life.fired
+        restart = self._restart_at(ends_at)
+        life, trace = self._serve(directory, begins_after, ends_at)
         left = disk.load(directory, self._case_run.volumes)[0]
-        self._require_right([*self.acts[:ends_at], Restart(Ending.STOPPED)], left, life, is_first=begins_after < 0)
+        if violation := self._violation_in(life, is_first=begins_after < 0):
+            raise Failure(violation, [*self._acts[:ends_at], Restart(Ending.STOPPED)], self._log.story(), left)
+        self._count(life, restart)
 
-        self._count(fired, restart)
         began, self._position = self._position, self._position + len(trace.ops)
         trace = joined(self._past.trace, trace) if self._past else trace
         origin = self._position - len(trace.ops)
         run = self._past = verify(Run(trace, self._log.history(origin)), left)
-        if self.exploring:
-            self._cut_power_at(run, self._sample(run, began - origin, [at - origin for at in life.telling_positions]))
+        cuts = RoundCuts(self._stage, run, self._has_lost_a_sync, self._is_excused)
+        if self._exploring:
+            telling = [position - origin for position in life.telling_positions]
+            self._cut_power(cuts, cuts.sample(self._exploring, began - origin, telling), begins_after)
         elif restart.cut_at:
-            self._cut_power_at(run, _points_like(restart.cut_at, run, last_act_began - origin))
+            self._cut_power(cuts, cuts.points_like(restart.cut_at, life.last_act_began - origin), begins_after)
+
         self._log.act_index = ends_at
-        self._log.remark(self._position - 1, str(restart.ending))
+        if restart.ending is Ending.POWER_CUT or not life.is_killed:
+            self._log.remark(self._position - 1, str(restart.ending))
         return self._lose_power(run, directory, restart.loss_seed) if restart.ending is Ending.POWER_CUT else left
+
+    def _serve(self, directory: Path, begins_after: int, ends_at: int) -> tuple[Life, Trace]:
+        faults = [Rule.parse(act.fault) for act in self._acts[max(0, begins_after) : ends_at] if act.fault]
+        looks = {kind for rule in faults for kind in rule.looks}
+        connection = self._stage.access.new_connection(directory)
+        patience_s = _PATIENCE_S if self._exploring else _PATIENCE_IN_A_REPLAY_S
+        with (
+            self._case_run.new_recording(connection.command(), directory, looks) as recording,
+            closing(Life(self._stage, recording, connection, self._log, self._position, patience_s)) as life,
+        ):
+            try:
+                self._start(life, begins_after, recording.start.initial)
+                for index in range(begins_after + 1, ends_at):
+                    act = self._acts[index]
+                    assert isinstance(act, Calls)
+                    self._log.act_index = index
+                    life.make(act)
+                life.end(self._restart_at(ends_at).ending)
+            finally:
+                self._case_run.require_unstopped(recording)
+            return life, recording.trace()
 
     def _start(self, life: Life, begins_after: int, files: Tree) -> None:
         is_first = begins_after < 0
-        started = life.start("" if is_first else self.acts[begins_after].fault)
+        started = life.start("" if is_first else self._acts[begins_after].fault)
         if started and is_first and load_target(self._case_run.config.request).defines("setup"):
             self._log.there_from_the_start(started[1])
         story = self._log.story()
         if started:
-            self._log.recovered(*started, self._keys)
-        if started and (violation := first_violation(self._log.events)) and not is_first and not life.fired:
-            raise Failure(violation, self._up_to_restart(begins_after), story, files)
-        if life.objection and not is_first:
-            violation = Violation("recovery-failed", f"after the restart: {life.objection.detail}")
-            raise Failure(violation, self._up_to_restart(begins_after), story, files)
+            self._log.recovered(*started)
+        if is_first or life.fired:
+            return
+        if life.objection and has_promised_nothing(self._log.events):
+            raise _HalfMade
+        if violation := self._violation_in(life, is_first=False):
+            restart = self._restart_at(begins_after)
+            acts = [*self._acts[:begins_after], Restart(restart.ending, restart.loss_seed, restart.cut_at)]
+            raise Failure(violation, acts, story, files)
 
-    def _up_to_restart(self, index: int) -> list[Act]:
-        restart = self.acts[index]
-        assert isinstance(restart, Restart)
-        return [*self.acts[:index], Restart(restart.ending, restart.loss_seed, restart.cut_at)]
-
-    def _require_right(self, acts: Sequence[Act], files: Tree, life: Life, *, is_first: bool) -> None:
-        """Judges the reads of a life, and any call that has failed without a fault."""
+    def _violation_in(self, life: Life, *, is_first: bool) -> Violation | None:
+        """Judges all that has been read, and then whatever has failed without a fault."""
         violation = first_violation(self._log.events)
-        if not violation and life.objection:
-            if life.objection.is_hang:
-                violation = Violation("hang", life.objection.detail)
-            elif is_first:
-                raise Inconclusive(f"without any fault, the target fails: {life.objection.detail}")
-            else:
-                violation = Violation("recovery-failed", f"after the restart: {life.objection.detail}")
-        if violation:
-            raise Failure(violation, acts, self._log.story(), files)
+        if violation or not life.objection:
+            return violation
+        if life.objection.is_hang:
+            return Violation("hang", life.objection.detail)
+        if is_first:
+            raise Inconclusive(f"without any fault, the target fails: {life.objection.detail}")
+        return Violation("recovery-failed", f"after the restart: {life.objection.detail}")
 
-    def _count(self, fired: Sequence[Fault], restart: Restart) -> None:
-        self._has_lost_a_sync |= any(fault.on_disk is OnDisk.SYNC_LOST for fault in fired)
-        is_killed_already = restart.ending is Ending.KILLED and any(fault.kills for fault in fired)
-        self.figures["restarts"] += 1
-        self.figures["faults"] += len(fired) + (0 if restart.ending is Ending.STOPPED or is_killed_already else 1)
+    def _count(self, life: Life, restart: Restart) -> None:
+        self._has_lost_a_sync |= any(fault.on_disk is OnDisk.SYNC_LOST for fault in life.fired)
+        is_a_further_fault = restart.ending is Ending.POWER_CUT or (
+            restart.ending is Ending.KILLED and not life.is_killed
+        )
+        self.figures.update(restarts=1, faults=len(life.fired) + (1 if is_a_further_fault else 0))
 
     def _recover_at_last(self, directory: Path, files: Tree) -> None:
         violation: Violation | None
         try:
-            violation = first_violation([*self._log.events, Recovered(self.stage.access.recover(directory))])
+            violation = first_violation([*self._log.events, Recovered(self._stage.recover(directory, goes_on=True))])
         except Violation as objection:
-            violation = objection
+            violation = None if has_promised_nothing(self._log.events) else objection
         if violation:
-            raise Failure(violation, self.acts, self._log.story(), files)
+            raise Failure(violation, self._acts, self._log.story(), files)
 
     def _lose_power(self, run: VerifiedRun, directory: Path, loss_seed: int) -> Tree:
-        model = Model(self.stage.model_name, self._case_run.config.request.block_bytes, self._has_lost_a_sync)
+        model = Model(self._stage.model_name, self._case_run.config.request.block_bytes, self._has_lost_a_sync)
         end = Moment(len(run.trace.ops))
         unsynced = unsynced_at(run.trace, model, end)
         lost = unsynced.with_consequences(any_choice(unsynced, loss_seed) if loss_seed else unsynced.changes)
@@ -218,78 +199,18 @@ class Play:
         self._past, self._has_lost_a_sync = None, False
         return tree
 
-    def _sample(self, run: VerifiedRun, start: int, telling: Sequence[int]) -> set[int]:
-        """Takes the points that the life has named, the most suspicious of the others, and as many by chance."""
-        assert self.exploring
-        ops = run.trace.ops
-        chosen = {point_before(ops, min(position, len(ops) - 1)) for position in telling} - {BEFORE_FIRST_POINT}
-        others = [index for index in points_from(run.trace, start) if index not in chosen]
-        self.exploring.shuffle(others)
-        is_quick = self._case_run.config.request.target in catalogue().QUICKLY_RECOVERED_TARGETS
-        count = _POINTS_IF_QUICK if is_quick else _POINTS_IN_A_LIFE
-        by_chance, others = others[: count // 2], others[count // 2 :]
-        aim = Aim(run.trace, run.history.acknowledged_at, self.stage.model_name, str)
-        others.sort(key=lambda index: (index not in aim.exposed_acks, aim.class_of(index).suspicion))
-        return {*chosen, *by_chance, *others[: count - count // 2]}
-
-    def _cut_power_at(self, run: VerifiedRun, indexes: set[int]) -> None:
-        budget, config, loses_syncs = self.stage.budget, self._case_run.config, self._has_lost_a_sync
-
-        def stop(moment: Moment, violation: Violation) -> None:
-            raise _Found(moment, violation)
-
-        def search_at(indexes: set[int], how: Explaining) -> Finding | None:
-            judge = Judge(system, KeyValueOracle())
-            search = CrashSearch(judge, config.request, [self.stage.model_name], Naming([], config.temporary_names))
-            scope = Scope(indexes, config.request.states or 0, budget)
-            try:
-                result = search.as_one(
-                    search.at_points(run, scope, failed_syncs_lose_data=loses_syncs, how=how), budget
-                )
-            finally:
-                system.clear()
-            self.states += result.coverage.checked
-            if result.inconclusive_reason and not result.findings:
-                raise Inconclusive(result.inconclusive_reason)
-            return min(result.findings, key=lambda finding: not finding.shrunk, default=None)
-
-        system = EntriesSystem(self._case_run, self.stage.access)
+    def _cut_power(self, cuts: RoundCuts, indexes: set[int], begins_after: int) -> None:
         try:
-            search_at(indexes, Explaining(budget, on_found=stop))
-        except _Found as found:
-            point = point_before(run.trace.ops, found.moment.done - 1)
-            done = self._position - len(run.trace.ops) + found.moment.done
-            cut = Restart(Ending.POWER_CUT, cut_at=_sort_of(run.trace.ops[point]))
-
-            def explain() -> Finding | None:
-                with suppress(Inconclusive):
-                    return search_at({point}, Explaining(budget))
-                return None
-
+            cuts.try_at(indexes)
+        except FailingState as state:
+            done = self._position - len(cuts.run.trace.ops) + state.moment.done
+            last_act = max(self._log.last_act_begun_by(done), begins_after)
             raise Failure(
-                found.violation,
-                [*self.acts[: max(self._log.last_act_begun_by(done), self._last_restart()) + 1], cut],
+                state.violation,
+                [*self._acts[: last_act + 1], Restart(Ending.POWER_CUT, cut_at=cuts.sort_at(state.moment))],
                 [*self._log.story(done), f"-- {Ending.POWER_CUT} --"],
-                system.last_tree,
-                explain,
+                state.files,
+                partial(cuts.explain, state.moment, state.violation.kind),
             ) from None
-
-    def _last_restart(self) -> int:
-        """Gives the index of the act with which the present life has begun."""
-        played = enumerate(self.acts[: self._log.act_index + 1])
-        return max((index for index, act in played if isinstance(act, Restart)), default=-1)
-
-
-def _sort_of(op: Op) -> str:
-    """Describes an operation in terms that still hold when the acts before it are left out."""
-    return f"{op.kind}:{re.sub('[0-9A-F]*[0-9][0-9A-Fa-f]*', '*', op.path)}"
-
-
-def _points_like(sort: str, run: VerifiedRun, start: int) -> set[int]:
-    """Gives the points of that sort from `start` on, with the point before and the last, which need no name."""
-    ops = run.trace.ops
-    alike = [index for index in points_from(run.trace, start) if _sort_of(ops[index]) == sort]
-    half = _MAX_POINTS_AIMED_AT // 2
-    return {*alike[:half], *alike[-half:], point_before(ops, start - 1), point_before(ops, len(ops) - 1)} - {
-        BEFORE_FIRST_POINT
-    }
+        finally:
+            self.states += cuts.states

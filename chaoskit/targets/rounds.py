@@ -18,7 +18,7 @@ INVARIANT = "under generated work and faults, each recovery finds what the calls
 NIGHTLY_S = 300
 # A pass needs so many rounds. With a --budget for them, it is the user who says how long they go on.
 _NEEDED_ROUNDS = {"quick": 12, "nightly": 30}
-_NEEDED_WITH_A_BUDGET = 4
+_NEEDED_WITH_A_BUDGET = 2
 _SEEDS_OF_A_RUN = 1_000_000
 
 

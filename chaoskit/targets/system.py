@@ -3,14 +3,13 @@
 from collections.abc import Callable, Hashable, Sequence, Set
 from pathlib import Path
 
-from chaoskit.core.errors import Inconclusive, Violation
+from chaoskit.core.errors import Inconclusive
 from chaoskit.core.op import Kind
 from chaoskit.core.run import Observation, Run, State
 from chaoskit.core.schedule import CLEAN, Schedule
 from chaoskit.core.tree import Tree
 from chaoskit.system import disk
 from chaoskit.targets.case_run import CaseRun
-from chaoskit.targets.catalogue import StoreAccess
 from chaoskit.targets.objections import as_objection
 from chaoskit.workload.batch import BatchWorkload
 
@@ -55,22 +54,3 @@ class TargetSystem:
 
     def current_files(self) -> Tree:
         return disk.scan(self._directory, self._case_run.volumes)[0]
-
-
-class EntriesSystem(TargetSystem):
-    """Serves a round of exploration, whose oracle is given the entries that the recovered store holds."""
-
-    def __init__(self, case_run: CaseRun, access: StoreAccess) -> None:
-        super().__init__(case_run, lambda directory, promises: None, None)
-        self._access = access
-        self.last_tree = Tree()
-
-    def recover(self, state: State, *, watch: bool = False) -> Observation:
-        self.last_tree = state.tree
-        try:
-            return Observation(entries=self._access.recover(self.build(state.tree)))
-        except (Violation, Inconclusive) as objection:
-            return Observation(objection=objection.with_traceback(None))
-
-    def clear(self) -> None:
-        disk.remove_with_copies(self._directory)

@@ -6,6 +6,7 @@ From those notes it gives the history for the oracle, and the story for a person
 import hashlib
 import itertools
 import math
+from collections.abc import Container
 from dataclasses import dataclass
 
 from chaoskit.core.calls import (
@@ -42,7 +43,9 @@ class Line:
 
 
 class CallLog:
-    def __init__(self) -> None:
+    def __init__(self, own_keys: Container[str]) -> None:
+        """The story shows only the round's own keys, and none that the target's `setup` has written."""
+        self._own_keys = own_keys
         self.act_index = -1  # This act of the round is being played. The first start comes before them all.
         self.acknowledged_writes = 0
         self._placed: list[Placed] = []
@@ -52,6 +55,10 @@ class CallLog:
     @property
     def events(self) -> list[Event]:
         return [each.event for each in self._placed]
+
+    @property
+    def call_count(self) -> int:
+        return len([line for line in self._lines if line.call])
 
     def history(self, origin: int) -> History:
         """Gives the history for a trace that begins at this position."""
@@ -65,11 +72,10 @@ class CallLog:
             events = WriteSent(key, ((key, value),)), WriteAcknowledged(key)
             self._placed += [Placed(BEFORE_THE_RUN, event) for event in events]
 
-    def recovered(self, position: int, entries: Entries, own_keys: set[str]) -> None:
-        """The story shows only the round's own keys."""
+    def recovered(self, position: int, entries: Entries) -> None:
         self._placed.append(Placed(position, Recovered(entries)))
         if self.act_index >= 0:
-            found = ", ".join(f"{key} = {shown(value)}" for key, value in sorted(entries) if key in own_keys)
+            found = ", ".join(f"{key} = {shown(value)}" for key, value in sorted(entries) if key in self._own_keys)
             self.remark(position, f"the recovery finds {found or 'nothing'}")
 
     def remark(self, position: int, text: str) -> None:

@@ -9,6 +9,7 @@ from chaoskit.workload.generator import SMALL_VALUE_BYTES, Abilities
 
 # This plays the acts. If they fail in the same way as the round, it gives those of them that were needed for that.
 StillFails = Callable[[list[Act]], Sequence[Act] | None]
+_AT_THE_END = "end"  # No operation is of this sort, so the power is cut only at the last point.
 
 
 def shrink(acts: Sequence[Act], abilities: Abilities, still_fails: StillFails) -> list[Act]:
@@ -59,7 +60,8 @@ def _simpler_restarts(act: Restart) -> Iterator[Sequence[Act]]:
     for milder in list(Ending)[: list(Ending).index(act.ending)]:
         yield [Restart(milder, fault=act.fault)]
     if act.loss_seed:
-        yield [replace(act, loss_seed=0)]
+        # What a seed loses depends on all the acts before. The likeliest losses at the same point don't.
+        yield [replace(act, loss_seed=0, cut_at=act.cut_at or _AT_THE_END)]
 
 
 def _simpler_calls(act: Calls, abilities: Abilities) -> Iterator[Sequence[Act]]:
