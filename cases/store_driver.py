@@ -22,6 +22,7 @@ from .connections import Refused, close_quietly, contents, errors_as_refusals, r
 from .servers import TIMEOUT_S, connect_when_ready, new_connection, unwatched_server
 
 _VALUE_BYTES = 5000  # This is more than a block, so that a record or a blob can be torn.
+_SPARE_KEYS = 6
 _LATE_PHASE_S = 1.0  # A store may answer first, and leave its last phases to a thread of its own.
 _HELD_TIMEOUT_S = 24 * 3600.0  # A person may be looking at a paused store, so its client must not give up.
 Result = TypeVar("Result")
@@ -40,8 +41,8 @@ def _value(label: str, number: int) -> str:
 class StoreDriver:
     """Drives one store.
 
-    Entering its `with` block fills the directory with two writes, a checkpoint and one more write, and leaves the store
-    stopped. So every trial starts with data both in a checkpoint and in the log.
+    Entering its `with` block fills the directory with some writes, a checkpoint and one more write, and leaves the
+    store stopped. So every trial starts with data both in a checkpoint and in the log.
     """
 
     program: Program  # This is the server that was started last.
@@ -65,7 +66,7 @@ class StoreDriver:
         self._key_numbers = itertools.count(1)
         self._value_numbers = itertools.count(1)
         self._change_numbers = itertools.count(1)
-        self._live_keys: list[str] = []  # The work has written these, and has not deleted them. The oldest is first.
+        self._spare_keys: list[str] = []  # These are in the first checkpoint, for the work to overwrite and delete.
         self._times_written = Counter[str]()
         self._programs: list[Program] = []
         self._threads = ThreadPoolExecutor()
@@ -77,7 +78,7 @@ class StoreDriver:
                 self.client = connection
                 self._take_over_what_setup_has_written()
                 self.write()
-                self.write()
+                self._write_spare_keys()
                 self.checkpoint()
                 self.write()
         except Refused as refusal:
@@ -87,6 +88,23 @@ class StoreDriver:
     def _take_over_what_setup_has_written(self) -> None:
         for key, value in dict(contents(self.client) if self.target.defines("setup") else ()).items():
             self.ledger.attempt(key, value)
+            self.ledger.acknowledge(key)
+            self.promised(key)
+
+    def _write_spare_keys(self) -> None:
+        """The work changes each of these once, and no other old key. So whatever a checkpoint loses stays lost."""
+        self._spare_keys = [f"spare-{number}" for number in range(1, _SPARE_KEYS + 1)]
+        entries = {key: f"{key};old" for key in self._spare_keys}
+        for key, value in entries.items():
+            self.ledger.attempt(key, value)
+        self._times_written.update(self._spare_keys)
+        with errors_as_refusals():
+            if self.target.defines("write_batch"):
+                self.client.write_batch(entries)
+            else:
+                for key, value in entries.items():
+                    self.client.write(key, value)
+        for key in entries:
             self.ledger.acknowledge(key)
             self.promised(key)
 
@@ -155,14 +173,10 @@ class StoreDriver:
 
     # These methods are the single calls of a client. Each raises Refused if the store fails it.
 
-    def _new_key(self) -> tuple[str, int]:
-        number = next(self._key_numbers)
-        self._live_keys.append(f"key-{number}")
-        return f"key-{number}", number
-
     def next_write(self) -> tuple[str, str]:
         """Makes a new key and a value that only it has, and enters them in the ledger as attempted."""
-        key, number = self._new_key()
+        number = next(self._key_numbers)
+        key = f"key-{number}"
         value = _value(key, number)
         self.ledger.attempt(key, value)
         self._times_written[key] += 1
@@ -181,46 +195,41 @@ class StoreDriver:
         self.ledger.acknowledge(name)
         self.promised(name)
 
-    def _overwrite(self) -> None:
-        key, value = self._live_keys[0], self._new_value()
+    def _overwrite(self, key: str) -> None:
+        value = self._new_value()
         self._change({key: value}, lambda: self.client.write(key, value))
 
-    def _delete(self) -> None:
-        key = self._live_keys.pop(1)
+    def _delete(self, key: str) -> None:
         self._change({key: None}, lambda: self.client.delete(key))
 
-    def _write_batch(self) -> None:
-        """The batch overwrites the newest key, deletes an older one, and adds another."""
-        changes: dict[str, str | None] = {self._live_keys[-1]: self._new_value()} if self.case.can_overwrite else {}
-        changes[self._live_keys.pop(1)] = None
-        changes[self._new_key()[0]] = self._new_value()
+    def _write_batch(self, changes: Mapping[str, str | None]) -> None:
         self._change(changes, lambda: self.client.write_batch(changes))
 
     def _write_of_each_kind(self) -> None:
-        self.write()
+        """One key is overwritten in the checkpoint, and one while its first value is still in the log."""
+        new_key = self.write()
         if self.case.can_overwrite:
-            self._overwrite()
+            self._overwrite(self._spare_keys.pop())
         if self.target.defines("delete"):
-            self._delete()
+            self._delete(self._spare_keys.pop())
         if self.target.defines("write_batch"):
-            self._write_batch()
+            overwritten = {new_key: self._new_value()} if self.case.can_overwrite else {}
+            self._write_batch({**overwritten, self._spare_keys.pop(): None, f"{new_key}-twin": f"{new_key};twin"})
+        elif self.case.can_overwrite:
+            self._overwrite(new_key)
 
     def contents(self, connection: Target) -> list[tuple[str, str]]:
         """Reads every key with its value. A write that the store is known to have applied twice is there twice."""
         return contents(connection)
 
-    def write(self, connection: Target | None = None) -> None:
+    def write(self, connection: Target | None = None) -> str:
+        """Writes a new key, and gives it."""
         key, value = self.next_write()
         with errors_as_refusals():
             (connection or self.client).write(key, value)
         self.ledger.acknowledge(key)
         self.promised(key)
-
-    def write_to_keep(self) -> tuple[str, str]:
-        """Writes a key that the work leaves alone, and gives it with its value."""
-        self.write()
-        key = self._live_keys.pop()
-        return key, self.ledger.acknowledged[key]
+        return key
 
     def checkpoint(self) -> None:
         if self.target.defines("checkpoint"):

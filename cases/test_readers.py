@@ -80,7 +80,7 @@ def test_reads_during_io(case: Case) -> None:
     with under_test(case) as store:
         store.start(reads=True)
         reader = store.connect(_ANSWER_S)
-        key, value = store.write_to_keep()
+        key, value = next(iter(store.ledger.acknowledged.items()))
         for operation in _FILE_OPERATIONS:
             store.program.arm(f"pause@{operation}:**")
 

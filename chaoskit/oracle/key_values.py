@@ -89,17 +89,33 @@ def has_promised_nothing(events: Sequence[Event]) -> bool:
 
 
 def first_violation(events: Sequence[Event]) -> Violation | None:
-    unexplained = (first_unexplained(events, keys) for keys in independent_keys(events))
-    last = min((index for index in unexplained if index is not None), default=len(events) - 1)
+    unexplained = ((first_unexplained(events, keys), keys) for keys in _keys_in_doubt(events))
+    wrong = [(index, keys) for index, keys in unexplained if index is not None]
+    if not wrong:
+        return _strange_entry(events)
+    last, wrong_keys = min(wrong)
     events = events[: last + 1]
     if strange := _strange_entry(events):
         return strange
-    wrong_keys = next((keys for keys in independent_keys(events) if first_unexplained(events, keys) is not None), None)
-    if wrong_keys is None:
-        return None
     if isinstance(events[-1], Recovered):
         return _wrong_recovery(events, dict(events[-1].entries), wrong_keys)
     return _wrong_read(events)
+
+
+def _keys_in_doubt(events: Sequence[Event]) -> list[list[str]]:
+    """Leaves out the groups of keys that need no search. In a crash state of the matrix, that is nearly all.
+
+    If nothing is read before the one recovery, it is enough that the acknowledged writes, in the order of their
+    answers, lead to what was found.
+    """
+    groups = independent_keys(events)
+    looks = [event for event in events if isinstance(event, ReadAnswered | Recovered)]
+    if len(looks) != 1 or not isinstance(last := events[-1], Recovered):
+        return groups
+    changes = {event.call: event.changes for event in events if isinstance(event, WriteSent)}
+    answered = (event.call for event in events if isinstance(event, WriteAcknowledged))
+    expected, found = dict(change for call in answered for change in changes.get(call, ())), dict(last.entries)
+    return [keys for keys in groups if any(expected.get(key) != found.get(key) for key in keys)]
 
 
 def _named(key: str) -> str:

@@ -105,7 +105,8 @@ class PowerCuts:
         """Cuts the power at the points from the fault on.
 
         To save time the quick profile leaves points out. A store that is slow to recover gets only the last point. Any
-        other also gets those at which it has just answered its client, or all of them if the fault loses a sync.
+        other also gets the first at which it has just answered its client. After a lost sync it gets all of those, and
+        every point if that was at a phase.
         """
         trace = self._run.trace
         loses_sync = schedule.rules[0].fault.on_disk is OnDisk.SYNC_LOST
@@ -116,8 +117,9 @@ class PowerCuts:
             indexes = [index for index in indexes if index == locate(schedule.rule.steps, trace.ops, start)]
         elif self._request.profile == "quick" and not self._recovers_quickly:
             indexes = indexes[-1:]
-        elif self._request.profile == "quick" and not loses_sync:
-            indexes = [index for index in indexes[:-1] if self._is_answered(index)] + indexes[-1:]
+        elif self._request.profile == "quick" and not (loses_sync and schedule.phase):
+            answered = [index for index in indexes[:-1] if self._is_answered(index)]
+            indexes = (answered if loses_sync else answered[:1]) + indexes[-1:]
         scope = Scope(set(indexes), self._states(_STATES_AFTER_A_FAULT), self._budget)
         return self._search.after_point(self._run, scope, failed_syncs_lose_data=loses_sync)
 

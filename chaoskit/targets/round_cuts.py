@@ -22,13 +22,11 @@ from chaoskit.sweep.judge import Judge
 from chaoskit.sweep.search import CrashSearch, points_from
 from chaoskit.sweep.search_run import Scope
 from chaoskit.sweep.verify import VerifiedRun
-from chaoskit.targets.catalogue import catalogue
 from chaoskit.targets.stage import EntriesSystem, Stage
 
-# Besides those that the life itself names, the power is cut at so many points of each. A store that is recovered
-# without starting a process gets the larger number.
-_POINTS_IN_A_LIFE = 3
-_POINTS_IF_QUICK = 6
+# Besides those that the life itself names, the power is cut at so many points of each.
+_POINTS_BY_SUSPICION = 2
+_POINTS_BY_CHANCE = 1
 _MAX_POINTS_AIMED_AT = 8
 IsExcused = Callable[[Violation], bool]
 
@@ -67,12 +65,10 @@ class RoundCuts:
         up_at = min(acknowledged_at, default=len(ops))  # Before that, a new store is still being made.
         others = [index for index in points_from(self.run.trace, max(start, up_at)) if index not in chosen]
         chance.shuffle(others)
-        is_quick = self.stage.case_run.config.request.target in catalogue().QUICKLY_RECOVERED_TARGETS
-        count = _POINTS_IF_QUICK if is_quick else _POINTS_IN_A_LIFE
-        by_chance, others = others[: count // 2], others[count // 2 :]
+        by_chance, others = others[:_POINTS_BY_CHANCE], others[_POINTS_BY_CHANCE:]
         aim = Aim(self.run.trace, acknowledged_at, self.stage.model_name, str)
         others.sort(key=lambda index: (index not in aim.exposed_acks, aim.class_of(index).suspicion))
-        return {*chosen, *by_chance, *others[: count - count // 2]}
+        return {*chosen, *by_chance, *others[:_POINTS_BY_SUSPICION]}
 
     def points_like(self, sort: str, start: int) -> set[int]:
         """Gives the points of that sort from `start` on, with the one before those and the very last."""

@@ -107,7 +107,9 @@ class CaseRunner:
             self._pause_for_attendant(schedules[0], self._attendant)
             # If the trial is tried again after a timeout, the person has seen it already.
             self._attendant = None
-        loads = [each for each in schedules if each.is_scenario(ScenarioKind.LOAD)]
+        # At full size the load gates measure time, so they run alone. Scaled down, they only look for a stall.
+        is_full_size = self.request.profile == "nightly"
+        loads = [each for each in schedules if is_full_size and each.is_scenario(ScenarioKind.LOAD)]
         mutants = [each for each in schedules if each.is_scenario(ScenarioKind.MUTANT)]
         positions = {schedule: position for position, schedule in enumerate(self._matrix.order)}
         others = [each for each in schedules if each not in loads and each not in mutants]
@@ -118,7 +120,6 @@ class CaseRunner:
         run_scripts(
             self._config(self.request, [each for each in others if each not in last], budget), remember_and_deliver
         )
-        # The load gates measure time, so they run alone.
         alone = replace(self.request, jobs=1, tx=self.request.tx[:1])
         run_scripts(self._config(alone, loads, budget), remember_and_deliver)
         if mutants:
@@ -155,7 +156,7 @@ class CaseRunner:
             request=request,
             story=list(self._reproduction.acts) if self._reproduction else [],
             shrunk_groups=list({finding.group for finding in shrunk}),
-            holds_syncs=bool(self._survey.run.trace.indexes_of(Kind.CONCURRENT)),
+            holds_syncs=self._holds_syncs,
             trial_ids=[str(schedule) for schedule in schedules],
             power_cut_parts=self._power_cut_parts(schedules, len(request.tx) or request.jobs),
             damage_parts=_damage_parts(schedules),
@@ -164,6 +165,11 @@ class CaseRunner:
             keep=str(self._reproduction.keep) if self._reproduction else None,
             crashes=list(self._reproduction.crashes) if self._reproduction else [],
         )
+
+    @property
+    def _holds_syncs(self) -> bool:
+        assert self._survey
+        return bool(self._survey.run.trace.indexes_of(Kind.CONCURRENT))
 
     def _power_cut_parts(self, schedules: Sequence[Schedule], workers: int) -> list[list[str]]:
         """Points that are close in the trace share many states, so each part is one stretch of it."""
@@ -175,6 +181,9 @@ class CaseRunner:
             return locate(schedule.rule.steps, survey.ops, start) or 0
 
         ids = [str(each) for each in sorted((each for each in schedules if each.cuts_power), key=index_of)]
+        # A recording whose syncs are held back takes seconds, which pays only for a store that is slow to recover.
+        if self._holds_syncs and self.request.target in catalogue().QUICKLY_RECOVERED_TARGETS:
+            workers = math.ceil(workers / 2)
         size = max(_MIN_POWER_CUTS_IN_A_PART, math.ceil(len(ids) / workers))
         return [ids[start : start + size] for start in range(0, len(ids), size)]
 

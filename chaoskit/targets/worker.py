@@ -5,6 +5,7 @@ A script takes the `case` fixture. It is marked with the faults that it handles,
 """
 
 import ctypes
+import gc
 import json
 import signal
 import sys
@@ -139,6 +140,12 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         items.remove(item)
     for number, item in enumerate(parts):
         items.insert(2 * number, item)
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """A worker keeps what it has made so far to its end, so the garbage collector need not go through it each time."""
+    if hasattr(session.config, "workerinput"):
+        gc.freeze()
 
 
 @pytest.fixture
