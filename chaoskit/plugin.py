@@ -1,22 +1,34 @@
-"""The pytest plugin for a user's own tests: the marker `fault_points` and the fixture `fake_disk`, built on api/.
+"""The pytest plugin for a user's own tests: the marker `fault_points`, and the fixtures `fake_disk` and `case`.
 
-pytest loads it in every run, so the rest of chaoskit is imported only when a test uses one of the two.
+pytest loads it in every run, so the rest of chaoskit is imported only when a test uses one of them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
 import pytest
 
 if TYPE_CHECKING:
-    from chaoskit import FakeDisk
+    from chaoskit import Case, FakeDisk
+
+_CASE_RUN: "pytest.StashKey[CaseRun]" = pytest.StashKey()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--chaoskit-target", metavar="T", help="the target of the `case` fixture, as for `chaoskit run`")
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "faults(*names): runs a case script with each of these faults at each phase")
     config.addinivalue_line("markers", "fault_points(check): one test for each point of a chaoskit.Check, as `point`")
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "case" in metafunc.fixturenames and metafunc.definition.get_closest_marker("faults"):
+        from chaoskit.api.case_fixture import request_in
+        from chaoskit.targets import loader, own_scripts
+
+        own_scripts.parametrize(metafunc, loader.load_target(request_in(metafunc.config)).phases)
     marker = metafunc.definition.get_closest_marker("fault_points")
     if not marker:
         return
@@ -48,3 +60,24 @@ def fake_disk(request: pytest.FixtureRequest) -> Iterator["FakeDisk"]:
         if tmp_path:
             calls.filesystem.create_dir(tmp_path)
         yield FakeDisk(calls)
+
+
+@pytest.fixture
+def case(request: pytest.FixtureRequest) -> Iterator["Case"]:
+    """A chaoskit.Case, with which the test starts programs, injects faults and cuts the power."""
+    from chaoskit import Case
+    from chaoskit.api.case_fixture import case_run_for
+
+    with case_run_for(request.node, getattr(request, "param", None)) as case_run:
+        request.node.stash[_CASE_RUN] = case_run
+        yield Case(case_run)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
+    if _CASE_RUN not in item.stash:
+        return (yield)
+    from chaoskit.api.case_fixture import judged
+
+    with judged(item, item.stash[_CASE_RUN]):
+        return (yield)

@@ -86,9 +86,11 @@ def _code_in(request: "Request") -> dict[str, str]:
     from chaoskit.core.request import RunRequest
 
     if isinstance(request, RunRequest):
+        files = dict(zip(request.cases, request.case_sources, strict=False))
+        shown = {f"case {number}": _file_or_text(*each) for number, each in enumerate(files.items(), 1)}
         if request.target_source is None:
-            return {}
-        return {"target": request.target if Path(request.target).is_file() else f"\n{request.target_source}"}
+            return shown
+        return {"target": _file_or_text(request.target, request.target_source), **shown}
     copies = (f"{item.name} (from {'the report' if item.archive else item.source})" for item in request.copies)
     code = {
         "setup": request.setup,
@@ -102,3 +104,8 @@ def _code_in(request: "Request") -> dict[str, str]:
         "ignore": shlex.join(request.ignore),  # What this names outside is changed for real.
     }
     return {name: text for name, text in code.items() if text}
+
+
+def _file_or_text(path: str, source: str) -> str:
+    """A file that is here is run in place of the report's copy."""
+    return path if Path(path).is_file() else f"\n{source}"

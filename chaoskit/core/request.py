@@ -165,10 +165,14 @@ class RunRequest(Options, tag="run", frozen=True, kw_only=True):
         str, Option("target", TEXT, "T", "One of `chaoskit list targets`, by default the first, or your own file.")
     ]
     target_source: str | None = None  # This is the text of a user's own target file.
+    cases: Annotated[
+        list[str], Option("cases", TEXTS, "PATH", "Also run your own case scripts: a file, or a directory's test_*.py.")
+    ] = []
+    case_sources: list[str] = []  # These are the texts of those files.
     phases: Annotated[list[str], Option("phases", NAMES, "LIST", "Only these phases.")] = []
     scenarios: Annotated[
         list[str],
-        Option("scenarios", NAMES, "LIST", "Only these; `explore` generates work, and `mutants` tries each mutant."),
+        Option("scenarios", NAMES, "LIST", "Only these. Also takes `explore`, `mutants`, and `cases` for yours."),
     ] = []
     mutant: Annotated[
         str | None, Option("mutant", TEXT, "NAME", "Attack a store with this mistake, to see the cases fail.")

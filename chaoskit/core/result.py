@@ -13,7 +13,7 @@ from chaoskit.core.default_model import DEFAULT_MODEL
 from chaoskit.core.fault import row_of
 from chaoskit.core.request import Request
 from chaoskit.core.schedule import is_a_sequence
-from chaoskit.core.story import Act
+from chaoskit.core.story import Act, Restart
 
 SCHEMA = 1
 NEXT_RUN = "next-run"  # This kind of finding is for a state that can be read, but on which the program goes wrong.
@@ -128,6 +128,10 @@ class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # A round of exploration tells in these lines what has led to the finding. `repro` plays the acts again.
     story: list[str] = []
     acts: list[Act] = []
+
+    def __post_init__(self) -> None:
+        if self.acts and not isinstance(self.acts[-1], Restart):
+            raise ValueError("a round must end in a restart")
 
     @property
     def group(self) -> tuple[str, str]:

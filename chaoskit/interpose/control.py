@@ -36,6 +36,7 @@ class Firing:
     count: int = 0
     pid: int = 0
     tid: int = 0
+    is_disarmed: bool = False
 
 
 @dataclass

@@ -112,6 +112,7 @@ class ProcessTree:
         if self._state.firings.get(firing.rule_index) is firing:
             self._request(f"disarm {firing.rule_index}")
             del self._state.firings[firing.rule_index]
+            firing.is_disarmed = True
 
     def count(self, firing: Firing) -> int:
         """Asks the supervisor how often a rule has fired.

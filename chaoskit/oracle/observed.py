@@ -1,18 +1,22 @@
 """The oracle for --observe: it must print what it printed in the clean run at the last acknowledgement, or at the next.
 
 The next is allowed because a write may be complete before it is acknowledged.
+
+That takes writes which come one after another. Where they are seen not to, any_order.py judges instead.
 """
 
 import copy
 import hashlib
 import os
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from typing import Self
 
 from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.history import Ack, History
 from chaoskit.core.run import Expected, Observation
 from chaoskit.core.timeline import quoted
+from chaoskit.oracle.any_order import AnyOrder
 from chaoskit.oracle.protocol import ACCEPTED, Oracle, Outcome
 
 _CONTEXT_BYTES = 20
@@ -26,23 +30,43 @@ _LATE_ACKS = (
 )
 
 
+@dataclass
+class Concurrency:
+    """What is known of a program whose --ack captures texts that can be judged in any order. Its oracles share this."""
+
+    any_order: AnyOrder
+    reorders: bool  # Two runs without a fault have acknowledged in different orders.
+    overlaps: bool  # It has gone on beside a sync, or two such runs have made their operations in different orders.
+    was_needed: bool = False
+
+
 class ObserveOracle(Oracle):
     def __init__(
-        self, clean_acks: Sequence[Ack], *, durable: bool, needs_exact_kinds: bool = False, has_late_acks: bool = False
+        self,
+        clean_acks: Sequence[Ack],
+        *,
+        durable: bool,
+        needs_exact_kinds: bool = False,
+        has_late_acks: bool = False,
+        concurrency: Concurrency | None = None,
     ) -> None:
         """With `needs_exact_kinds`, a wrong output is compared with all earlier ones, however long that takes.
 
         With `has_late_acks`, the clean run has not shown the states between its first and its last.
         """
+        self.concurrency = concurrency
         self._has_late_acks = has_late_acks
         self._clean_acks = tuple(clean_acks)
         self._durable = durable
         self._look_back = len(clean_acks) if needs_exact_kinds or not durable else _LOOK_BACK
         self._look_ahead = 1
 
-    def for_run_ahead(self, history: History) -> Self:
+    def for_run_ahead(self, history: History, *, overlaps: bool = False) -> Self:
         """Gives the oracle for a run in which the writes may be far ahead of their acknowledgements."""
-        if history.promises != self._clean_acks:
+        if self.concurrency and self.concurrency.any_order.knows(history.acks):
+            self.concurrency.reorders |= history.promises != self._clean_acks
+            self.concurrency.overlaps |= overlaps
+        elif history.promises != self._clean_acks:
             raise Inconclusive("the program then prints other acknowledgements.")
         oracle = copy.copy(self)
         oracle._look_ahead = _LOOK_AHEAD
@@ -53,8 +77,31 @@ class ObserveOracle(Oracle):
         assert checker and expected
         if checker.status != 0:
             return Violation("hang" if checker.status is None else "recovery-failed", checker.describe("--observe"))
-        departure = None if self._follows_clean_run(history) else self._departure_from_clean_run(history.acks)
-        return departure or self._judge_output(checker.output, len(history.acknowledged), expected)
+        concurrency = self.concurrency if self.concurrency and self.concurrency.any_order.knows(history.acks) else None
+        if not (concurrency and concurrency.reorders):
+            departure = None if self._follows_clean_run(history) else self._departure_from_clean_run(history.acks)
+            outcome = departure or self._judge_output(checker.output, len(history.acknowledged), expected)
+            is_settled = outcome is ACCEPTED or not concurrency
+            if is_settled or not self._shows_concurrent_writers(checker.output, history, expected):
+                return outcome
+        assert concurrency
+        if self._has_late_acks:
+            return Inconclusive(_LATE_ACKS)
+        concurrency.was_needed = True
+        return concurrency.any_order.judge(checker.output, history.acks, expected)
+
+    def _shows_concurrent_writers(self, output: bytes, history: History, expected: Expected) -> bool:
+        """The clean runs may have kept one order by chance. A mere thread in the background is no second writer."""
+        assert self.concurrency
+        if not self._follows_clean_run(history):
+            remaining = iter(self._clean_acks)
+            has_only_skipped = all(ack in remaining for ack in history.acks)
+            return self.concurrency.overlaps or not has_only_skipped
+        if not self.concurrency.overlaps:
+            return False
+        count, shows_beyond = len(history.acknowledged), self.concurrency.any_order.shows_beyond
+        near = range(count, min(count + 1, len(self._clean_acks)) + 1)
+        return shows_beyond(output, count + 1) or any(shows_beyond(expected.output(each), each) for each in near)
 
     def relevant_part(self, history: History) -> Hashable:
         return len(history.acknowledged) if self._follows_clean_run(history) else history.promises

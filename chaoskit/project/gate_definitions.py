@@ -33,6 +33,9 @@ OTHER_TRIALS = Definition("other-trials", "Did every other trial pass, or fail u
 # These are asked only of the run of a target, and so are the catalogue's load gates.
 SCENARIOS = Definition("scenarios", "Did each recovery scenario pass?")
 MUTANTS = Definition("mutants", "Was each mutant of the target caught?")
+MIN_ROUNDS = 20
+MIN_EXPLORED_S = 240  # The nightly profile explores for 300 s. Starting the workers takes some of that.
+EXPLORATION = Definition("explore", f"Did every round of generated work pass, in {MIN_EXPLORED_S} s or more of them?")
 
 _ALL = (INTACT, ONE_SOURCE, FRESH, ALL_LABELS, FULL_RUN, SHARDS, CELLS, OTHER_TRIALS, SCENARIOS, MUTANTS)
 
@@ -46,9 +49,13 @@ def cells_of(fault_name: str) -> Definition:
     return Definition(f"{CELLS.name}:{fault_name}", CELLS.question, CELLS.threshold)
 
 
-def digest(project: Project) -> str:
-    """Gives a digest of all that a sign-off is judged by: the definitions, and the project's gates and waivers."""
-    questions = {definition.name: (definition.question, definition.threshold) for definition in _ALL}
+def digest(project: Project, gate_names: Container[str] = ()) -> str:
+    """Gives a digest of all that a sign-off is judged by: the definitions, and the project's gates and waivers.
+
+    A gate that chaoskit 0.1.0 did not have counts only in a sign-off that has it, so earlier ones still verify.
+    """
+    asked = (*_ALL, *([EXPLORATION] if EXPLORATION.name in gate_names else []))
+    questions = {definition.name: (definition.question, definition.threshold) for definition in asked}
     load_figures = {}
     for name, load_gate in descriptions().LOAD_GATES.items():
         questions[name] = (load_gate.question, load_gate.threshold)

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from chaoskit.core.fault import ALL, DEFAULT_RUN_FAULTS, FAULTS, Fault
 from chaoskit.core.request import CheckRequest, RunRequest
 from chaoskit.core.result import Provenance, Report, Trial
-from chaoskit.core.schedule import Scenario, ScenarioKind, fault_name_in, names_a_phase
+from chaoskit.core.schedule import Scenario, ScenarioKind, fault_name_in, is_a_round, names_a_phase
 from chaoskit.project import gate_definitions as definitions
 from chaoskit.project.config import Project
 from chaoskit.project.gate_definitions import Definition
@@ -26,6 +26,7 @@ Status = Literal["PASS", "FAIL", "NOT RUN"]
 
 _MAX_PROBLEMS_SHOWN = 3
 _DIGEST_DIGITS_SHOWN = 12
+_VERDICT_WORDS = {"violation": "a violation", "inconclusive": "inconclusive"}
 
 
 class Gate(Struct, frozen=True):
@@ -105,7 +106,7 @@ class _Source:
 
         A bundled target is a part of chaoskit, so that is chaoskit's build. For any other it is the project's commit.
         """
-        if isinstance(report.request, RunRequest) and report.request.target_source is None:
+        if isinstance(report.request, RunRequest) and report.request.target_source is None and not report.request.cases:
             return _Source("build", provenance.build[:_DIGEST_DIGITS_SHOWN])
         return _Source("commit", provenance.commit[:_DIGEST_DIGITS_SHOWN] if provenance.commit else None)
 
@@ -170,7 +171,9 @@ def _gates_of_run(run: Report, when: Circumstances) -> Iterator[Gate]:
         yield _other_trials(run, others, when)
 
     if isinstance(run.request, RunRequest):
-        yield _each_must_pass(definitions.SCENARIOS, run, _scenarios_of(ScenarioKind.RECOVERY, run))
+        scenarios = [*_scenarios_of(ScenarioKind.RECOVERY, run), *_scenarios_of(ScenarioKind.OWN, run)]
+        yield _each_must_pass(definitions.SCENARIOS, run, scenarios)
+        yield _exploration(run)
         for trial_id, load_gate in descriptions().LOAD_GATES.items():
             if trial_id not in run.not_applicable:
                 yield _load(trial_id, load_gate, run)
@@ -283,6 +286,19 @@ def _other_trials(run: Report, trials: Sequence[Trial], when: Circumstances) -> 
     failing = set(unwaived(run, when.project, when.now.date()))
     problems = [trial.id for trial in trials if trial.id in failing or trial.verdict == "inconclusive"]
     return _gate(definitions.OTHER_TRIALS, run.request.label, problems, len(trials))
+
+
+def _exploration(run: Report) -> Gate:
+    """Makes the gate that needs every round to have passed. No waiver excuses one, since the next has another id."""
+    rounds = [trial for trial in run.trials if is_a_round(trial.id)]
+    problems = [f"{trial.id} is {_VERDICT_WORDS[trial.verdict]}" for trial in rounds if trial.verdict != "pass"]
+    gate = _gate(definitions.EXPLORATION, run.request.label, problems, len(rounds), minimum=definitions.MIN_ROUNDS)
+    explored_s = sum(trial.usage.wall_s for trial in rounds if trial.usage)
+    if not rounds:
+        return replace(gate, why="no round was played. Run the nightly profile")
+    if not problems and explored_s < definitions.MIN_EXPLORED_S:
+        return replace(gate, status="NOT RUN", why=f"its rounds have taken only {explored_s:.0f} s")
+    return gate
 
 
 def _load(trial_id: str, load_gate: LoadGate, run: Report) -> Gate:

@@ -43,7 +43,7 @@ def _run_key(report: Report) -> tuple[str | None, ...]:
         request = replace(request, origin="", copies=copies)
     else:
         target_without_directory = request.target.rpartition("/")[2]
-        request = replace(request, tx=[], target=target_without_directory)
+        request = replace(request, tx=[], target=target_without_directory, cases=[])
     # A request holds lists, so it cannot be a key itself.
     return repr(request), report.provenance.commit, report.provenance.build
 

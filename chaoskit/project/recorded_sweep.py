@@ -154,7 +154,9 @@ def _interrupted_run(request_type: type[Request], given: Request | None) -> tupl
 
 def _provenance_of(request: Request) -> Provenance:
     if isinstance(request, RunRequest):
-        return provenance(scratch_home(small=catalogue().fits_in_memory(request.target, "")), [request.target])
+        return provenance(
+            scratch_home(small=catalogue().fits_in_memory(request.target, "")), [request.target, *request.cases]
+        )
     return provenance(scratch_home(), _possible_inputs(request))
 
 

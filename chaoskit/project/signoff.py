@@ -51,7 +51,7 @@ def draw_up(paths: Sequence[Path], when: gates.Circumstances, home: Path) -> Sig
         made=when.now,
         gates=answers,
         reports={name: report.seal for name, report in files.items()},
-        definitions=gate_definitions.digest(when.project),
+        definitions=gate_definitions.digest(when.project, [gate.name for gate in answers]),
         waived=_waived(runs, when.project, when.now.date()),
         not_claimed=_not_claimed(runs),
     )
@@ -108,7 +108,7 @@ def verify(path: Path, project: Project) -> tuple[Signoff, list[str]]:
         problems.append(f"{path} has been edited.")
     elif page.exists() and page.read_text("utf-8", errors="replace") != as_markdown(signoff):
         problems.append(f"{page} has been edited.")
-    if signoff.definitions != gate_definitions.digest(project):
+    if signoff.definitions != gate_definitions.digest(project, [gate.name for gate in signoff.gates]):
         problems.append("the gates or waivers are no longer those that it was judged by.")
     for name, seal in signoff.reports.items():
         try:

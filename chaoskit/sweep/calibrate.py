@@ -5,6 +5,7 @@ any other state, so the sweep is then inconclusive.
 """
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -12,11 +13,14 @@ from chaoskit.core.content import Content
 from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.footprint import Footprint
 from chaoskit.core.history import History
+from chaoskit.core.naming import Naming
+from chaoskit.core.op import Kind
 from chaoskit.core.run import Completed, Observation, State
 from chaoskit.core.timeline import quoted
 from chaoskit.core.tree import Tree
+from chaoskit.oracle.any_order import AnyOrder
 from chaoskit.oracle.exit_status import ExitStatusOracle
-from chaoskit.oracle.observed import ObserveOracle
+from chaoskit.oracle.observed import Concurrency, ObserveOracle
 from chaoskit.oracle.output import OutputOracle, UnchangedOracle
 from chaoskit.sweep.expectations import Expectations, ExpectedOn
 from chaoskit.sweep.file_judging import FileJudging
@@ -39,13 +43,17 @@ class Calibration:
     files: FileJudging | None = None  # This is there if no checker is, unless the program only reads.
     footprint: Footprint | None = None  # The recovery of the clean result reads this.
 
+    @property
+    def concurrency(self) -> Concurrency | None:
+        return self.judge.oracle.concurrency if isinstance(self.judge.oracle, ObserveOracle) else None
+
     def judge_for_held_back(self, run: VerifiedRun) -> Judge:
         """Gives the judge for the crash states of a further clean run, whose syncs have returned late."""
         oracle = self.judge.oracle
         if self.files:
             oracle = self.files.oracle_for_clean(run)
         elif isinstance(oracle, ObserveOracle):
-            oracle = oracle.for_run_ahead(run.history)
+            oracle = oracle.for_run_ahead(run.history, overlaps=_overtakes_a_sync(run))
         return replace(self.judge, oracle=oracle, cache={})
 
 
@@ -124,7 +132,11 @@ def _learn_observe(
     clean = runs[0]
     initial = observe(clean.initial_state(), "the initial state")
     result, second_result = (observe(run.final_state(), "the clean result") for run in runs[:2])
-    if result.output != second_result.output:
+    concurrency = _concurrency_of(runs, AnyOrder(clean.history.acks, initial.output, result.output, durable=durable))
+    pieces = concurrency.any_order.pieces if concurrency and (concurrency.reorders or concurrency.overlaps) else None
+    if pieces and concurrency and result.output != second_result.output:
+        concurrency.reorders = True
+    if result.output != second_result.output and not (pieces and pieces(result.output) == pieces(second_result.output)):
         raise Inconclusive("--observe prints something else after each clean run. Leave out timestamps and paths.")
 
     expectations = Expectations(clean, recoveries, Observation(checker=initial), Observation(checker=result))
@@ -133,6 +145,7 @@ def _learn_observe(
         durable=durable,
         needs_exact_kinds=bool(system.request.allow),
         has_late_acks=system.request.ack is not None and prints_all_at_the_end(system.request, clean),
+        concurrency=concurrency,
     )
     judge = Judge(system, oracle, recoveries, expectations)
     live = system.observe_before_the_end() if durable else None
@@ -164,8 +177,26 @@ def _run_checker(system: System, state: State) -> Completed:
 
 
 def _require_same_acks(runs: Sequence[VerifiedRun]) -> None:
-    if any(run.history.acks != runs[0].history.acks for run in runs):
+    if any(Counter(run.history.acks) != Counter(runs[0].history.acks) for run in runs):
         raise Inconclusive("two clean runs print different acknowledgements. Narrow --ack, or use --verify.")
+
+
+def _concurrency_of(runs: Sequence[VerifiedRun], any_order: AnyOrder) -> Concurrency | None:
+    reorders = any(run.history.acks != runs[0].history.acks for run in runs)
+    if reorders and not any_order.can_judge:
+        raise Inconclusive(
+            "two clean runs print their acknowledgements in different orders. Then --ack needs a group, as in "
+            "'saved (\\w+)', and --observe must show each captured text as a word of the clean result. Or use --verify."
+        )
+    if not any_order.can_judge:
+        return None
+    naming = Naming([run.trace.ops for run in runs])
+    orders = {tuple((op.kind, naming.pattern(op.path)) for op in run.trace.ops if op.changes) for run in runs}
+    return Concurrency(any_order, reorders, overlaps=len(orders) > 1 or any(map(_overtakes_a_sync, runs)))
+
+
+def _overtakes_a_sync(run: VerifiedRun) -> bool:
+    return any(op.overtakes_a_sync and (op.changes or op.kind is Kind.PRINT) for op in run.trace.ops)
 
 
 def _require_exit_as_last_ack(history: History) -> None:

@@ -24,6 +24,7 @@ from chaoskit.core.result import Finding, Trial
 from chaoskit.core.rule import locate
 from chaoskit.core.schedule import CLEAN, Schedule
 from chaoskit.crash.moments import point_before
+from chaoskit.oracle import any_order
 from chaoskit.sweep import held_back, trust
 from chaoskit.sweep.again import next_run_for
 from chaoskit.sweep.at_rest import AtRest
@@ -313,11 +314,15 @@ class CheckRunner:
         return False
 
     def doubts(self, trials: Sequence[Trial], budget: Budget) -> list[str]:
+        concurrency, about_order = self._calibration.concurrency, []
+        if concurrency and concurrency.was_needed:
+            self.notices.warn(any_order.NOTICE)
+            about_order = [concurrency.any_order.doubt] if concurrency.any_order.doubt else []
         has_findings = any(trial.findings for trial in trials)
         if self._reproduction and has_findings:
             return []
         found = self._examine_checker(budget)
-        return [trust.BLIND] if found.is_blind and not has_findings else found.doubts
+        return [trust.BLIND] if found.is_blind and not has_findings else [*found.doubts, *about_order]
 
     def _reproduce(self, schedule: Schedule, budget: Budget, progress: Progress) -> Attempt:
         def search(first: Schedule, executor: Executor) -> list[Attempt]:

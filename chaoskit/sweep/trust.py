@@ -12,6 +12,7 @@ from chaoskit.core.run import State
 from chaoskit.core.timeline import quoted
 from chaoskit.core.trace import Trace
 from chaoskit.core.tree import Tree
+from chaoskit.oracle.observed import ObserveOracle
 from chaoskit.oracle.protocol import Accepted
 from chaoskit.sweep.early_acks import EarlyAcks
 from chaoskit.sweep.expectations import ExpectedOn
@@ -50,7 +51,8 @@ def examine(request: CheckRequest, judge: Judge, clean: VerifiedRun, ack_numbers
     if sight is Sight.READS:
         trust.warnings.append(_UNDISCERNING)
     if judge.expectations:
-        _examine_observe(trust, request, ExpectedOn(judge.expectations, judge.system), clean, ack_numbers)
+        expected = ExpectedOn(judge.expectations, judge.system)
+        _examine_observe(trust, request, expected, clean, ack_numbers, counts_texts=_counts_texts(judge))
     elif isinstance(judge.judge(State(_emptied(clean.trace), clean.history)), Accepted):
         trust.warnings.append("--verify accepts an emptied directory, so it may not notice lost data.")
     elif _promises_lines(request) and isinstance(judge.judge(State(clean.trace.initial, clean.history)), Accepted):
@@ -81,8 +83,20 @@ def _promises_lines(request: CheckRequest) -> bool:
     return request.ack is not None and request.promise == "durable"
 
 
+def _counts_texts(judge: Judge) -> bool:
+    """The oracle then requires each captured text by itself, and learns no early acknowledgement from the clean run."""
+    concurrency = judge.oracle.concurrency if isinstance(judge.oracle, ObserveOracle) else None
+    return bool(concurrency and concurrency.reorders)
+
+
 def _examine_observe(
-    trust: Trust, request: CheckRequest, expected: ExpectedOn, clean: VerifiedRun, ack_numbers: Iterable[int]
+    trust: Trust,
+    request: CheckRequest,
+    expected: ExpectedOn,
+    clean: VerifiedRun,
+    ack_numbers: Iterable[int],
+    *,
+    counts_texts: bool,
 ) -> None:
     numbers = [*ack_numbers, len(clean.history.acknowledged)]
     if all(expected.digest(number) == expected.digest(0) for number in numbers):
@@ -91,7 +105,11 @@ def _examine_observe(
             trust.doubts.append(f"{constant} Make it print what the program stores.")
         else:
             trust.warnings.append(constant)
-    elif _promises_lines(request) and (doubt := EarlyAcks(clean, expected, request.ack or "").doubt(numbers)):
+    elif (
+        _promises_lines(request)
+        and not counts_texts
+        and (doubt := EarlyAcks(clean, expected, request.ack or "").doubt(numbers))
+    ):
         trust.doubts.append(doubt)
 
 

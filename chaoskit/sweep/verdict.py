@@ -42,6 +42,7 @@ class Attempt:
     usage: Usage | None = None
 
     # The rest decides nothing, and goes into the report as it is.
+    filed_as: Schedule | None = None  # The trial gets this id, which is that of a user's script, and no fault.
     derived: bool = False
     damaged: Damaged | None = None
     died_of: str = ""
@@ -84,7 +85,7 @@ class Attempt:
 def conclude_with_sequences(attempt: Attempt, request: Request) -> list[Trial]:
     """Gives a trial for each longer sequence that has failed, and last the attempt's own, without those findings."""
     search = attempt.search
-    if not search or attempt.schedule.in_recovery:
+    if not search or attempt.schedule.in_recovery or attempt.filed_as:
         return [conclude(attempt, request)]
     own: list[Finding] = []
     by_sequence: defaultdict[Schedule, list[Finding]] = defaultdict(list)
@@ -116,7 +117,7 @@ def without_findings(trial: Trial, dropped: Container[Finding]) -> Trial | None:
 def conclude(attempt: Attempt, request: Request) -> Trial:
     verdict, reason, findings = _decide(attempt, request)
     findings = [replace(finding, then="", then_in_recovery="") for finding in findings]
-    schedule = attempt.schedule
+    schedule = attempt.filed_as or attempt.schedule
     death = attempt.search.death if attempt.search and not attempt.died_of else None
     is_inconclusive = verdict == "inconclusive"
     return Trial(

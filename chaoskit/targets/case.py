@@ -83,7 +83,7 @@ class Case:
             LOOKS if reads or self._schedule == CLEAN else {kind for each in self._run.schedules for kind in each.looks}
         )
         recording = self._run.add_program(command, directory, looks)
-        return Program(recording, self.target.phases, after_kill=self._run.note_what_is_left)
+        return Program(recording, self.target.phases, after_kill=self._run.note_kill)
 
     @contextmanager
     def unwatched(self, command: Sequence[str], directory: Path) -> Iterator[Program]:

@@ -69,6 +69,7 @@ class CaseRun:
         self.replaying: Replaying | None = None  # Under `repro`, this is the fault that is to strike a recovery.
         self.untried: set[Schedule] = set()  # The budget has ended before these power cuts or damages were tried.
         self.ports: set[int] = set()  # These have been handed to the script, so its store may serve them.
+        self.has_killed = False  # The script has killed one of its programs.
         self.figures = Figures()
         self._left_by_latest: Tree | None = None
         self._pristine = scratch.root / "pristine"
@@ -127,6 +128,10 @@ class CaseRun:
         self.promises.begin_next_run()
         self._left_by_latest = None
         return self.latest
+
+    def note_kill(self) -> None:
+        self.has_killed = True
+        self.note_what_is_left()
 
     def note_what_is_left(self) -> None:
         """Saves the files that the last program has left, if it has ended.

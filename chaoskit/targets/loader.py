@@ -1,4 +1,4 @@
-"""Finds a target by its name or its file, before `run` plans anything, and again in each of pytest's workers."""
+"""Finds a target and the user's case scripts, before `run` plans anything, and again in each of pytest's workers."""
 
 import atexit
 import importlib.util
@@ -23,18 +23,35 @@ _MODULE_NAME = "chaoskit_target"
 
 
 def with_source(request: RunRequest) -> RunRequest:
-    """Puts the text of a user's target into the request, so that a report or a remote worker needs no other file."""
+    """Puts the text of a user's files into the request, so that a report or a remote worker needs no other."""
+    scripts = list(dict.fromkeys(path.resolve() for given in request.cases for path in _scripts_at(Path(given))))
+    sources = [_source_of(path, "case script") for path in scripts]
+    request = replace(request, cases=list(map(str, scripts)), case_sources=sources)
     path = Path(request.target)
     looks_like_a_file = path.suffix or path.is_file() or "/" in request.target
     if request.target in catalogue().TARGETS or not looks_like_a_file:
         return request
+    return replace(request, target=str(path.resolve()), target_source=_source_of(path, "target"))
+
+
+def _scripts_at(path: Path) -> list[Path]:
+    scripts = sorted(path.rglob("test_*.py")) if path.is_dir() else [path]
+    if not scripts or scripts[0].suffix != ".py":
+        raise UsageError(f"--cases takes a .py file, or a directory with test_*.py files, and {path} is neither.")
+    return scripts
+
+
+def _source_of(path: Path, what: str) -> str:
     try:
         if path.stat().st_size > _MAX_SOURCE_BYTES:
-            raise UsageError(f"the target {path} is larger than {_MAX_SOURCE_BYTES >> 20} MiB.")
-        source = importlib.util.decode_source(path.read_bytes())
+            raise UsageError(f"the {what} {path} is larger than {_MAX_SOURCE_BYTES >> 20} MiB.")
+        return importlib.util.decode_source(path.read_bytes())
     except (OSError, SyntaxError, UnicodeError) as error:
-        raise UsageError(f"cannot read the target {path}: {getattr(error, 'strerror', error)}.") from None
-    return replace(request, target=str(path.resolve()), target_source=source)
+        raise UsageError(f"cannot read the {what} {path}: {getattr(error, 'strerror', error)}.") from None
+
+
+def script_files(request: RunRequest) -> list[Path]:
+    return [_file_holding(name, source) for name, source in zip(request.cases, request.case_sources, strict=False)]
 
 
 def load_target(request: RunRequest) -> type[Target]:
@@ -62,8 +79,9 @@ def _from_file(name: str, source: str) -> type[Target]:
     return leaves[0]
 
 
+@cache
 def _file_holding(name: str, source: str) -> Path:
-    """Gives the file to load the target from.
+    """Gives the file to load a target or a case script from.
 
     The user's own file is preferred, since it may have been fixed since the request was made. Where it is missing, as
     on another machine, the source from the request is written to a temporary file.
@@ -72,7 +90,7 @@ def _file_holding(name: str, source: str) -> Path:
         return Path(name)
     home = tempfile.mkdtemp(prefix="chaoskit-target-")
     atexit.register(shutil.rmtree, home)
-    path = Path(home, "target.py")
+    path = Path(home, f"{Path(name).stem}.py")
     path.write_text(source, encoding="utf-8")
     return path
 

@@ -25,10 +25,12 @@ from chaoskit.targets import rounds
 from chaoskit.targets.catalogue import catalogue, descriptions
 from chaoskit.targets.damages import plan_damages
 from chaoskit.targets.loader import load_target
+from chaoskit.targets.scripts import list_own_scripts
 from chaoskit.targets.survey import Survey
 from chaoskit.targets.target import Target
 
 _EVERY_MUTANT = "mutants"
+_EVERY_OWN_SCRIPT = "cases"
 _AT_NO_PHASE = "it strikes files at rest, and no phase."
 
 
@@ -85,7 +87,8 @@ def _scenario_named(request: RunRequest, name: str) -> Schedule:
         return Schedule.parse(name)
     if name in rounds.NAMES:
         raise UsageError(f"name one round, such as {rounds.needed_rounds(request)[0]}.")
-    known = {each.scenario.name: each for each in map(Schedule.parse, descriptions().SCENARIOS) if each.scenario}
+    scenarios = (*map(Schedule.parse, descriptions().SCENARIOS), *list_own_scripts(request))
+    known = {each.scenario.name: each for each in scenarios if each.scenario}
     for short_name, schedule in known.items():
         if name in (short_name, str(schedule)):
             return schedule
@@ -122,8 +125,14 @@ class Matrix:
         fault_names = request.faults or (defaults if chooses_cells or chooses_nothing else ())
         scenario_names = descriptions().SCENARIOS if chooses_nothing else request.scenarios
         self._faults, self._refused = choose(fault_names, refusals_of(request.interposer))
-        single_names = [name for name in scenario_names if name not in (_EVERY_MUTANT, *rounds.NAMES)]
+        single_names = [
+            name for name in scenario_names if name not in (_EVERY_MUTANT, _EVERY_OWN_SCRIPT, *rounds.NAMES)
+        ]
         self._scenarios = [_scenario_named(request, name) for name in single_names]
+        if _EVERY_OWN_SCRIPT in request.scenarios and not request.cases:
+            raise UsageError("name the files of your case scripts with --cases.")
+        if _EVERY_OWN_SCRIPT in request.scenarios or not request.scenarios:
+            self._scenarios += list_own_scripts(request)
         self.explores = chooses_nothing or any(name in request.scenarios for name in rounds.NAMES)
         if self.explores and rounds.faults_in_rounds(request):
             self._scenarios += rounds.needed_rounds(request)

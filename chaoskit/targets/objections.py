@@ -3,7 +3,9 @@
 import traceback
 from pathlib import Path
 
-from chaoskit.core.errors import Inconclusive, Violation
+import pytest
+
+from chaoskit.core.errors import Inconclusive, NotApplicable, Violation
 
 _PACKAGE = str(Path(__file__).parents[1])
 
@@ -11,7 +13,9 @@ _PACKAGE = str(Path(__file__).parents[1])
 def as_objection(error: BaseException) -> Violation | Inconclusive:
     if isinstance(error, Violation | Inconclusive):
         return error.with_traceback(None)
-    if isinstance(error, AssertionError):
+    if isinstance(error, pytest.skip.Exception):
+        return NotApplicable(f"the script skips itself: {error}")
+    if isinstance(error, AssertionError | pytest.fail.Exception):
         return Violation("rejected", f"{_place_of(error)}\n{error}".strip())
     return Inconclusive(f"the script itself fails, at {_place_of(error)}\n{type(error).__name__}: {error}")
 

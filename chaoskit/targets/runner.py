@@ -20,7 +20,7 @@ from chaoskit.core.op import Kind
 from chaoskit.core.request import RunRequest
 from chaoskit.core.result import Finding, Trial
 from chaoskit.core.rule import Point, Rule, locate
-from chaoskit.core.schedule import ScenarioKind, Schedule, is_a_round, is_a_sequence
+from chaoskit.core.schedule import Scenario, ScenarioKind, Schedule, is_a_round, is_a_sequence
 from chaoskit.sweep.pipeline import Deliver, Reproduction, TrialLoop
 from chaoskit.sweep.plan import Plan
 from chaoskit.sweep.progress import Progress
@@ -225,7 +225,7 @@ class CaseRunner:
     def call_site(self, trial: Trial, finding: Finding, budget: Budget) -> str:
         # Only a finding with exactly one crash gets a call site. After a second fault the call to blame may be in a
         # recovery, and only the script knows how to restart the store.
-        if len(finding.crashes) != 1 or is_a_sequence(trial.id):
+        if len(finding.crashes) != 1 or is_a_sequence(trial.id) or Scenario.kind_of(trial.id) is ScenarioKind.OWN:
             return ""
         pause = Schedule.of(Rule(PAUSE, (Point.parse(finding.blamed),)))
         with suppress(Violation), self._paused(pause, stacks=True) as case_run:

@@ -2,6 +2,7 @@
 
 A script takes the `case` fixture. It is marked with the faults that it handles, as `@pytest.mark.faults("kill")`, where
 "errno" stands for all that fail a call. Or it is marked with its id, as `@pytest.mark.scenario("scenario:NAME")`.
+own_scripts.py has what differs for a user's scripts.
 """
 
 import ctypes
@@ -19,17 +20,19 @@ import pytest
 from msgspec.structs import replace
 
 from chaoskit.core.budget import BudgetSpent
-from chaoskit.core.errors import Inconclusive, StartAgain, Violation
+from chaoskit.core.errors import Inconclusive, StartAgain, ToolError, Violation
 from chaoskit.core.schedule import ScenarioKind, Schedule
 from chaoskit.interpose.forks import WarmParent
 from chaoskit.interpose.interposers import INTERPOSERS
 from chaoskit.oracle.protocol import ACCEPTED, Outcome
 from chaoskit.sweep.verdict import conclude_with_sequences
+from chaoskit.targets import own_scripts
 from chaoskit.targets.attempts import attempts_of
 from chaoskit.targets.case import Case
 from chaoskit.targets.case_run import CaseRun, scratch_for
 from chaoskit.targets.catalogue import catalogue
-from chaoskit.targets.loader import load_target
+from chaoskit.targets.loader import load_target, script_files
+from chaoskit.targets.objections import as_objection
 from chaoskit.targets.setting_up import Templates
 from chaoskit.targets.worker_config import WorkerConfig
 
@@ -64,6 +67,8 @@ def pytest_configure(config: pytest.Config) -> None:
     phases = load_target(ours.request).phases
     config.stash[_CONFIG] = ours
     config.stash[_SCHEDULES] = [Schedule.parse(trial_id, phases) for trial_id in ours.trial_ids]
+    if ours.has_own_scripts:
+        sys.path += [str(path.parent) for path in script_files(ours.request)]  # A script may import its neighbours.
     _alias_case_modules()
     is_local_worker = hasattr(config, "workerinput") and not ours.request.tx
     if is_local_worker:
@@ -100,7 +105,10 @@ def _alias_case_modules() -> None:
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    schedules = metafunc.config.stash[_SCHEDULES]
+    schedules, config = metafunc.config.stash[_SCHEDULES], metafunc.config.stash[_CONFIG]
+    if config.has_own_scripts:
+        own_scripts.parametrize(metafunc, load_target(config.request).phases)
+        return
     if marker := metafunc.definition.get_closest_marker("faults"):
         handled = [each for each in schedules if each.fault and _marker_name(each) in marker.args]
     elif marker := metafunc.definition.get_closest_marker("scenario"):
@@ -108,7 +116,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     else:
         return
     # One run of the script serves many power cuts, or many damages. Each other schedule gets a run of its own.
-    by_id, config = {str(each): each for each in handled}, metafunc.config.stash[_CONFIG]
+    by_id = {str(each): each for each in handled}
     groups = [[each] for each in handled if not each.cuts_power and not each.damage]
     groups += [
         [by_id[each] for each in part] for part in (*config.power_cut_parts, *config.damage_parts) if part[0] in by_id
@@ -128,6 +136,11 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     Those take longest, and their states are the cheapest to try. xdist deals a worker two runs at the start.
     """
     positions = {schedule: position for position, schedule in enumerate(config.stash[_SCHEDULES])}
+    if config.stash[_CONFIG].has_own_scripts:
+        # Without any schedule, the scripts are only being listed.
+        scripts = filter(own_scripts.is_a_script, items)
+        items[:] = [item for item in scripts if not positions or own_scripts.schedule_of(item) in positions]
+        return
 
     def group_of(item: pytest.Item) -> list[Schedule]:
         group = item.callspec.params["case"] if isinstance(item, pytest.Function) else None
@@ -150,10 +163,11 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 
 @pytest.fixture
 def case(request: pytest.FixtureRequest) -> Iterator[Case]:
-    config, schedules = request.config.stash[_CONFIG], request.param
+    config = request.config.stash[_CONFIG]
+    schedules = getattr(request, "param", None) or [own_scripts.schedule_of(request.node)]
     if config.budget().is_spent:
         pytest.skip("the budget is spent")
-    is_small = catalogue().fits_in_memory(config.request.target, str(schedules[0]))
+    is_small = not config.has_own_scripts and catalogue().fits_in_memory(config.request.target, str(schedules[0]))
     # The load gates measure the store as its users start it.
     parent = None if schedules[0].is_scenario(ScenarioKind.LOAD) else request.config.stash.get(_WARM_PARENT, None)
     with (
@@ -196,9 +210,17 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
         return
     except (Violation, Inconclusive) as raised:
         outcome = raised
+    except (Exception, SystemExit, pytest.fail.Exception, pytest.skip.Exception) as error:
+        if not case_run.config.has_own_scripts or isinstance(error, ToolError):
+            raise
+        outcome = as_objection(error)
     else:
         outcome = ACCEPTED
-    for attempt in attempts_of(case_run, outcome):
+    if case_run.config.has_own_scripts:
+        attempts = [own_scripts.attempt_of(item, case_run, outcome, needs_a_fault=True)]
+    else:
+        attempts = attempts_of(case_run, outcome)
+    for attempt in attempts:
         for trial in conclude_with_sequences(attempt, request):
             item.user_properties.append((TRIAL_PROPERTY, msgspec.json.encode(trial).decode()))
 

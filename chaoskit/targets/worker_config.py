@@ -28,6 +28,7 @@ class WorkerConfig(msgspec.Struct, frozen=True):
     template: str | None = None  # This directory holds what the target's `setup` has left.
     holds_syncs: bool = False  # The power cuts are built from a run whose syncs return late.
     trial_ids: list[str] = []  # These are in the order in which to try them.
+    has_own_scripts: bool = False  # They are those of the user's scripts, which get a pytest session to themselves.
     power_cut_parts: list[list[str]] = []  # The power cuts among them are split like this, for the workers to share.
     damage_parts: list[list[str]] = []  # So are the damages at rest.
     temporary_names: list[str] = []  # These are the patterns of the names that differed between the clean runs.

@@ -48,6 +48,14 @@ IN_SCENARIOS = [
     # The recovery fails if a checkpoint happens to get ahead of the log.
     ("stress", "ack-before-write", {"lost-write", "recovery-failed"}),
 ]
+# The quick profile's exploration must find each of these as this kind, and tell it in so many operations.
+EXPLORED = {
+    "delete-not-logged": ("deleted-key-revived", 2),
+    "checkpoint-revives-deleted": ("deleted-key-revived", 4),
+    "torn-batch": ("torn-batch", 1),
+    "read-before-durable": ("seen-value-lost", 2),
+    "group-commit-acks-early": ("lost-write", 2),
+}
 # This is the sync that each finding must ask for.
 LEFT_OUT = {
     "no-fsync-blob": r"checkpoints/staging-2/blobs/\d.json",
@@ -70,8 +78,8 @@ def repro_words(done):
 
 def test_every_mutant_is_expected_somewhere(user):
     scenarios, mutants, _kinds = zip(*IN_SCENARIOS, strict=True)
-    assert set(user("list", "mutants").out.splitlines()) == {*CAUGHT, *LEFT_OUT, *mutants}
-    assert {trial_id.partition(":")[2] for trial_id in user("list", "scenarios").out.split()} == set(scenarios)
+    assert set(user("list", "mutants").out.splitlines()) == {*CAUGHT, *LEFT_OUT, *EXPLORED, *mutants}
+    assert {trial_id.partition(":")[2] for trial_id in user("list", "scenarios").out.split()} == {*scenarios, "explore"}
 
 
 @pytest.mark.parametrize(
@@ -107,4 +115,14 @@ def test_every_finding_names_the_sync_that_was_left_out(user, mutant):
     fixes = re.findall(r"fix: +(.*)", done.out)
     assert done.status == 1 and len(fixes) == done.out.count("VIOLATION  ")
     assert all(re.match(f"fsync {LEFT_OUT[mutant]} after", fix) for fix in fixes), done.out
+    assert user(*repro_words(done)).status == 1
+
+
+@pytest.mark.parametrize("mutant", EXPLORED)
+def test_exploration_tells_the_mutant_in_a_short_story_that_replays(user, mutant):
+    done = user("run", "--mutant", mutant, "--scenarios", "explore")
+    kind, operations = EXPLORED[mutant]
+    findings = (finding for finding in done.findings.values() if finding["kind"] == kind and finding.get("shrunk"))
+    shortest = min(len([line for line in finding["story"] if not line.startswith("--")]) for finding in findings)
+    assert shortest == operations, done.out
     assert user(*repro_words(done)).status == 1

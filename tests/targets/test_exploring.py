@@ -1,0 +1,156 @@
+"""Generated work finds a user's bugs, tells each as a short story, and leaves an older target's results as they were."""
+
+import json
+import re
+import shlex
+import time
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+LOG_STORE = (Path(__file__).parent / "log_store.py").read_text()
+
+
+@pytest.fixture
+def run(user):
+    user.write("mine.py", LOG_STORE)
+    return lambda *words: user("run", "--target", "mine.py", *words)
+
+
+def operations_in(finding):
+    return len([line for line in finding["story"] if not line.startswith("--")])
+
+
+def test_a_safe_store_passes_for_as_long_as_it_is_given(run):
+    started = time.monotonic()
+    done = run("--scenarios", "explore", "--budget", "0.25m", "--seed", "3")
+    assert done.status == 0 and time.monotonic() - started > 13, done.out
+    assert {"explore:3000001", "explore:3000002"} <= {trial["id"] for trial in done.report["trials"]}
+    assert re.search(r"explored: (\d+) of \1 rounds passed", done.out)
+
+
+# Each mistake is found by several of the quick profile's rounds. One of them is enough here.
+@pytest.mark.parametrize(
+    ("mutant", "seed", "kind"),
+    [
+        ("first-value-wins", 1, "lost-write"),
+        ("empty-means-deleted", 1, "lost-write"),
+        ("trusts-the-page-cache", 1, "recovery-undone"),
+        ("shows-before-sync", 1, "seen-value-lost"),
+        ("shares-a-sync-under-way", 1, "lost-write"),
+        ("keeps-the-torn-tail", 1, "lost-write"),
+    ],
+)
+def test_a_mistake_is_told_in_a_few_operations(run, mutant, seed, kind):
+    done = run("--mutant", mutant, "--scenarios", f"explore:{seed}")
+    finding = done.findings[f"explore:{seed}"]
+    assert finding["kind"] == kind and finding["shrunk"] and operations_in(finding) <= 3, done.out
+
+
+@pytest.mark.parametrize(
+    ("mutant", "fault", "kind"),
+    [
+        ("first-value-wins", "kill", "lost-write"),
+        ("checkpoint-keeps-only-the-log", "pause", "lost-write"),
+        ("delete-not-synced", "power-loss", "deleted-key-revived"),
+        ("batch-in-pieces", "power-loss", "torn-batch"),
+    ],
+)
+def test_the_cells_have_overwrites_deletes_and_batches(run, mutant, fault, kind):
+    narrowing = ["--states=1"] if fault == "power-loss" else ["--phases=publish"]
+    done = run("--mutant", mutant, "--faults", fault, *narrowing)
+    assert kind in {finding["kind"] for finding in done.findings.values()}
+
+
+def test_a_story_is_replayed_from_the_report_and_no_longer_fails_once_the_bug_is_mended(run, user, other_user):
+    done = run("--mutant", "delete-not-synced", "--scenarios", "explore:1")
+    story = "\n".join(f"    {line}" for line in done.findings["explore:1"]["story"])
+    assert story in done.out and shlex.split(re.search("again: (.*)", done.out)[1])[-1] == "explore:1"
+    words = ("repro", "--from", str(user.home / "report.json"), "--yes", "explore:1")
+    again = other_user(*words)
+    assert again.status == 1 and story in again.out and (other_user.kept(again) / "log").exists()
+    user.write("mine.py", LOG_STORE.replace('sync=self.mutant != "delete-not-synced"', "sync=True"))
+    assert "does not recur" in other_user(*words).out
+
+
+WRITE_ONCE = """
+import sqlite3
+from chaoskit import Target
+
+class Rows(Target):
+    setup = "create table if not exists rows (key KEY, value check (length(value) between 1 and 6000))"
+
+    def connect(self):
+        self.database = sqlite3.connect(self.directory / "db", isolation_level=None)
+        self.database.execute("pragma synchronous = extra")
+        self.database.execute(self.setup)
+
+    def delete(self):
+        raise SystemExit("this helper is no hook")
+
+    def write(self, key, value):
+        self.database.execute("insert into rows values (?, ?)", (key, value))
+
+    def read_all(self):
+        return self.database.execute("select * from rows").fetchall()
+"""
+
+
+@pytest.mark.parametrize("key", ["", "primary key"])
+def test_a_target_that_takes_each_key_once_still_passes_and_is_told_what_it_is_spared(user, key):
+    user.write("mine.py", WRITE_ONCE.replace("KEY", key))
+    done = user("run", "--target", "mine.py", "--scenarios", "explore:1,explore:2", "--faults", "kill")
+    assert done.status == 0, done.out
+    assert {"overwrites", "deletes", "batches", "empty values", "large values"} == set(done.report["not_applicable"])
+
+
+SETUP = """
+    def setup(self):
+        print(self.mutant, file=open(COUNTER, "a"))
+        self.save("snapshot", b'{"schema": "1"}')
+"""
+
+
+def test_setup_runs_once_and_what_it_stores_must_survive(user, tmp_path):
+    user.write("mine.py", LOG_STORE + SETUP.replace("COUNTER", "self.directory / 'count'"))
+    user.write(
+        "test_mine.py",
+        """
+        import time
+        def test_one(case):
+            directory = case.new_store()
+            case.measure(made=(directory / "count").stat().st_mtime_ns)
+            case.program(["true"], directory).kill()
+        test_two = test_one
+        """,
+    )
+    done = user(
+        "run", "--target=mine.py", "--cases=test_mine.py", "--scenarios=cases,explore:1,kill-during-save", "-j2"
+    )
+    assert done.status == 0, done.out
+    assert len({trial["measures"]["made"] for trial in done.report["trials"] if trial["id"].startswith("case:")}) == 1
+    done = user("run", "--target=mine.py", "--mutant=checkpoint-keeps-only-the-log", "--scenarios=explore:2")
+    assert "'schema' holds nothing" in done.out
+
+
+def test_a_setup_that_fails_is_quoted(user):
+    user.write("mine.py", LOG_STORE + SETUP.replace("COUNTER", "'no/such/file'"))
+    done = user("run", "--target=mine.py")
+    assert done.status == 3 and "setup fails" in done.out and "no/such/file" in done.out
+
+
+@pytest.mark.parametrize(("target", "package"), [("redis", "redis-server"), ("etcd", "etcd-server")])
+def test_a_missing_program_gets_its_install_command(user, target, package):
+    user.env["PATH"] = user.env["PATH"].partition(":")[0]
+    done = user("run", "--target", target)
+    assert done.status == 2 and f"apt install {package}" in done.err
+
+
+def test_a_forged_story_is_refused(run, user):
+    run("--mutant", "delete-not-synced", "--scenarios", "explore:1")
+    report = json.loads((user.home / "report.json").read_text())
+    report["trials"][0]["finding"]["acts"].pop()
+    user.write("forged.json", json.dumps(report))
+    assert user("repro", "--from", "forged.json", "--yes", "explore:1").status == 2
