@@ -10,6 +10,7 @@ import pytest
 
 if TYPE_CHECKING:
     from chaoskit import Case, FakeDisk
+    from chaoskit.targets.case_run import CaseRun
 
 _CASE_RUN: "pytest.StashKey[CaseRun]" = pytest.StashKey()
 

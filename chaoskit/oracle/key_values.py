@@ -173,13 +173,15 @@ def _wrong_recovery(events: Sequence[Event], found: dict[str, str], keys: Sequen
             if not earlier:
                 return Violation("lost-write", f"lost: {holds(key)}, although a later write was acknowledged")
             return Violation("recovery-undone", f"{holds(key)}, where the recovery before found {shown(earlier[-1])}")
-    for key in keys:
-        if first_unexplained(events, [key]) is not None:
-            reads = {event.call for event in events if isinstance(event, ReadSent) and event.key == key}
-            seen = [event.value for event in events if isinstance(event, ReadAnswered) and event.call in reads]
-            return Violation("seen-value-lost", f"{holds(key)}, where a reader has seen {shown(seen[-1])}")
-    torn = _torn_keys(events, found, keys)
-    return Violation("torn-batch", f"a batch is there only in part: {', '.join(map(holds, torn))}")
+    if first_unexplained(without_reads, keys) is not None:
+        torn = _torn_keys(events, found, keys)
+        return Violation("torn-batch", f"a batch is there only in part: {', '.join(map(holds, torn))}")
+    read_keys = {event.call: event.key for event in events if isinstance(event, ReadSent) and event.key in keys}
+    seen = {
+        read_keys[each.call]: each.value for each in events if isinstance(each, ReadAnswered) and each.call in read_keys
+    }
+    key = min(seen, key=lambda key: (first_unexplained(events, [key]) is None, seen[key] == found.get(key)))
+    return Violation("seen-value-lost", f"{holds(key)}, where a reader has seen {shown(seen[key])}")
 
 
 def _torn_keys(events: Sequence[Event], found: dict[str, str], keys: Sequence[str]) -> Sequence[str]:

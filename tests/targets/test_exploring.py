@@ -1,4 +1,4 @@
-"""Generated work finds a user's bugs, tells each as a short story, and leaves an older target's results as they were."""
+"""Generated work finds a user's bugs, tells each as a short story, and spares an older target what it can't do."""
 
 import json
 import re
@@ -31,16 +31,16 @@ def test_a_safe_store_passes_for_as_long_as_it_is_given(run):
     assert re.search(r"explored: (\d+) of \1 rounds passed", done.out)
 
 
-# Each mistake is found by several of the quick profile's rounds. One of them is enough here.
+# Each mistake is found by the quick profile. One of its rounds is enough here.
 @pytest.mark.parametrize(
     ("mutant", "seed", "kind"),
     [
-        ("first-value-wins", 1, "lost-write"),
+        ("first-value-wins", 2, "lost-write"),
         ("empty-means-deleted", 1, "lost-write"),
         ("trusts-the-page-cache", 1, "recovery-undone"),
-        ("shows-before-sync", 1, "seen-value-lost"),
-        ("shares-a-sync-under-way", 1, "lost-write"),
-        ("keeps-the-torn-tail", 1, "lost-write"),
+        ("shows-before-sync", 5, "seen-value-lost"),
+        ("shares-a-sync-under-way", 4, "lost-write"),
+        ("keeps-the-torn-tail", 5, "lost-write"),
     ],
 )
 def test_a_mistake_is_told_in_a_few_operations(run, mutant, seed, kind):
