@@ -40,14 +40,14 @@ class FailingState(BaseException):
         self.files = files
 
 
-class _Oracle(KeyValueOracle):
-    def __init__(self, is_excused: IsExcused) -> None:
-        self._is_excused = is_excused
+@dataclass(frozen=True, kw_only=True)
+class _Judge(Judge):
+    is_excused: IsExcused
 
-    def judge(self, observation: Observation, history: History) -> Outcome:
-        outcome = super().judge(observation, history)
+    def decide(self, observation: Observation, history: History) -> Outcome:
+        outcome = super().decide(observation, history)
         is_half_made = observation.entries is None and has_promised_nothing(history.calls)
-        return ACCEPTED if isinstance(outcome, Violation) and (is_half_made or self._is_excused(outcome)) else outcome
+        return ACCEPTED if isinstance(outcome, Violation) and (is_half_made or self.is_excused(outcome)) else outcome
 
 
 @dataclass
@@ -98,7 +98,7 @@ class RoundCuts:
         return None
 
     def _findings_at(self, indexes: set[int], system: EntriesSystem, how: Explaining) -> Sequence[Finding]:
-        config, judge = self.stage.case_run.config, Judge(system, _Oracle(self.is_excused))
+        config, judge = self.stage.case_run.config, _Judge(system, KeyValueOracle(), is_excused=self.is_excused)
         search = CrashSearch(judge, config.request, [self.stage.model_name], Naming([], config.temporary_names))
         scope = Scope(indexes, config.request.states or 0, how.budget)
         try:
