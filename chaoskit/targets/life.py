@@ -3,6 +3,7 @@
 One thread drives it and writes the log. Each client has a thread of its own, which only makes that client's calls.
 """
 
+import math
 import time
 from collections.abc import Container
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -62,6 +63,7 @@ class Life:
         """`origin` is the log's position of the first operation. A call beside a held one gets `patience_s` to end."""
         self.objection: Objection | None = None
         self.telling_positions: list[int] = []  # A power cut at one of these is the likeliest to show something.
+        self.up_at = math.inf  # The store has told what it holds at this position.
         self.last_act_began = origin
         self._recording = recording
         self._program = Program(recording, ())
@@ -96,8 +98,9 @@ class Life:
             self._object(found)
             return None
         self._is_up = True
-        self.telling_positions.append(self._position_of_last_answer(self._origin))
-        return self.telling_positions[-1], found
+        self.up_at = position = self._position_of_last_answer(self._origin)
+        self.telling_positions.append(position)
+        return position, found
 
     def _arm(self, fault: str) -> None:
         if fault:

@@ -114,9 +114,9 @@ class Play:
         cuts = RoundCuts(self._stage, run, self._has_lost_a_sync, self._is_excused)
         if self._exploring:
             telling = [position - origin for position in life.telling_positions]
-            self._cut_power(cuts, cuts.sample(self._exploring, began - origin, telling), begins_after)
+            self._cut_power(cuts, cuts.sample(self._exploring, began - origin, telling), life, begins_after)
         elif restart.cut_at:
-            self._cut_power(cuts, cuts.points_like(restart.cut_at, life.last_act_began - origin), begins_after)
+            self._cut_power(cuts, cuts.points_like(restart.cut_at, life.last_act_began - origin), life, begins_after)
 
         self._log.act_index = ends_at
         if restart.ending is Ending.POWER_CUT or not life.is_killed:
@@ -199,16 +199,17 @@ class Play:
         self._past, self._has_lost_a_sync = None, False
         return tree
 
-    def _cut_power(self, cuts: RoundCuts, indexes: set[int], begins_after: int) -> None:
+    def _cut_power(self, cuts: RoundCuts, indexes: set[int], life: Life, begins_after: int) -> None:
         try:
             cuts.try_at(indexes)
         except FailingState as state:
             done = self._position - len(cuts.run.trace.ops) + state.moment.done
             last_act = max(self._log.last_act_begun_by(done), begins_after)
+            when = "" if done > life.up_at else ", while the store starts"
             raise Failure(
                 state.violation,
                 [*self._acts[: last_act + 1], Restart(Ending.POWER_CUT, cut_at=cuts.sort_at(state.moment))],
-                [*self._log.story(done), f"-- {Ending.POWER_CUT} --"],
+                [*self._log.story(done), f"-- {Ending.POWER_CUT}{when} --"],
                 state.files,
                 partial(cuts.explain, state.moment, state.violation.kind),
             ) from None

@@ -27,7 +27,7 @@ from chaoskit.targets.stage import EntriesSystem, Stage
 # Besides those that the life itself names, the power is cut at so many points of each.
 _POINTS_BY_SUSPICION = 2
 _POINTS_BY_CHANCE = 1
-_MAX_POINTS_AIMED_AT = 8
+_MAX_POINTS_AIMED_AT = 6
 IsExcused = Callable[[Violation], bool]
 
 
@@ -71,11 +71,12 @@ class RoundCuts:
         return {*chosen, *by_chance, *others[:_POINTS_BY_SUSPICION]}
 
     def points_like(self, sort: str, start: int) -> set[int]:
-        """Gives the points of that sort from `start` on, with the one before those and the very last."""
+        """Gives the points of that sort from `start` on, with the one before each, and the very last."""
         ops, half = self.run.trace.ops, _MAX_POINTS_AIMED_AT // 2
         alike = [index for index in points_from(self.run.trace, start) if _sort_of(ops[index]) == sort]
-        ends = {point_before(ops, start - 1), point_before(ops, len(ops) - 1)} - {BEFORE_FIRST_POINT}
-        return {*alike[:half], *alike[-half:], *ends}
+        aimed = {*alike[:half], *alike[-half:]}
+        others = {point_before(ops, index - 1) for index in (*aimed, start, len(ops))}
+        return aimed | others - {BEFORE_FIRST_POINT}
 
     def sort_at(self, moment: Moment) -> str:
         return _sort_of(self.run.trace.ops[point_before(self.run.trace.ops, moment.done - 1)])

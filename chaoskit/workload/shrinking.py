@@ -1,5 +1,6 @@
 """Makes a failing round as small as it goes: the fewest operations and faults, and then the plainest. It is pure."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
@@ -31,6 +32,7 @@ def shrink(acts: Sequence[Act], abilities: Abilities, still_fails: StillFails) -
         before = list(best)
         _leave_out_stretches(best, attempt)
         _simplify_each(best, abilities, attempt)
+        _move_faults(best, attempt)
     return best
 
 
@@ -52,6 +54,15 @@ def _simplify_each(best: list[Act], abilities: Abilities, attempt: Callable[[lis
         simpler = _simpler_restarts(act) if isinstance(act, Restart) else _simpler_calls(act, abilities)
         if not any(attempt([*best[:index], *acts, *best[index + 1 :]]) for acts in simpler):
             index += 1
+
+
+def _move_faults(best: list[Act], attempt: Callable[[list[Act]], bool]) -> None:
+    """A rule may be armed at one act and strike in the next. Once it is moved there, the first act can go."""
+    for index, (act, following) in enumerate(itertools.pairwise(list(best))):
+        if isinstance(act, Calls) and isinstance(following, Calls) and act.fault and not following.fault:
+            at_once = f"{act.fault.rpartition('#')[0]}#1"
+            if attempt([*best[:index], replace(act, fault=""), replace(following, fault=at_once), *best[index + 2 :]]):
+                return
 
 
 def _simpler_restarts(act: Restart) -> Iterator[Sequence[Act]]:

@@ -11,22 +11,55 @@ MANUAL = (Path(__file__).parents[2] / "docs/targets.md").read_text()
 LMDB = re.search(r"```python target\n(.*?)```", MANUAL, re.DOTALL)[1]
 
 
-@pytest.mark.parametrize(
-    ("target", "mutant"), [("sqlite", "synchronous-normal"), ("redis", "appendfsync-no"), ("etcd", "unsafe-no-fsync")]
-)
-@pytest.mark.needs("redis-server", "etcd")
-def test_a_real_store_survives_its_phases_and_loses_writes_without_its_syncs(user, target, mutant):
+real_stores = pytest.mark.needs("redis-server", "etcd", "psql")
+
+
+@real_stores
+@pytest.mark.parametrize("target", ["sqlite", "redis", "etcd", "postgres", "rocksdb"])
+def test_a_real_store_survives_its_phases(user, target):
     phases = user("list", "phases", "--target", target).out.split()
-    done = user(
-        "run", "--target", target, "--faults=kill,enospc,power-loss", "--phases", ",".join(phases), "--states=1"
-    )
-    assert len(done.report["trials"]) == 3 * len(phases) and all(trial["fired"] for trial in done.report["trials"])
-    known_findings = ["enospc@sync-directory"] if target == "redis" else []
-    assert list(done.findings) == known_findings
-    # etcd is slow to give up on a damaged state, so its mutant is tried at one phase only.
-    narrowing = ["--phases", phases[0]] if target == "etcd" else []
-    done = user("run", "--target", target, "--mutant", mutant, "--faults=power-loss", "--states=1", *narrowing)
-    assert "acknowledged write lost" in done.out
+    faults = ["kill", "power-loss"] if target == "postgres" else ["kill", "enospc", "power-loss"]
+    done = user("run", "--target", target, "--faults", ",".join(faults), "--phases", ",".join(phases), "--states=1")
+    assert len(done.report["trials"]) == len(faults) * len(phases)
+    assert all(trial["fired"] for trial in done.report["trials"])
+    assert list(done.findings) == (["enospc@sync-directory"] if target == "redis" else [])
+
+
+# The store with its safe settings passes at these phases, as the test above shows.
+UNSAFE_SETTINGS = {
+    "sqlite": {"synchronous-normal": "truncate-wal", "synchronous-off": "write-database"},
+    "redis": {"appendfsync-no": "create-next-log", "appendfsync-everysec": "unlink-old-log"},
+    "etcd": {"unsafe-no-fsync": "create-copy"},
+    "postgres": {
+        "fsync-off": "write-control",
+        "synchronous-commit-off": "write-commit-log",
+        "full-page-writes-off": "write-table",
+        "unlogged-table": "write-commit-log",
+    },
+    "rocksdb": {"sync-false": "create-next-log", "disable-wal": "create-next-log"},
+}
+
+
+@real_stores
+@pytest.mark.parametrize(
+    ("target", "mutant"), [(each, name) for each in UNSAFE_SETTINGS for name in UNSAFE_SETTINGS[each]]
+)
+def test_each_unsafe_setting_is_caught(user, target, mutant):
+    assert user("list", "mutants", "--target", target).out.split() == list(UNSAFE_SETTINGS[target])
+    words = ("--mutant", mutant, "--faults=power-loss", "--states=1", "--phases", UNSAFE_SETTINGS[target][mutant])
+    assert user("run", "--target", target, *words).status == 1
+
+
+@real_stores
+@pytest.mark.parametrize("target", ["etcd", "postgres", "rocksdb"])
+def test_a_real_store_passes_a_round(user, target):
+    done = user("run", "--target", target, "--scenarios", "explore:2")
+    assert done.status == 0 and not done.report.get("watched"), done.out
+
+
+def test_sqlite_takes_back_what_a_recovery_has_found(user):
+    finding = user("run", "--target", "sqlite", "--scenarios", "explore:12").findings["explore:12"]
+    assert finding["kind"] == "recovery-undone" and finding["fix"].startswith("fsync store.db-wal")
 
 
 def test_the_target_in_the_docs_runs_and_its_finding_needs_only_the_report(user, other_user):
