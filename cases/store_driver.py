@@ -78,7 +78,10 @@ class StoreDriver:
                 self.client = connection
                 self._take_over_what_setup_has_written()
                 self.write()
-                self._write_spare_keys()
+                if self.case.changes:
+                    self._write_spare_keys()
+                else:
+                    self.write()
                 self.checkpoint()
                 self.write()
         except Refused as refusal:
@@ -99,7 +102,7 @@ class StoreDriver:
             self.ledger.attempt(key, value)
         self._times_written.update(self._spare_keys)
         with errors_as_refusals():
-            if self.target.defines("write_batch"):
+            if "batch" in self.case.changes:
                 self.client.write_batch(entries)
             else:
                 for key, value in entries.items():
@@ -208,14 +211,14 @@ class StoreDriver:
     def _write_of_each_kind(self) -> None:
         """One key is overwritten in the checkpoint, and one while its first value is still in the log."""
         new_key = self.write()
-        if self.case.can_overwrite:
+        if "overwrite" in self.case.changes:
             self._overwrite(self._spare_keys.pop())
-        if self.target.defines("delete"):
+        if "delete" in self.case.changes:
             self._delete(self._spare_keys.pop())
-        if self.target.defines("write_batch"):
-            overwritten = {new_key: self._new_value()} if self.case.can_overwrite else {}
+        if "batch" in self.case.changes:
+            overwritten = {new_key: self._new_value()} if "overwrite" in self.case.changes else {}
             self._write_batch({**overwritten, self._spare_keys.pop(): None, f"{new_key}-twin": f"{new_key};twin"})
-        elif self.case.can_overwrite:
+        elif "overwrite" in self.case.changes:
             self._overwrite(new_key)
 
     def contents(self, connection: Target) -> list[tuple[str, str]]:
@@ -286,7 +289,7 @@ class StoreDriver:
     def _work_before_phases(self) -> None:
         if self.target.defines("checkpoint"):
             self._write_of_each_kind()
-            if not self.case.can_overwrite:
+            if not self.case.changes:
                 self.write()
 
     def _work_of_phases(self) -> None:

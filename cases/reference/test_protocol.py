@@ -9,7 +9,7 @@ import pytest
 from chaoskit import Case, Inconclusive, Violation
 from chaoskit.refstore import SessionExpired, StoreError, Unreachable
 from chaoskit.refstore.client import Client
-from chaoskit.refstore.store import FORMAT_WITH_BATCHES, MAX_VALUE_BYTES
+from chaoskit.refstore.store import FORMAT, FORMAT_WITH_BATCHES, MAX_VALUE_BYTES
 
 from ..connections import Refused
 from ..servers import TIMEOUT_S
@@ -108,7 +108,7 @@ def test_format_probe(case: Case) -> None:
         case.measure(answered_after_s=waited_s)
 
         probe = probing.result()
-        if probe.stdout != FORMAT_WITH_BATCHES:
+        if probe.stdout not in (FORMAT, FORMAT_WITH_BATCHES):
             reason = without_log_prefix(probe.stderr.decode(errors="replace").strip())
             raise Violation("protocol-error", f"the probe does not tell the format: {reason}")
         if waited_s > limit_s:

@@ -18,10 +18,10 @@ class Redis(Target):
         Phase("write-manifest", "write", "appendonlydir/temp-*.manifest"),
         Phase("rename-manifest", "rename", "appendonlydir/*.manifest"),
         Phase("write-base", "write", "temp-rewriteaof-*"),
-        Phase("fsync-base", "fsync|fdatasync", "temp-rewriteaof-*"),
+        Phase("fsync-base", "fsync", "temp-rewriteaof-*"),
         Phase("rename-base", "rename", "appendonlydir/*.base.rdb"),
         Phase("publish-base", "rename", "appendonlydir/*.manifest", after="rename-base"),
-        Phase("sync-directory", "fsync|fdatasync", "appendonlydir", after="publish-base"),
+        Phase("sync-directory", "fdatasync", "appendonlydir", after="publish-base"),
         Phase("unlink-old-log", "unlink", "appendonlydir/*.incr.aof"),
     )
     wal = "appendonlydir/*.incr.aof"

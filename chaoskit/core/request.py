@@ -169,6 +169,8 @@ class RunRequest(Options, tag="run", frozen=True, kw_only=True):
         list[str], Option("cases", TEXTS, "PATH", "Also run your own case scripts: a file, or a directory's test_*.py.")
     ] = []
     case_sources: list[str] = []  # These are the texts of those files.
+    # A report of chaoskit 0.1.0 lacks this. Its ids name points in work that only adds keys, which `repro` then does.
+    changes_keys: bool = False
     phases: Annotated[list[str], Option("phases", NAMES, "LIST", "Only these phases.")] = []
     scenarios: Annotated[
         list[str],

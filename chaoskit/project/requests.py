@@ -43,7 +43,7 @@ def _resolved(glob: str, *, leads_home: bool) -> str:
 
 
 def run_request(settings: Settings) -> RunRequest:
-    fields = {"jobs": _cores(), "target": catalogue().DEFAULT_TARGET, **settings}
+    fields = {"jobs": _cores(), "target": catalogue().DEFAULT_TARGET, "changes_keys": True, **settings}
     request = with_source(RunRequest(**fields))
     load_target(request)
     choose(request.faults, refusals_of(request.interposer))

@@ -46,7 +46,10 @@ class Case:
         self.mutant = request.mutant
         self.seed = request.seed
         self.full_size = request.profile == "nightly"
-        self.can_overwrite = case_run.config.abilities.overwrites  # A key of the target's may be written again.
+        able = case_run.config.abilities
+        offered = {"overwrite": able.overwrites, "delete": able.deletes, "batch": able.batches}
+        # The target can take these kinds of write, besides that of a new key.
+        self.changes = frozenset(kind for kind, is_offered in offered.items() if is_offered and request.changes_keys)
         self._run = case_run
         self._schedule = case_run.schedules[0]
         self._is_in_a_crash_state = False

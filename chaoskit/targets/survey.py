@@ -44,7 +44,7 @@ class Surveyor:
         self._templates = templates
         places = given_places(load_target(request).directories, "the target's directory")
         self._confinement = known.confinement if known else Confinement(places)
-        self._abilities = known.abilities if known else Abilities()
+        self._abilities = known.abilities if known else abilities_of(load_target(request), lambda values: "")[0]
 
     def config(self) -> WorkerConfig:
         """Gives what every run of a script must know. The first call runs the target's `setup`."""

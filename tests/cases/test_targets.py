@@ -25,10 +25,11 @@ def test_a_real_store_survives_its_phases(user, target):
     assert list(done.findings) == (["enospc@sync-directory"] if target == "redis" else [])
 
 
-# The store with its safe settings passes at these phases, as the test above shows.
+# The store with its safe settings passes at these phases, as the test above shows. Without a phase, the
+# power is cut everywhere, and only a lost write counts.
 UNSAFE_SETTINGS = {
-    "sqlite": {"synchronous-normal": "truncate-wal", "synchronous-off": "write-database"},
-    "redis": {"appendfsync-no": "create-next-log", "appendfsync-everysec": "unlink-old-log"},
+    "sqlite": {"synchronous-normal": None, "synchronous-off": "write-database"},
+    "redis": {"appendfsync-no": "create-next-log", "appendfsync-everysec": None},
     "etcd": {"unsafe-no-fsync": "create-copy"},
     "postgres": {
         "fsync-off": "write-control",
@@ -36,7 +37,7 @@ UNSAFE_SETTINGS = {
         "full-page-writes-off": "write-table",
         "unlogged-table": "write-commit-log",
     },
-    "rocksdb": {"sync-false": "create-next-log", "disable-wal": "create-next-log"},
+    "rocksdb": {"sync-false": "create-next-log", "disable-wal": "write-table"},
 }
 
 
@@ -46,8 +47,10 @@ UNSAFE_SETTINGS = {
 )
 def test_each_unsafe_setting_is_caught(user, target, mutant):
     assert user("list", "mutants", "--target", target).out.split() == list(UNSAFE_SETTINGS[target])
-    words = ("--mutant", mutant, "--faults=power-loss", "--states=1", "--phases", UNSAFE_SETTINGS[target][mutant])
-    assert user("run", "--target", target, *words).status == 1
+    phase = UNSAFE_SETTINGS[target][mutant]
+    narrowing = ["--phases", phase] if phase else []
+    done = user("run", "--target", target, "--mutant", mutant, "--faults=power-loss", "--states=1", *narrowing)
+    assert done.status == 1 and (phase or "acknowledged write lost" in done.out)
 
 
 @real_stores

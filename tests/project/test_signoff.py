@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from chaoskit.core.request import RunRequest
-from chaoskit.core.result import Finding, Report, Trial
+from chaoskit.core.result import Finding, Report, Trial, Usage
 from chaoskit.core.schedule import fault_name_in
 from chaoskit.project import stored
 from chaoskit.project.config import Gates
@@ -24,7 +24,14 @@ FIGURES = {
     "load:reads-during-io": {"paused_operations": 50},
     "load:stress": {"writes": 90000},
 }
-IDS = [*(f"{fault}@write-blob" for fault in (*Gates().faults, "eio")), "scenario:protocol", *FIGURES, "mutant:m"]
+ROUNDS = [f"explore:{seed}" for seed in range(1, 31)]
+IDS = [
+    *(f"{fault}@write-blob" for fault in (*Gates().faults, "eio")),
+    "scenario:protocol",
+    *FIGURES,
+    "mutant:m",
+    *ROUNDS,
+]
 
 
 def trial(id, verdict="pass"):
@@ -37,6 +44,7 @@ def trial(id, verdict="pass"):
         verdict=verdict,
         finding=Finding(kind="lost-write", detail="gone") if verdict == "violation" else None,
         measures=FIGURES.get(id, {}),
+        usage=Usage(wall_s=10),
     )
 
 
@@ -89,6 +97,13 @@ REFUSED = {
     "few samples": (
         "load:health",
         lambda: nightly(changed={"load:health": replace(trial("load:health"), measures={"samples": 600})}),
+    ),
+    "failed round": ("explore", lambda: nightly(changed={"explore:99": trial("explore:99", "violation")})),
+    "no rounds": ("explore", lambda: nightly(changed=dict.fromkeys(ROUNDS))),
+    "short rounds": ("explore", lambda: nightly(changed={id: replace(trial(id), usage=Usage(1)) for id in ROUNDS})),
+    "own script": (
+        "scenarios",
+        lambda: nightly(changed={"case:test_x": trial("case:test_x", "violation")}, planned=[*IDS, "case:test_x"]),
     ),
     "survivor": ("mutants", lambda: nightly(changed={"mutant:m": trial("mutant:m", "inconclusive")})),
 }

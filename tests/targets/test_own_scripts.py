@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 MANUAL = (Path(__file__).parents[2] / "docs/cases.md").read_text()
 SCRIPT = re.search(r"```python script\n(.*?)```", MANUAL, re.DOTALL)[1]
 UNSAFE = SCRIPT.replace("sync new; ", "")
