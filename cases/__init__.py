@@ -4,6 +4,7 @@ The engine plans the trials and injects the faults; a script uses only its publi
 
     test_*.py            the scripts that any Target must pass
     store_driver.py      what a script does to a store
+    writer.py            its writes, and the ledger of them
     store_under_test.py  what a script requires of the store
     matching.py          gives each target the class that holds its requirements
     catalogue.py         what the engine asks before it runs a script

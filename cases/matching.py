@@ -18,5 +18,5 @@ def class_for(target: type[Target]) -> type[StoreUnderTest]:
 
 
 def under_test(case: Case, *, will_lose_power: bool = False) -> StoreUnderTest:
-    """Makes the store of the case's target, for a `with` block. `StoreDriver` explains `will_lose_power`."""
+    """Makes the store of the case's target, for a `with` block. `Writer` explains `will_lose_power`."""
     return class_for(case.target)(case, will_lose_power=will_lose_power)

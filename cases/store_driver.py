@@ -2,27 +2,21 @@
 
 The work is the same in every trial: a put, an overwrite, a delete and a batch, then a checkpoint, and then those four
 again. A target gets only those that it can do. Its phases are the operations of the checkpoint, or else of the first
-put. Every write goes into a ledger, against which store_under_test.py judges the recovery.
-
-A promise is anything that the store has acknowledged: a write, which is known by its name, or a checkpoint.
+put. writer.py makes the writes.
 """
 
-import itertools
-import string
-from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Self, TypeVar
 
-from chaoskit import Armed, Case, Inconclusive, Ledger, Program, Target
+from chaoskit import Armed, Case, Inconclusive, Program, Target
 
-from .connections import Refused, close_quietly, contents, errors_as_refusals, refusals_as_failed_recovery
+from .connections import Refused, close_quietly, errors_as_refusals, refusals_as_failed_recovery
 from .servers import TIMEOUT_S, connect_when_ready, new_connection, unwatched_server
+from .writer import Writer
 
-_VALUE_BYTES = 5000  # This is more than a block, so that a record or a blob can be torn.
-_SPARE_KEYS = 6
 _LATE_PHASE_S = 1.0  # A store may answer first, and leave its last phases to a thread of its own.
 _HELD_TIMEOUT_S = 24 * 3600.0  # A person may be looking at a paused store, so its client must not give up.
 Result = TypeVar("Result")
@@ -33,12 +27,7 @@ def fails_without_fault(failure: Exception) -> Inconclusive:
     return Inconclusive(f"without any fault, the target fails: {failure}")
 
 
-def _value(label: str, number: int) -> str:
-    padding = string.ascii_lowercase[number % len(string.ascii_lowercase)]
-    return f"{label};".ljust(_VALUE_BYTES, padding)
-
-
-class StoreDriver:
+class StoreDriver(Writer):
     """Drives one store.
 
     Entering its `with` block fills the directory with some writes, a checkpoint and one more write, and leaves the
@@ -46,28 +35,13 @@ class StoreDriver:
     """
 
     program: Program  # This is the server that was started last.
-    client: Target  # The work goes through this connection.
     background_work: Future[None]
 
     def __init__(self, case: Case, *, will_lose_power: bool = False) -> None:
-        """Pass `will_lose_power` if the script is going to simulate a power loss.
-
-        Each acknowledgement is then given its place among the file operations, so that a crash state is held only to
-        those that came before it. That works only if a single thread writes.
-        """
-        self.case = case
-        self.target = case.target
+        super().__init__(case, will_lose_power=will_lose_power)
         self.directory = case.new_store()
-        self.ledger = Ledger()
         self.armed: Armed | None = None
-        self.promises: list[Hashable] = []
-        self._will_lose_power = will_lose_power
         self._rule_at_phase: str | None = None
-        self._key_numbers = itertools.count(1)
-        self._value_numbers = itertools.count(1)
-        self._change_numbers = itertools.count(1)
-        self._spare_keys: list[str] = []  # These are in the first checkpoint, for the work to overwrite and delete.
-        self._times_written = Counter[str]()
         self._programs: list[Program] = []
         self._threads = ThreadPoolExecutor()
         self._connections = ExitStack()
@@ -87,29 +61,6 @@ class StoreDriver:
         except Refused as refusal:
             raise fails_without_fault(refusal) from None
         return self
-
-    def _take_over_what_setup_has_written(self) -> None:
-        for key, value in dict(contents(self.client) if self.target.defines("setup") else ()).items():
-            self.ledger.attempt(key, value)
-            self.ledger.acknowledge(key)
-            self.promised(key)
-
-    def _write_spare_keys(self) -> None:
-        """The work changes each of these once, and no other old key. So whatever a checkpoint loses stays lost."""
-        self._spare_keys = [f"spare-{number}" for number in range(1, _SPARE_KEYS + 1)]
-        entries = {key: f"{key};old" for key in self._spare_keys}
-        for key, value in entries.items():
-            self.ledger.attempt(key, value)
-        self._times_written.update(self._spare_keys)
-        with errors_as_refusals():
-            if "batch" in self.case.changes:
-                self.client.write_batch(entries)
-            else:
-                for key, value in entries.items():
-                    self.client.write(key, value)
-        for key in entries:
-            self.ledger.acknowledge(key)
-            self.promised(key)
 
     def __exit__(self, *_: object) -> None:
         # The servers go first, so that no thread is left waiting for an answer.
@@ -176,64 +127,6 @@ class StoreDriver:
 
     # These methods are the single calls of a client. Each raises Refused if the store fails it.
 
-    def next_write(self) -> tuple[str, str]:
-        """Makes a new key and a value that only it has, and enters them in the ledger as attempted."""
-        number = next(self._key_numbers)
-        key = f"key-{number}"
-        value = _value(key, number)
-        self.ledger.attempt(key, value)
-        self._times_written[key] += 1
-        return key, value
-
-    def _new_value(self) -> str:
-        number = next(self._value_numbers)
-        return _value(f"v{number}", number)
-
-    def _change(self, changes: Mapping[str, str | None], call: Callable[[], None]) -> None:
-        name = f"change {next(self._change_numbers)}"
-        self.ledger.attempt_changes(name, changes)
-        self._times_written.update(key for key, value in changes.items() if value is not None)
-        with errors_as_refusals():
-            call()
-        self.ledger.acknowledge(name)
-        self.promised(name)
-
-    def _overwrite(self, key: str) -> None:
-        value = self._new_value()
-        self._change({key: value}, lambda: self.client.write(key, value))
-
-    def _delete(self, key: str) -> None:
-        self._change({key: None}, lambda: self.client.delete(key))
-
-    def _write_batch(self, changes: Mapping[str, str | None]) -> None:
-        self._change(changes, lambda: self.client.write_batch(changes))
-
-    def _write_of_each_kind(self) -> None:
-        """One key is overwritten in the checkpoint, and one while its first value is still in the log."""
-        new_key = self.write()
-        if "overwrite" in self.case.changes:
-            self._overwrite(self._spare_keys.pop())
-        if "delete" in self.case.changes:
-            self._delete(self._spare_keys.pop())
-        if "batch" in self.case.changes:
-            overwritten = {new_key: self._new_value()} if "overwrite" in self.case.changes else {}
-            self._write_batch({**overwritten, self._spare_keys.pop(): None, f"{new_key}-twin": f"{new_key};twin"})
-        elif "overwrite" in self.case.changes:
-            self._overwrite(new_key)
-
-    def contents(self, connection: Target) -> list[tuple[str, str]]:
-        """Reads every key with its value. A write that the store is known to have applied twice is there twice."""
-        return contents(connection)
-
-    def write(self, connection: Target | None = None) -> str:
-        """Writes a new key, and gives it."""
-        key, value = self.next_write()
-        with errors_as_refusals():
-            (connection or self.client).write(key, value)
-        self.ledger.acknowledge(key)
-        self.promised(key)
-        return key
-
     def checkpoint(self) -> None:
         if self.target.defines("checkpoint"):
             with errors_as_refusals():
@@ -243,12 +136,6 @@ class StoreDriver:
         """Makes the cheapest call that shows that the store answers. For most that is the read of an absent key."""
         with errors_as_refusals():
             connection.read("health")
-
-    def promised(self, promise: Hashable) -> None:
-        """Tells the case of an acknowledgement, which the store must then keep through any later power loss."""
-        self.promises.append(promise)
-        if self._will_lose_power:
-            self.case.promised(promise)
 
     # These methods do the work of a trial.
 

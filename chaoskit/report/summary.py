@@ -125,7 +125,8 @@ def coverage_lines(report: Report) -> list[str]:
         lines.append(
             f"derived: {plural(derived, 'kill')} from the clean run, with no SIGKILL. --real-kills sends each."
         )
-    if extent := report.extent:
+    # Scenarios and rounds have no classes, and say themselves what they have covered.
+    if (extent := report.extent) and (extent.classes or extent.untried or isinstance(report.request, CheckRequest)):
         states = _crash_states(report)
         covered = [f"{extent.classes_tried} of {extent.classes} {'class' if extent.classes == 1 else 'classes'} tried"]
         if extent.acks:

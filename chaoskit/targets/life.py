@@ -163,7 +163,8 @@ class Life:
         ops = self._ops()
         later = range(released_at, len(ops))
         index = next((at for at in later if ops[at].flags & Flag.FAULTED and ops[at].kind in kinds), None)
-        if index is None:
+        # An operation that a signal has struck looks just like the one that was held.
+        if index is None or any(fault.signal for fault in self.fired):
             return
         if not ops[index].error:
             self._held.add(index)

@@ -3,7 +3,6 @@
 Read `prepare`, `plan` and `execute` in that order.
 """
 
-import itertools
 import math
 import time
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -20,7 +19,7 @@ from chaoskit.core.op import Kind
 from chaoskit.core.request import RunRequest
 from chaoskit.core.result import Finding, Trial
 from chaoskit.core.rule import Point, Rule, locate
-from chaoskit.core.schedule import Scenario, ScenarioKind, Schedule, is_a_round, is_a_sequence
+from chaoskit.core.schedule import Scenario, ScenarioKind, Schedule, is_a_sequence
 from chaoskit.sweep.pipeline import Deliver, Reproduction, TrialLoop
 from chaoskit.sweep.plan import Plan
 from chaoskit.sweep.progress import Progress
@@ -39,9 +38,6 @@ from chaoskit.workload.attended import Attendant, attend_once
 
 _MIN_POWER_CUTS_IN_A_PART = 4  # Each part costs a recording of its own.
 _DAMAGES_IN_A_PART = 30
-_SHORTEST_ROUND_S = 0.1
-_SHORTEST_BATCH_S = 1.0  # The workers take about this long to start.
-_MAX_ROUNDS_IN_A_BATCH = 400  # Those that are left over when the time is up must each be skipped.
 
 
 class CaseRunner:
@@ -131,20 +127,12 @@ class CaseRunner:
                 deliver(trial)
 
     def _explore_further(self, budget: Budget, progress: Progress, deliver: Deliver) -> None:
-        """Plays rounds until their time is up. pytest must know its tests beforehand, so they come in batches."""
-
         def count_and_deliver(trial: Trial) -> None:
             progress.expect(1)
             progress.advance()
             deliver(trial)
 
-        own_s = math.inf if rounds.fills_the_budget(self.request) else rounds.NIGHTLY_S
-        own_budget = Budget(min(budget.left_s, own_s))
-        further, workers = rounds.further_rounds(self.request), len(self.request.tx) or self.request.jobs
-        while own_budget.left_s > _SHORTEST_BATCH_S:
-            times_s = [trial.usage.wall_s for trial in self._trials.values() if is_a_round(trial.id) and trial.usage]
-            expected = own_budget.left_s / max(min(times_s, default=1), _SHORTEST_ROUND_S)
-            batch = list(itertools.islice(further, min(workers * math.ceil(expected), _MAX_ROUNDS_IN_A_BATCH)))
+        for batch, own_budget in rounds.further_batches(self.request, budget, self._trials.values()):
             run_scripts(self._config(self.request, batch, own_budget), count_and_deliver)
         self._has_time_to_explore = False
 
