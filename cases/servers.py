@@ -58,7 +58,8 @@ def _connect_once(connection: Target, timeout_s: float) -> None:
 
 def _end_of_output(program: Program) -> str:
     """Quotes the server's last lines, which usually say why it has not come up."""
-    lines = (program.stderr.strip() or program.stdout.strip()).splitlines()
+    # A Python traceback has lines of nothing but markers.
+    lines = [line.strip() for line in (program.stderr.strip() or program.stdout).splitlines() if line.strip(" ^~")]
     return "\n".join(line[:_QUOTED_LINE_LENGTH] for line in lines[-_QUOTED_LINES:])
 
 

@@ -1,17 +1,18 @@
 """Judges what --observe prints when writers acknowledge in any order. observed.py decides when that is so.
 
-No one state of the clean run is then the right one. Instead the output is taken apart into its lines, or into its words
-if one line holds several writes. These are called its pieces. It must hold that:
+No one state of the clean run is then the right one. Instead the output is taken apart into pieces. Those are its lines
+or, if one of those holds several writes, the fields between commas and brackets, or else its words. It must hold that:
 
 - each text that --ack has captured is there, as often as its write adds it;
 - a write in flight is there as often, or not at all;
 - what is there both before and after the clean run is there;
+- a piece with such a text is as the clean run leaves it;
 - nothing is there that the clean run never showed.
 """
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from functools import lru_cache
 
 from chaoskit.core.errors import Inconclusive, Violation
@@ -20,12 +21,12 @@ from chaoskit.core.run import Expected
 from chaoskit.core.timeline import quoted
 from chaoskit.oracle.protocol import ACCEPTED, Outcome
 
-_WORD = re.compile(rb"\w+")
+_PIECES = tuple(map(re.compile, (rb"[^\r\n]+", rb"[^\s,;()\[\]{}](?:[^\n,;()\[\]{}]*[^\s,;()\[\]{}])?", rb"\w+")))
 _NUMBER = re.compile(rb"[0-9]+")
 _SAMPLED_ACKS = 32
 NOTICE = (
     "the writers acknowledge in any order, so --observe is held to the captured texts, and to showing nothing that "
-    "the clean run never did. A loss elsewhere in a write's lines is seen only once all are acknowledged."
+    "the clean run never did. The loss of a line that has no such text is seen only once all are acknowledged."
 )
 _AMBIGUOUS = "Capture a text that only this write adds, and that stays, or use --verify."
 
@@ -61,14 +62,17 @@ class AnyOrder:
             for text, times in self._texts.items()
             if (at_first[text], at_last[text]) != (self._given[text], self._given[text] + self._share * times)
         ]
-        self._by_words = any(len(self._count_texts(line)) > 1 for line in result.splitlines())
+        fitting = (
+            each for each in _PIECES if all(len(self._count_texts(piece)) <= 1 for piece in each.findall(result))
+        )
+        self._piece = next(fitting, _PIECES[-1])
         self._initial, self._result = self.pieces(initial), self.pieces(result)
 
     def _count_texts(self, output: bytes) -> Counter[bytes]:
         return Counter(self._pattern.findall(output))
 
     def pieces(self, output: bytes) -> Counter[bytes]:
-        return Counter(_WORD.findall(output) if self._by_words else output.splitlines())
+        return Counter(self._piece.findall(output))
 
     @property
     def can_judge(self) -> bool:
@@ -95,7 +99,7 @@ class AnyOrder:
     def judge(self, output: bytes, acks: Sequence[Ack], expected: Expected) -> Outcome:
         acknowledged, pieces = _captured(acks), self.pieces(output)
         outcome = self._judge_texts(output, acknowledged, expected) or self._judge_new_pieces(
-            pieces, len(acks), expected
+            pieces, acknowledged, expected
         )
         if outcome:
             return outcome
@@ -126,24 +130,37 @@ class AnyOrder:
                 return text
         return None
 
-    def _judge_new_pieces(self, pieces: Counter[bytes], ack_count: int, expected: Expected) -> Outcome | None:
-        """The clean run is asked only for a piece that is at neither of its ends."""
+    def _judge_new_pieces(
+        self, pieces: Counter[bytes], acknowledged: Counter[bytes], expected: Expected
+    ) -> Outcome | None:
+        """The clean run's states between its ends are asked for only if a piece is at neither end."""
         ends = self._initial | self._result
         if pieces <= ends:
             return None
         passing = Counter[bytes]()
-        for count in self._sampled_counts(ack_count):
-            passing |= self.pieces(expected.output(count))
-        if not (strange := pieces - (ends | passing)):
-            return None
-        # A line that comes and goes in the clean run, such as a count, may take other numbers in another order.
-        shapes = {_NUMBER.sub(b"0", piece) for piece in passing - ends}
-        if wrong := [piece for piece in strange if _NUMBER.sub(b"0", piece) not in shapes]:
-            how = "more often than" if wrong[0] in ends else "although that is never"
-            return Violation("neither-old-nor-new", f"{quoted(wrong[0])} is there, {how} in the clean run")
-        return Inconclusive(
-            f"--observe prints {quoted(next(iter(strange)))}, which depends on the writers' order. Leave that out."
-        )
+        for count in self._sampled_counts(acknowledged.total()):
+            passing |= self.pieces(expected.output(count)) - ends
+        outcomes = [self._judge_new_piece(piece, passing, acknowledged) for piece in pieces - ends]
+        objections = [outcome for outcome in outcomes if outcome is not ACCEPTED]
+        return min(objections, key=lambda outcome: not isinstance(outcome, Violation), default=None)
+
+    def _judge_new_piece(self, piece: bytes, passing: Collection[bytes], acknowledged: Container[bytes]) -> Outcome:
+        """`passing` has the pieces that come and go in the clean run. The clean run may have the bug itself."""
+        texts = self._count_texts(piece)
+        if texts and piece in passing and any(text in acknowledged for text in texts):
+            return Inconclusive(
+                f"{quoted(piece)} is acknowledged, and the clean run changes it later. Either the program acknowledges "
+                "before it has written all, or it updates its records, which only --verify can judge in any order."
+            )
+        if not texts and piece in passing and _NUMBER.search(piece):
+            return ACCEPTED  # It is taken for a count.
+        if not texts and any(_NUMBER.sub(b"0", piece) == _NUMBER.sub(b"0", other) for other in passing):
+            return Inconclusive(
+                f"{quoted(piece)} comes and goes. If it is a part of a write, that write is not atomic. If it is a "
+                "count or the like, which depends on the writers' order, leave it out of --observe."
+            )
+        how = "more often than the clean run has it" if piece in self._result else "which the clean run does not leave"
+        return Violation("neither-old-nor-new", f"{quoted(piece)} is there, {how}")
 
     def _sampled_counts(self, around: int) -> list[int]:
         return sorted(range(len(self._clean_acks) + 1), key=lambda count: abs(count - around))[:_SAMPLED_ACKS]

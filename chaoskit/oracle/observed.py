@@ -61,6 +61,10 @@ class ObserveOracle(Oracle):
         self._look_back = len(clean_acks) if needs_exact_kinds or not durable else _LOOK_BACK
         self._look_ahead = 1
 
+    @property
+    def knows_of_races(self) -> bool:
+        return bool(self.concurrency and self.concurrency.reorders)
+
     def for_run_ahead(self, history: History, *, overlaps: bool = False) -> Self:
         """Gives the oracle for a run in which the writes may be far ahead of their acknowledgements."""
         if self.concurrency and self.concurrency.any_order.knows(history.acks):

@@ -30,6 +30,11 @@ class Oracle(Protocol):
 
     sees_fault: bool = False  # Its checker is told which fault has left the state, and may decide by that.
 
+    @property
+    def knows_of_races(self) -> bool:
+        """Says whether the program is known to do its work in another order each time."""
+        return False
+
     def judge(self, observation: Observation, history: History) -> Outcome: ...
 
     def relevant_part(self, history: History) -> Hashable:

@@ -230,6 +230,12 @@ class Executor:
             raise Inconclusive(_UNCONFIRMED) from None
         if real.outcome is not None and not isinstance(real.outcome, Accepted):
             return real
+        if isinstance(outcome, Violation) and self._judge.oracle.knows_of_races:
+            # No second run would come to the same state. The recorded run was a real one, and so is its state.
+            run = self.clean.up_to(done)
+            if not executor._judge.accepts(run.final_state()):
+                finding = executor._explain(run.run, kill, outcome)
+                return Attempt(schedule=schedule, fired=True, outcome=finding, derived=True)
         instead = "leaves one that is accepted" if real.fired else "does not come to the point"
         reason = f"the recorded state at this point is rejected, and a real kill {instead}. It depends on timing."
         return replace(real, outcome=Inconclusive(reason))

@@ -12,7 +12,6 @@ from chaoskit.core.run import State
 from chaoskit.core.timeline import quoted
 from chaoskit.core.trace import Trace
 from chaoskit.core.tree import Tree
-from chaoskit.oracle.observed import ObserveOracle
 from chaoskit.oracle.protocol import Accepted
 from chaoskit.sweep.early_acks import EarlyAcks
 from chaoskit.sweep.expectations import ExpectedOn
@@ -52,7 +51,7 @@ def examine(request: CheckRequest, judge: Judge, clean: VerifiedRun, ack_numbers
         trust.warnings.append(_UNDISCERNING)
     if judge.expectations:
         expected = ExpectedOn(judge.expectations, judge.system)
-        _examine_observe(trust, request, expected, clean, ack_numbers, counts_texts=_counts_texts(judge))
+        _examine_observe(trust, request, expected, clean, ack_numbers, counts_texts=judge.oracle.knows_of_races)
     elif isinstance(judge.judge(State(_emptied(clean.trace), clean.history)), Accepted):
         trust.warnings.append("--verify accepts an emptied directory, so it may not notice lost data.")
     elif _promises_lines(request) and isinstance(judge.judge(State(clean.trace.initial, clean.history)), Accepted):
@@ -83,12 +82,6 @@ def _promises_lines(request: CheckRequest) -> bool:
     return request.ack is not None and request.promise == "durable"
 
 
-def _counts_texts(judge: Judge) -> bool:
-    """The oracle then requires each captured text by itself, and learns no early acknowledgement from the clean run."""
-    concurrency = judge.oracle.concurrency if isinstance(judge.oracle, ObserveOracle) else None
-    return bool(concurrency and concurrency.reorders)
-
-
 def _examine_observe(
     trust: Trust,
     request: CheckRequest,
@@ -98,6 +91,7 @@ def _examine_observe(
     *,
     counts_texts: bool,
 ) -> None:
+    """With `counts_texts` the oracle requires each captured text by itself, and learns no early acknowledgement."""
     numbers = [*ack_numbers, len(clean.history.acknowledged)]
     if all(expected.digest(number) == expected.digest(0) for number in numbers):
         constant = f"--observe always prints {quoted(expected.output(0))}, so it can't show a lost write."

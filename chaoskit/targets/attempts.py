@@ -24,6 +24,7 @@ def attempts_of(case_run: CaseRun, outcome: Outcome) -> list[Attempt]:
 
     `outcome` is the exception that the script has raised, or Accepted if it has returned.
     """
+    case_run.is_concluded = True
     keep = case_run.config.keep
     if keep and case_run.recordings and not Path(keep).exists():
         case_run.keep(case_run.latest.start.root)

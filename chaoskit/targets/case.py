@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from chaoskit.core import evidence
+from chaoskit.core.errors import UsageError
 from chaoskit.core.op import LOOKS
 from chaoskit.core.run import Start
 from chaoskit.core.schedule import CLEAN
@@ -171,6 +172,8 @@ class Case:
 
     @contextmanager
     def _in_crash_states(self) -> Iterator[None]:
+        if self._run.is_concluded:
+            raise UsageError("the trial has its verdict already. Judge crash states in the test, not in a teardown.")
         self._is_in_a_crash_state = True
         try:
             yield

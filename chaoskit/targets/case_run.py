@@ -69,6 +69,7 @@ class CaseRun:
         self.replaying: Replaying | None = None  # Under `repro`, this is the fault that is to strike a recovery.
         self.untried: set[Schedule] = set()  # The budget has ended before these power cuts or damages were tried.
         self.ports: set[int] = set()  # These have been handed to the script, so its store may serve them.
+        self.is_concluded = False
         self.has_killed = False  # The script has killed one of its programs.
         self.figures = Figures()
         self._left_by_latest: Tree | None = None

@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 
 from chaoskit.core.content import Content
-from chaoskit.core.errors import Inconclusive
 from chaoskit.core.fault import Fault
 from chaoskit.core.naming import Naming
 from chaoskit.core.schedule import Schedule
@@ -17,7 +16,7 @@ from chaoskit.sweep.verdict import Attempt
 from chaoskit.sweep.verify import VerifiedRun
 from chaoskit.system import disk
 from chaoskit.targets.case_run import CaseRun
-from chaoskit.targets.objections import as_objection
+from chaoskit.targets.objections import OBJECTIONS, as_objection
 
 
 def plan_damages(
@@ -51,5 +50,5 @@ def try_damages(case_run: CaseRun, read_back: Callable[[Path], bool]) -> None:
 def _outcome_in(directory: Path, read_back: Callable[[Path], bool]) -> Outcome:
     try:
         return ACCEPTED if read_back(directory) else REFUSED
-    except (AssertionError, Inconclusive) as objection:
+    except OBJECTIONS as objection:
         return as_objection(objection)

@@ -125,7 +125,7 @@ class Life:
             for client, call in enumerate(act.calls):
                 self._send(client, call, "  at the same time, " if client else "", may_fail=not is_alone)
         self._await_answers()
-        if not is_alone:
+        if not is_alone or act.calls[0].kind == "read":
             self.telling_positions.append(self._origin + len(self._ops()) - 1)
         self._tell_of_faults()
 

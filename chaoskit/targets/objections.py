@@ -1,5 +1,6 @@
 """Makes an outcome of what a case script has raised. A user's script may use a plain `assert`, and may have bugs."""
 
+import inspect
 import traceback
 from pathlib import Path
 
@@ -8,6 +9,16 @@ import pytest
 from chaoskit.core.errors import Inconclusive, NotApplicable, Violation
 
 _PACKAGE = str(Path(__file__).parents[1])
+OBJECTIONS = (AssertionError, Inconclusive, pytest.fail.Exception)
+
+
+def require_plain_result(result: object) -> None:
+    """Takes what a script's `recover` has returned. A body that has not run yet has raised nothing."""
+    if inspect.iscoroutine(result) or inspect.isgenerator(result):
+        result.close()
+        raise Inconclusive("`recover` is async or a generator, so nothing runs its body. Make it a plain function.")
+    if result is False:
+        raise Violation("rejected", "`recover` returns False")
 
 
 def as_objection(error: BaseException) -> Violation | Inconclusive:

@@ -61,7 +61,7 @@ def attempt_of(item: pytest.Item, case_run: CaseRun, outcome: Outcome, *, needs_
         outcome = _doubt_about(case_run, needs_a_fault=needs_a_fault) or outcome
     (attempt,) = attempts_of(case_run, outcome)
     docstring = inspect.getdoc(item.function) if isinstance(item, pytest.Function) else None
-    summary = (docstring or "the script finds nothing wrong").splitlines()[0].removesuffix(".")
+    summary = (docstring or "all that the script asserts is true").splitlines()[0].removesuffix(".")
     return replace(attempt, filed_as=schedule_of(item), invariant=summary[:1].lower() + summary[1:], context=())
 
 

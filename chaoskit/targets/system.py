@@ -10,10 +10,10 @@ from chaoskit.core.schedule import CLEAN, Schedule
 from chaoskit.core.tree import Tree
 from chaoskit.system import disk
 from chaoskit.targets.case_run import CaseRun
-from chaoskit.targets.objections import as_objection
+from chaoskit.targets.objections import OBJECTIONS, as_objection, require_plain_result
 from chaoskit.workload.batch import BatchWorkload
 
-Recover = Callable[[Path, Sequence[Hashable]], None]
+Recover = Callable[[Path, Sequence[Hashable]], object]
 Restart = Callable[[Path], Sequence[str]]
 _RESTART_S = 60.0
 
@@ -34,8 +34,8 @@ class TargetSystem:
 
     def recover(self, state: State, *, watch: bool = False) -> Observation:
         try:
-            self._recover(self.build(state.tree), state.history.promises)
-        except (AssertionError, Inconclusive) as objection:
+            require_plain_result(self._recover(self.build(state.tree), state.history.promises))
+        except OBJECTIONS as objection:
             return Observation(objection=as_objection(objection))
         return Observation()
 

@@ -3,6 +3,7 @@
 import itertools
 import random
 import string
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
@@ -63,6 +64,7 @@ class _Round:
         offered = {"delete": abilities.deletes, "batch": abilities.batches, "checkpoint": abilities.checkpoints}
         self._weights = {kind: chance.choice((1, 2, 3)) for kind, is_offered in offered.items() if is_offered}
         self._weights["put"] = 3
+        self._share_of_readers = chance.choice((0.1, 0.5, 0.6))  # This is of the calls that are made beside another.
 
     def acts(self) -> Iterator[Act]:
         lives = self._chance.randint(2, 4)
@@ -77,13 +79,15 @@ class _Round:
         for number in range(length):
             calls = [self._first_call()]
             hold = ""
-            if self._abilities.clients > 1 and self._chance.random() < 0.35:
-                calls += [
-                    self._call_beside(calls[0]) for _ in range(self._chance.randrange(1, self._abilities.clients))
-                ]
+            if self._abilities.clients > 1 and self._chance.random() < 0.4:
+                for _ in range(min(self._chance.choice((1, 2, 2)), self._abilities.clients - 1)):
+                    calls.append(self._call_beside(calls))
                 hold = self._hold(calls[0]) if self._chance.random() < 0.8 else ""
             is_long = calls[0].kind == "checkpoint"
             yield Calls(tuple(calls), hold, self._rule(fault, is_long=is_long) if fault and number == struck else "")
+            # Writes that overlap may take effect in either order. Once a reader has seen which, that must stay.
+            written = Counter(key for call in calls if call.kind != "read" for key, _ in call.keys)
+            yield from (Calls((Call("read", ((key, None),)),)) for key, times in written.items() if times > 1)
 
     def _restart(self, *, is_last: bool, is_killed: bool) -> Restart:
         is_clean = not (is_last or is_killed) and self._chance.random() < 0.3
@@ -120,12 +124,17 @@ class _Round:
         kind = self._chance.choices(list(self._weights), list(self._weights.values()))[0]
         return Call("checkpoint") if kind == "checkpoint" else self._write(kind)
 
-    def _call_beside(self, first: Call) -> Call:
-        """A reader looks at a key that is just being written."""
-        if first.keys and self._chance.random() < 0.5:
-            return Call("read", ((self._chance.choice(first.keys)[0], None),))
-        kinds = [kind for kind in self._weights if kind != "checkpoint"]
-        return self._write(self._chance.choices(kinds, [self._weights[kind] for kind in kinds])[0])
+    def _call_beside(self, others: Sequence[Call]) -> Call:
+        """It mostly goes for a key that is just being written. A store need not take two checkpoints at once."""
+        contested = [key for call in others for key, _ in call.keys]
+        if contested and self._chance.random() < self._share_of_readers:
+            return Call("read", ((self._chance.choice(contested), None),))
+        has_checkpoint = any(call.kind == "checkpoint" for call in others)
+        kinds = [kind for kind in self._weights if kind != "checkpoint" or not has_checkpoint]
+        kind = self._chance.choices(kinds, [self._weights[kind] for kind in kinds])[0]
+        if kind == "put" and contested and self._abilities.overwrites and self._chance.random() < 0.7:
+            return Call("put", (self._putting(contested[-1]),))
+        return Call("checkpoint") if kind == "checkpoint" else self._write(kind)
 
     def _write(self, kind: str) -> Call:
         if kind == "batch":
@@ -144,8 +153,8 @@ class _Round:
         self._present.remove(key)
         return key, None
 
-    def _putting(self) -> tuple[str, int]:
-        key = self._chance.choice(self._keys) if self._abilities.overwrites else next(self._fresh_keys)
+    def _putting(self, key: str = "") -> tuple[str, int]:
+        key = key or (self._chance.choice(self._keys) if self._abilities.overwrites else next(self._fresh_keys))
         if key not in self._present:
             self._present.append(key)
         return key, self._size()

@@ -26,6 +26,11 @@ def test_injects_nothing(case): started(case)
 def test_asserts(case): assert started(case, "eio@write:f") == 0
 def test_is_broken(case): case.no_such_method()
 def test_skips(case): pytest.skip("not today")
+def test_recovers_async(case):
+    async def recover(directory, promises): assert False
+    started(case)
+    case.lose_power(recover)
+def test_recover_returns_false(case): started(case); case.lose_power(lambda directory, promises: False)
 def test_without_the_fixture(): raise SystemExit
 
 @pytest.mark.faults("short-write")
@@ -73,6 +78,8 @@ def test_each_way_that_a_script_can_end_has_its_verdict(user):
         "case:test_rule_never_fires": "inconclusive",
         "case:test_injects_nothing": "inconclusive",
         "case:test_asserts": "violation",
+        "case:test_recovers_async": "inconclusive",
+        "case:test_recover_returns_false": "violation",
         "case:test_is_broken": "inconclusive",
         "case:test_at_each_phase[short-write@write-blob]": "pass",
         "case:test_at_each_phase[short-write@write-manifest]": "pass",
@@ -87,6 +94,10 @@ def test_each_way_that_a_script_can_end_has_its_verdict(user):
         ("def test_x(case:", "SyntaxError"),
         ("def test_x(): pass", "has no test that takes the fixture"),
         ("def test_x(case, nothing_such): pass", "nothing_such"),
+        (
+            "import pytest\n@pytest.fixture\ndef late(case): yield; case.lose_power(print)\ndef test_x(late): pass",
+            "teardown",
+        ),
         ("async def test_x(case): pass", "plain function"),
         ("import pytest\n@pytest.mark.faults('kil')\ndef test_x(case): pass", "Did you mean 'kill'"),
     ],
@@ -109,4 +120,4 @@ def test_plain_pytest_has_the_fixture_too(user):
         "test_at_each_phase[short-write@write-blob]",
         "test_at_each_phase[short-write@write-manifest]",
     }
-    assert "FAILED test_unsafe.py::test_save" in out and "fix:    fsync new" in out and "5 failed" in out
+    assert "FAILED test_unsafe.py::test_save" in out and "fix:    fsync new" in out and "7 failed" in out
