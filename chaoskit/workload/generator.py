@@ -43,7 +43,7 @@ def can_be_in_a_round(fault: Fault) -> bool:
 
 
 def generate(seed: int, abilities: Abilities, faults: Sequence[Fault]) -> list[Act]:
-    return list(_Round(random.Random(seed), abilities, faults).acts())
+    return list(_Round(random.Random(seed), abilities, faults).acts(seed))
 
 
 def _anywhere(kinds: Sequence[Kind], nth: int) -> str:
@@ -66,12 +66,31 @@ class _Round:
         self._weights["put"] = 3
         self._share_of_readers = chance.choice((0.1, 0.5, 0.6))  # This is of the calls that are made beside another.
 
-    def acts(self) -> Iterator[Act]:
-        lives = self._chance.randint(2, 4)
+    def acts(self, seed: int) -> Iterator[Act]:
+        yield from self._opening(seed)
+        lives = self._chance.randint(2, 3)
         for life in range(1, lives + 1):
             fault = self._fault() if self._chance.random() < 0.7 else None
             yield from self._life(self._chance.randint(4, 8) if life == 1 else self._chance.randint(1, 5), fault)
             yield self._restart(is_last=life == lives, is_killed=bool(fault and fault.kills))
+
+    def _opening(self, seed: int) -> Iterator[Act]:
+        """Two rounds in three begin with a short life whose last write is left half done, as chance would too seldom.
+
+        The one is killed at one of its syncs, so that a recovery reads what is not durable. The other is cut short, so
+        that later writes come after a torn one.
+        """
+        kill = next((fault for fault in self._armable if fault.action is Action.KILL), None)
+        short_write = next((fault for fault in self._armable if fault.action is Action.CUT_WRITE), None)
+        rules = (
+            kill and f"{kill}@{_anywhere(_SYNCS, (1, 1, 2, 3)[seed // 3 % 4])}",
+            short_write and f"{short_write}@{_anywhere(_WRITES, 1)}",
+            None,
+        )
+        if rule := rules[seed % 3]:
+            yield Calls((self._write("put"),))
+            yield Calls((self._write("put"),), fault=rule)
+            yield Restart(Ending.KILLED if kill else Ending.STOPPED)
 
     def _life(self, length: int, fault: Fault | None) -> Iterator[Calls]:
         """After an error the work goes on for a little, since a store must keep what it acknowledges then too."""

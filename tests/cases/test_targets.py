@@ -61,7 +61,7 @@ def test_a_real_store_passes_a_round(user, target):
 
 
 def test_sqlite_takes_back_what_a_recovery_has_found(user):
-    finding = user("run", "--target", "sqlite", "--scenarios", "explore:12").findings["explore:12"]
+    finding = user("run", "--target", "sqlite", "--scenarios", "explore:3").findings["explore:3"]
     assert finding["kind"] == "recovery-undone" and finding["fix"].startswith("fsync store.db-wal")
 
 

@@ -35,12 +35,12 @@ def test_a_safe_store_passes_for_as_long_as_it_is_given(run):
 @pytest.mark.parametrize(
     ("mutant", "seed", "kind"),
     [
-        ("first-value-wins", 2, "lost-write"),
-        ("empty-means-deleted", 1, "lost-write"),
-        ("trusts-the-page-cache", 1, "recovery-undone"),
+        ("first-value-wins", 7, "lost-write"),
+        ("empty-means-deleted", 9, "lost-write"),
+        ("trusts-the-page-cache", 3, "recovery-undone"),
         ("shows-before-sync", 5, "seen-value-lost"),
-        ("shares-a-sync-under-way", 4, "lost-write"),
-        ("keeps-the-torn-tail", 5, "lost-write"),
+        ("shares-a-sync-under-way", 2, "lost-write"),
+        ("keeps-the-torn-tail", 4, "lost-write"),
     ],
 )
 def test_a_mistake_is_told_in_a_few_operations(run, mutant, seed, kind):
@@ -65,10 +65,10 @@ def test_the_cells_have_overwrites_deletes_and_batches(run, mutant, fault, kind)
 
 
 def test_a_story_is_replayed_from_the_report_and_no_longer_fails_once_the_bug_is_mended(run, user, other_user):
-    done = run("--mutant", "delete-not-synced", "--scenarios", "explore:1")
-    story = "\n".join(f"    {line}" for line in done.findings["explore:1"]["story"])
-    assert story in done.out and shlex.split(re.search("again: (.*)", done.out)[1])[-1] == "explore:1"
-    words = ("repro", "--from", str(user.home / "report.json"), "--yes", "explore:1")
+    done = run("--mutant", "delete-not-synced", "--scenarios", "explore:8")
+    story = "\n".join(f"    {line}" for line in done.findings["explore:8"]["story"])
+    assert story in done.out and shlex.split(re.search("again: (.*)", done.out)[1])[-1] == "explore:8"
+    words = ("repro", "--from", str(user.home / "report.json"), "--yes", "explore:8")
     again = other_user(*words)
     assert again.status == 1 and story in again.out and (other_user.kept(again) / "log").exists()
     user.write("mine.py", LOG_STORE.replace('sync=self.mutant != "delete-not-synced"', "sync=True"))
@@ -131,7 +131,9 @@ def test_setup_runs_once_and_what_it_stores_must_survive(user, tmp_path):
     )
     assert done.status == 0, done.out
     assert len({trial["measures"]["made"] for trial in done.report["trials"] if trial["id"].startswith("case:")}) == 1
-    done = user("run", "--target=mine.py", "--mutant=checkpoint-keeps-only-the-log", "--scenarios=explore:2")
+    done = user(
+        "run", "--target=mine.py", "--mutant=checkpoint-keeps-only-the-log", "--faults=pause", "--phases=publish"
+    )
     assert "'schema' holds nothing" in done.out
 
 
@@ -149,8 +151,8 @@ def test_a_missing_program_gets_its_install_command(user, target, package):
 
 
 def test_a_forged_story_is_refused(run, user):
-    run("--mutant", "delete-not-synced", "--scenarios", "explore:1")
+    run("--mutant", "delete-not-synced", "--scenarios", "explore:8")
     report = json.loads((user.home / "report.json").read_text())
     report["trials"][0]["finding"]["acts"].pop()
     user.write("forged.json", json.dumps(report))
-    assert user("repro", "--from", "forged.json", "--yes", "explore:1").status == 2
+    assert user("repro", "--from", "forged.json", "--yes", "explore:8").status == 2
