@@ -21,6 +21,7 @@ from chaoskit.core.run import Expected
 from chaoskit.core.timeline import quoted
 from chaoskit.oracle.protocol import ACCEPTED, Outcome
 
+# These find lines, fields and words.
 _PIECES = tuple(map(re.compile, (rb"[^\r\n]+", rb"[^\s,;()\[\]{}](?:[^\n,;()\[\]{}]*[^\s,;()\[\]{}])?", rb"\w+")))
 _NUMBER = re.compile(rb"[0-9]+")
 _SAMPLED_ACKS = 32

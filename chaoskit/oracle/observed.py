@@ -39,6 +39,9 @@ class Concurrency:
     overlaps: bool  # It has gone on beside a sync, or two such runs have made their operations in different orders.
     was_needed: bool = False
 
+    def differ_only_in_order(self, one: bytes, other: bytes) -> bool:
+        return (self.reorders or self.overlaps) and self.any_order.pieces(one) == self.any_order.pieces(other)
+
 
 class ObserveOracle(Oracle):
     def __init__(

@@ -213,6 +213,8 @@ class _Unchecked(NextRun):
 
 
 def next_run_for(system: System, clean: VerifiedRun, calibration: Calibration) -> NextRun:
+    if calibration.judge.oracle.knows_of_races:
+        raise Inconclusive("the writers race, so --again has no one clean run to compare with. Use --verify for it.")
     if calibration.judge.expectations:
         return _Observed(system, clean, calibration.judge.expectations)
     if calibration.files:

@@ -133,11 +133,10 @@ def _learn_observe(
     initial = observe(clean.initial_state(), "the initial state")
     result, second_result = (observe(run.final_state(), "the clean result") for run in runs[:2])
     concurrency = _concurrency_of(runs, AnyOrder(clean.history.acks, initial.output, result.output, durable=durable))
-    pieces = concurrency.any_order.pieces if concurrency and (concurrency.reorders or concurrency.overlaps) else None
-    if pieces and concurrency and result.output != second_result.output:
+    if result.output != second_result.output:
+        if not (concurrency and concurrency.differ_only_in_order(result.output, second_result.output)):
+            raise Inconclusive("--observe prints something else after each clean run. Leave out timestamps and paths.")
         concurrency.reorders = True
-    if result.output != second_result.output and not (pieces and pieces(result.output) == pieces(second_result.output)):
-        raise Inconclusive("--observe prints something else after each clean run. Leave out timestamps and paths.")
 
     expectations = Expectations(clean, recoveries, Observation(checker=initial), Observation(checker=result))
     oracle = ObserveOracle(

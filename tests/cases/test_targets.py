@@ -49,14 +49,16 @@ def test_each_unsafe_setting_is_caught(user, target, mutant):
     assert user("list", "mutants", "--target", target).out.split() == list(UNSAFE_SETTINGS[target])
     phase = UNSAFE_SETTINGS[target][mutant]
     narrowing = ["--phases", phase] if phase else []
-    done = user("run", "--target", target, "--mutant", mutant, "--faults=power-loss", "--states=1", *narrowing)
+    # etcd is slow to give up on a damaged state. After an error the power is cut only once, which leaves fewer.
+    fault = "enospc" if target == "etcd" else "power-loss"
+    done = user("run", "--target", target, "--mutant", mutant, "--faults", fault, "--states=1", *narrowing)
     assert done.status == 1 and (phase or "acknowledged write lost" in done.out)
 
 
 @real_stores
 @pytest.mark.parametrize("target", ["etcd", "postgres", "rocksdb"])
 def test_a_real_store_passes_a_round(user, target):
-    done = user("run", "--target", target, "--scenarios", "explore:2")
+    done = user("run", "--target", target, "--scenarios", "explore:5")
     assert done.status == 0 and not done.report.get("watched"), done.out
 
 
@@ -85,7 +87,11 @@ def test_the_target_in_the_docs_runs_and_its_finding_needs_only_the_report(user,
         (LMDB.replace("def read_all", "def read_everything"), 2, "must define read_all"),
         (LMDB.replace('"fdatasync"', '"fdatasink"'), 2, "Did you mean 'fdatasync'"),
         (LMDB.replace("transaction.put", "transaction.putt"), 3, "putt"),
-        (LMDB.replace("transaction.put(key.encode(), value.encode())", "transaction.put(b'k', b'v')"), 3, "lost"),
+        (
+            LMDB.replace("transaction.put(key.encode(), value.encode())", "transaction.put(b'k', b'v')"),
+            3,
+            "never written",
+        ),
         (LMDB + "\n    def read_all(self):\n        return {'key': 1}\n", 3, "keys and values as str"),
     ],
     ids=["syntax", "import", "no-class", "no-method", "bad-phase", "write-raises", "loses-writes", "not-text"],

@@ -20,14 +20,13 @@ class LogStore(Target):
             "checkpoint-keeps-only-the-log",
             "trusts-the-page-cache",
             "shows-before-sync",
-            "shares-a-sync-under-way",
             "keeps-the-torn-tail",
         ],
         "",
     )
 
     def connect(self):
-        self.lock, self.rows, self.logged, self.syncs = threading.Lock(), {}, {}, 0
+        self.lock, self.logged = threading.Lock(), {}
         snapshot, log = (self.read_file(name) for name in ("snapshot", "log"))
         self.rows = json.loads(snapshot or "{}")
         whole = b""
@@ -77,7 +76,7 @@ class LogStore(Target):
         self.rows = {key: value for key, value in (self.rows | changes).items() if value is not None}
 
     def commit(self, changes, sync=True):
-        line, is_behind_another = self.framed(json.dumps(changes).encode()), self.lock.locked()
+        line = self.framed(json.dumps(changes).encode())
         with self.lock:
             if not self.is_sound:
                 raise OSError("an earlier write has failed")
@@ -86,7 +85,7 @@ class LogStore(Target):
                 raise OSError("the write is short")
             if self.mutant == "shows-before-sync":
                 self.apply(changes)
-            if sync and not (is_behind_another and self.mutant == "shares-a-sync-under-way"):
+            if sync:
                 os.fdatasync(self.fd)
             self.apply(changes)
             self.is_sound = True

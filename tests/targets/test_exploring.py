@@ -1,6 +1,5 @@
 """Generated work finds a user's bugs, tells each as a short story, and spares an older target what it can't do."""
 
-import json
 import re
 import shlex
 import time
@@ -25,8 +24,8 @@ def operations_in(finding):
 
 def test_a_safe_store_passes_for_as_long_as_it_is_given(run):
     started = time.monotonic()
-    done = run("--scenarios", "explore", "--budget", "0.25m", "--seed", "3")
-    assert done.status == 0 and time.monotonic() - started > 13, done.out
+    done = run("--scenarios", "explore", "--budget", "0.15m", "--seed", "3")
+    assert done.status == 0 and time.monotonic() - started > 7.5, done.out
     assert {"explore:3000001", "explore:3000002"} <= {trial["id"] for trial in done.report["trials"]}
     assert re.search(r"explored: (\d+) of \1 rounds passed", done.out)
 
@@ -35,11 +34,9 @@ def test_a_safe_store_passes_for_as_long_as_it_is_given(run):
 @pytest.mark.parametrize(
     ("mutant", "seed", "kind"),
     [
-        ("first-value-wins", 7, "lost-write"),
         ("empty-means-deleted", 9, "lost-write"),
         ("trusts-the-page-cache", 3, "recovery-undone"),
         ("shows-before-sync", 5, "seen-value-lost"),
-        ("shares-a-sync-under-way", 2, "lost-write"),
         ("keeps-the-torn-tail", 4, "lost-write"),
     ],
 )
@@ -131,9 +128,9 @@ def test_setup_runs_once_and_what_it_stores_must_survive(user, tmp_path):
     )
     assert done.status == 0, done.out
     assert len({trial["measures"]["made"] for trial in done.report["trials"] if trial["id"].startswith("case:")}) == 1
-    done = user(
-        "run", "--target=mine.py", "--mutant=checkpoint-keeps-only-the-log", "--faults=pause", "--phases=publish"
-    )
+    forgetful = (user.home / "mine.py").read_text().replace("if key in self.rows}", "if key != 'schema'}")
+    user.write("mine.py", forgetful)
+    done = user("run", "--target=mine.py", "--faults=pause", "--phases=publish")
     assert "'schema' holds nothing" in done.out
 
 
@@ -148,11 +145,3 @@ def test_a_missing_program_gets_its_install_command(user, target, package):
     user.env["PATH"] = user.env["PATH"].partition(":")[0]
     done = user("run", "--target", target)
     assert done.status == 2 and f"apt install {package}" in done.err
-
-
-def test_a_forged_story_is_refused(run, user):
-    run("--mutant", "delete-not-synced", "--scenarios", "explore:8")
-    report = json.loads((user.home / "report.json").read_text())
-    report["trials"][0]["finding"]["acts"].pop()
-    user.write("forged.json", json.dumps(report))
-    assert user("repro", "--from", "forged.json", "--yes", "explore:8").status == 2

@@ -3,10 +3,12 @@
 import itertools
 
 import msgspec
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from chaoskit.core.fault import ALL, DEFAULT_RUN_FAULTS, faults_named
+from chaoskit.core.result import Finding
 from chaoskit.core.rule import Rule
 from chaoskit.core.story import Act, Call, Calls, Ending, Restart
 from chaoskit.workload.generator import Abilities, can_be_in_a_round, generate
@@ -62,3 +64,10 @@ def test_a_failing_round_shrinks_to_the_calls_that_matter():
         key = shrunk[0].calls[0].keys[0][0]
         calls = Call("put", ((key, 8),)), Call("checkpoint"), Call("delete", ((key, None),))
         assert shrunk == [*(Calls((call,)) for call in calls), Restart(Ending.STOPPED)]
+
+
+def test_a_report_whose_round_has_no_end_is_refused():
+    acts = msgspec.to_builtins(generate(1, EVERYTHING, FAULTS))
+    assert msgspec.convert({"kind": "lost-write", "detail": "", "acts": acts}, Finding).acts
+    with pytest.raises(msgspec.ValidationError, match="must end in a restart"):
+        msgspec.convert({"kind": "lost-write", "detail": "", "acts": acts[:-1]}, Finding)

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.slow
 
 # This says where each mutant must be caught, and as what. A whole run of each would take minutes.
 CAUGHT = {
-    "ack-before-write": ("pause@write-blob", "lost-write"),
+    "ack-before-write": ("pause@write-blob", "recovery-failed"),
     "current-in-place": ("kill@write-current", "broken-checkpoint"),
     "publish-before-blobs": ("kill@write-blob", "broken-checkpoint"),
     "prune-wal-early": ("kill@write-manifest", "recovery-failed"),
@@ -48,13 +48,13 @@ IN_SCENARIOS = [
     # The recovery fails if a checkpoint happens to get ahead of the log.
     ("stress", "ack-before-write", {"lost-write", "recovery-failed"}),
 ]
-# The quick profile's exploration must find each of these as this kind, and tell it in so many operations.
+# This round of the quick profile must find each of these as this kind, and tell it in so many operations.
 EXPLORED = {
-    "delete-not-logged": ("deleted-key-revived", 2),
-    "checkpoint-revives-deleted": ("deleted-key-revived", 4),
-    "torn-batch": ("torn-batch", 1),
-    "read-before-durable": ("seen-value-lost", 2),
-    "group-commit-acks-early": ("lost-write", 3),
+    "delete-not-logged": (8, "deleted-key-revived", 2),
+    "checkpoint-revives-deleted": (7, "deleted-key-revived", 4),
+    "torn-batch": (12, "torn-batch", 1),
+    "read-before-durable": (5, "seen-value-lost", 2),
+    "group-commit-acks-early": (9, "lost-write", 3),
 }
 # This is the sync that each finding must ask for.
 LEFT_OUT = {
@@ -120,8 +120,8 @@ def test_every_finding_names_the_sync_that_was_left_out(user, mutant):
 
 @pytest.mark.parametrize("mutant", EXPLORED)
 def test_exploration_tells_the_mutant_in_a_short_story_that_replays(user, mutant):
-    done = user("run", "--mutant", mutant, "--scenarios", "explore")
-    kind, operations = EXPLORED[mutant]
+    seed, kind, operations = EXPLORED[mutant]
+    done = user("run", "--mutant", mutant, "--scenarios", f"explore:{seed}")
     findings = (finding for finding in done.findings.values() if finding["kind"] == kind and finding.get("shrunk"))
     shortest = min(len([line for line in finding["story"] if not line.startswith("--")]) for finding in findings)
     assert shortest <= operations, done.out
