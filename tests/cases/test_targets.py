@@ -49,9 +49,7 @@ def test_each_unsafe_setting_is_caught(user, target, mutant):
     assert user("list", "mutants", "--target", target).out.split() == list(UNSAFE_SETTINGS[target])
     phase = UNSAFE_SETTINGS[target][mutant]
     narrowing = ["--phases", phase] if phase else []
-    # etcd is slow to give up on a damaged state. After an error the power is cut only once, which leaves fewer.
-    fault = "enospc" if target == "etcd" else "power-loss"
-    done = user("run", "--target", target, "--mutant", mutant, "--faults", fault, "--states=1", *narrowing)
+    done = user("run", "--target", target, "--mutant", mutant, "--faults=power-loss", "--states=1", *narrowing)
     assert done.status == 1 and (phase or "acknowledged write lost" in done.out)
 
 

@@ -1,5 +1,6 @@
 """Holds the models `linux` and `posix` against a brute-force implementation, and against examples of their rules."""
 
+import errno
 import itertools
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from traces import every_state, trace_of
 
+from chaoskit.core.op import Flag, Kind, Op
 from chaoskit.core.result import Model
 from chaoskit.crash.moments import Moment, moments_of
 from chaoskit.crash.unsynced import change_id
@@ -155,6 +157,11 @@ def test_small_blocks_tear_finer():
 def test_a_failed_sync_loses_its_blocks_unless_they_are_written_again(afterwards, first_byte):
     steps = [("write", "a", 0, b"x"), ("failed-fsync", "a"), *afterwards]
     assert {data[:1] for data in contents(steps, failed_syncs_lose_data=True)} == {first_byte}
+
+
+def test_a_sync_that_a_kill_has_cancelled_is_no_failed_one():
+    syncs = [Op(Kind.FSYNC, "a", flags=Flag.FAULTED, error=error) for error in (errno.EIO, errno.ECANCELED, 0)]
+    assert [sync.is_failed_sync for sync in syncs] == [True, False, False]
 
 
 def test_sampling_is_seeded():

@@ -53,7 +53,7 @@ EXPLORED = {
     "delete-not-logged": (8, "deleted-key-revived", 2),
     "checkpoint-revives-deleted": (7, "deleted-key-revived", 4),
     "torn-batch": (12, "torn-batch", 1),
-    "read-before-durable": (5, "seen-value-lost", 2),
+    "read-before-durable": (5, "seen-value-lost", 3),
     "group-commit-acks-early": (9, "lost-write", 3),
 }
 # This is the sync that each finding must ask for.
