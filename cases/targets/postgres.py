@@ -142,7 +142,9 @@ class Postgres(Target):
         self.query(_statement(key, None))
 
     def write_batch(self, changes: Mapping[str, str | None]) -> None:
-        self.query(";".join(_statement(key, value) for key, value in changes.items()))
+        """Without the lock, a batch could delete one row of another batch, and miss the one that it has just added."""
+        lock = "lock table entries in share row exclusive mode"
+        self.query(";".join([lock, *(_statement(key, value) for key, value in changes.items())]))
 
     def read(self, key: str) -> str | None:
         return next((value for (value,) in self.query(f"select value from entries where key = {_literal(key)}")), None)
