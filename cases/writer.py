@@ -49,11 +49,14 @@ class Writer:
         if self._will_lose_power:
             self.case.promised(promise)
 
+    def _acknowledged(self, name: str) -> None:
+        self.ledger.acknowledge(name)
+        self.promised(name)
+
     def _take_over_what_setup_has_written(self) -> None:
         for key, value in dict(contents(self.client) if self.target.defines("setup") else ()).items():
             self.ledger.attempt(key, value)
-            self.ledger.acknowledge(key)
-            self.promised(key)
+            self._acknowledged(key)
 
     def _write_spare_keys(self) -> None:
         """The work changes each of these once, and no other old key. So whatever a checkpoint loses stays lost."""
@@ -69,8 +72,7 @@ class Writer:
                 for key, value in entries.items():
                     self.client.write(key, value)
         for key in entries:
-            self.ledger.acknowledge(key)
-            self.promised(key)
+            self._acknowledged(key)
 
     def next_write(self) -> tuple[str, str]:
         """Makes a new key and a value that only it has, and enters them in the ledger as attempted."""
@@ -91,8 +93,7 @@ class Writer:
         self._times_written.update(key for key, value in changes.items() if value is not None)
         with errors_as_refusals():
             call()
-        self.ledger.acknowledge(name)
-        self.promised(name)
+        self._acknowledged(name)
 
     def _overwrite(self, key: str) -> None:
         value = self._new_value()
@@ -126,6 +127,5 @@ class Writer:
         key, value = self.next_write()
         with errors_as_refusals():
             (connection or self.client).write(key, value)
-        self.ledger.acknowledge(key)
-        self.promised(key)
+        self._acknowledged(key)
         return key

@@ -26,7 +26,6 @@ Status = Literal["PASS", "FAIL", "NOT RUN"]
 
 _MAX_PROBLEMS_SHOWN = 3
 _DIGEST_DIGITS_SHOWN = 12
-_VERDICT_WORDS = {"violation": "a violation", "inconclusive": "inconclusive"}
 
 
 class Gate(Struct, frozen=True):
@@ -265,7 +264,7 @@ def _is_narrowed(request: RunRequest) -> bool:
     return bool(request.faults) and ALL not in request.faults
 
 
-def _each_must_pass(definition: Definition, run: Report, trial_ids: Sequence[str]) -> Gate:
+def _each_must_pass(definition: Definition, run: Report, trial_ids: Sequence[str], minimum: int = 1) -> Gate:
     """Makes a gate that needs each of these trials to have fired and passed. No waiver excuses one."""
     trials = {trial.id: trial for trial in run.trials}
     problems = []
@@ -277,7 +276,7 @@ def _each_must_pass(definition: Definition, run: Report, trial_ids: Sequence[str
             problems.append(f"{trial_id} is a violation")
         elif trial.verdict != "pass" or not trial.fired:
             problems.append(f"{trial_id} is inconclusive")
-    gate = _gate(definition, run.request.label, problems, len(trial_ids), minimum=max(1, len(trial_ids)))
+    gate = _gate(definition, run.request.label, problems, len(trial_ids), minimum=max(minimum, len(trial_ids)))
     has_any_run = any(trial_id in trials for trial_id in trial_ids)
     return gate if has_any_run else replace(gate, status="NOT RUN")
 
@@ -291,12 +290,12 @@ def _other_trials(run: Report, trials: Sequence[Trial], when: Circumstances) -> 
 def _exploration(run: Report) -> Gate:
     """Makes the gate that needs every round to have passed. No waiver excuses one, since the next has another id."""
     rounds = [trial for trial in run.trials if is_a_round(trial.id)]
-    problems = [f"{trial.id} is {_VERDICT_WORDS[trial.verdict]}" for trial in rounds if trial.verdict != "pass"]
-    gate = _gate(definitions.EXPLORATION, run.request.label, problems, len(rounds), minimum=definitions.MIN_ROUNDS)
+    ids = [trial.id for trial in rounds]
+    gate = _each_must_pass(definitions.EXPLORATION, run, ids, minimum=definitions.MIN_ROUNDS)
     explored_s = sum(trial.usage.wall_s for trial in rounds if trial.usage)
     if not rounds:
         return replace(gate, why="no round was played. Run the nightly profile")
-    if not problems and explored_s < definitions.MIN_EXPLORED_S:
+    if gate.numerator == len(rounds) and explored_s < definitions.MIN_EXPLORED_S:
         return replace(gate, status="NOT RUN", why=f"its rounds have taken only {explored_s:.0f} s")
     return gate
 

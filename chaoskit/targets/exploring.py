@@ -6,7 +6,6 @@ pytest collects `test_round` from here, beside the scripts in cases/, so that th
 import itertools
 import random
 import re
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace as replace_parts
@@ -40,10 +39,6 @@ _BEHIND_A_FAILURE_S = 30.0  # A round that has failed goes on for at most this l
 _KINDS_TO_CONFIRM = ("hang", "recovery-failed")
 _PLAIN_WORDS = re.compile(r"(?<![\w/.-])[A-Za-z]{2,}(?![\w/-])")  # These are no numbers, and no parts of a path.
 _WORDS_IN_A_GROUP_KEY = 10
-
-
-class _OutOfTime(Exception):
-    """The shrinking has had its share of the trial's time."""
 
 
 @pytest.mark.scenario(ScenarioKind.ROUND)
@@ -118,8 +113,9 @@ def _finding_for(failure: Failure, stage: Stage) -> Finding | Inconclusive:
     explained = None
     if group not in config.shrunk_groups and len(config.shrunk_groups) < _MAX_SHRUNK_GROUPS:
         with suppress(BudgetSpent):
-            with suppress(_OutOfTime):
+            with suppress(BudgetSpent):
                 shrinker.run()
+            stage.budget.require_time()
             explained = shrinker.best.explain() if shrinker.best.explain else None
         if shrinker.has_recurred:
             config.shrunk_groups.append(group)
@@ -151,7 +147,7 @@ class _Shrinker:
         self.is_done = False
         self._stage = stage
         self._group = _group_of(failure.violation)
-        self._deadline = time.monotonic() + stage.case_run.config.trial_timeout_s
+        self._own_budget = Budget(stage.case_run.config.trial_timeout_s)
 
     def run(self) -> None:
         self.has_recurred = any(self._still_fails(self.best.acts) for _ in range(_REPLAYS))
@@ -160,8 +156,7 @@ class _Shrinker:
             self.is_done = True
 
     def _still_fails(self, acts: Sequence[Act]) -> Sequence[Act] | None:
-        if time.monotonic() > self._deadline:
-            raise _OutOfTime
+        self._own_budget.require_time()
         failure = None
         with suppress(Inconclusive):
             failure = _failure_of(Play(self._stage, acts, is_excused=lambda other: _group_of(other) != self._group))

@@ -38,7 +38,7 @@ def parse_trial_id(request: RunRequest, trial_id: str) -> Schedule:
     """Refuses an id that no `run` of this target could have printed."""
     target = load_target(request)
     if Scenario.kind_of(trial_id):
-        schedule = _scenario_named(request, trial_id)
+        schedule = _scenario_named(request, trial_id, list_own_scripts(request))
     else:
         schedule = Schedule.parse(trial_id, target.phases)
         if not schedule.damage:
@@ -75,7 +75,7 @@ def _require_script_for(rule: Rule) -> None:
         raise UsageError(f"{rule.fault} is tried at phases only. `chaoskit list phases` names them.")
 
 
-def _scenario_named(request: RunRequest, name: str) -> Schedule:
+def _scenario_named(request: RunRequest, name: str, own_scripts: Sequence[Schedule]) -> Schedule:
     """Takes a scenario's id, or the part of it after the colon."""
     if Scenario.kind_of(name) is ScenarioKind.MUTANT:
         schedule = Schedule.parse(name)
@@ -87,7 +87,7 @@ def _scenario_named(request: RunRequest, name: str) -> Schedule:
         return Schedule.parse(name)
     if name in rounds.NAMES:
         raise UsageError(f"name one round, such as {rounds.needed_rounds(request)[0]}.")
-    scenarios = (*map(Schedule.parse, descriptions().SCENARIOS), *list_own_scripts(request))
+    scenarios = (*map(Schedule.parse, descriptions().SCENARIOS), *own_scripts)
     known = {each.scenario.name: each for each in scenarios if each.scenario}
     for short_name, schedule in known.items():
         if name in (short_name, str(schedule)):
@@ -128,11 +128,12 @@ class Matrix:
         single_names = [
             name for name in scenario_names if name not in (_EVERY_MUTANT, _EVERY_OWN_SCRIPT, *rounds.NAMES)
         ]
-        self._scenarios = [_scenario_named(request, name) for name in single_names]
+        own_scripts = list_own_scripts(request)
+        self._scenarios = [_scenario_named(request, name, own_scripts) for name in single_names]
         if _EVERY_OWN_SCRIPT in request.scenarios and not request.cases:
             raise UsageError("name the files of your case scripts with --cases.")
         if _EVERY_OWN_SCRIPT in request.scenarios or not request.scenarios:
-            self._scenarios += list_own_scripts(request)
+            self._scenarios += own_scripts
         self.explores = chooses_nothing or any(name in request.scenarios for name in rounds.NAMES)
         if self.explores and rounds.faults_in_rounds(request):
             self._scenarios += rounds.needed_rounds(request)

@@ -119,7 +119,9 @@ def _run_pytest(config: WorkerConfig, options: Sequence[str], deliver: Deliver) 
         raise ToolError(f"a --tx worker can't be used: {error}. It needs this chaoskit installed.")
     if listener.broken_scripts and config.has_own_scripts:
         raise UsageError(f"a case script can't be run: {_summary_of(listener.broken_scripts[0])}")
-    if listener.broken_scripts or status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+    # `list_own_scripts` has a clearer message for a user's file without a script.
+    is_an_idle_file = config.has_own_scripts and status == pytest.ExitCode.NO_TESTS_COLLECTED
+    if listener.broken_scripts or not (status == pytest.ExitCode.OK or is_an_idle_file):
         details = listener.broken_scripts[0] if listener.broken_scripts else printed.getvalue()
         raise ToolError(f"a case script broke:\n{details}")
     if listener.stop:

@@ -181,7 +181,8 @@ def case(request: pytest.FixtureRequest) -> Iterator[Case]:
 @pytest.fixture
 def case_run(request: pytest.FixtureRequest, case: Case) -> CaseRun:
     """Serves the engine's own script, in exploring.py."""
-    return request.node.stash[_CASE_RUN]  # type: ignore[no-any-return]
+    item: pytest.Item = request.node
+    return item.stash[_CASE_RUN]
 
 
 @pytest.hookimpl(wrapper=True)
