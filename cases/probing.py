@@ -16,14 +16,18 @@ _QUOTED_CHARACTERS = 100
 _OTHER_VALUE = "the target does not give back just the value that was last written"
 
 
-def why_it_cannot_take(case: Case, values: Sequence[str]) -> str:
+def why_it_cannot_take(case: Case, values: Sequence[str], key_count: int) -> str:
+    """Several keys are written in one batch."""
     directory = case.new_store()
     must_be_right = case.target.defines("delete") or case.target.defines("write_batch")
     try:
         with unwatched_server(case, directory) as connection:
             with errors_as_refusals():
                 for value in values:
-                    connection.write(_KEY, value)
+                    if key_count == 1:
+                        connection.write(_KEY, value)
+                    else:
+                        connection.write_batch({f"key-{number}": value for number in range(key_count)})
             if must_be_right:
                 return ""
             if _values_in(contents(connection)) != [values[-1]]:

@@ -37,6 +37,7 @@ class Etcd(Target):
             "--data-dir=.",
             "--logger=zap",
             "--log-level=warn",
+            "--max-txn-ops=2048",  # By default a transaction has at most 128, which is less than a wide batch.
             # The member serves only once it has elected itself, so short timers make each start quick.
             "--heartbeat-interval=2",
             "--election-timeout=10",

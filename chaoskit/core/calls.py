@@ -3,13 +3,14 @@
 A list of events is in the order of time. Each names its call, which may be any hashable value.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from chaoskit.core.timeline import printable
 
 Changes = tuple[tuple[str, str | None], ...]  # Each key comes with its new value. None deletes it.
 Entries = tuple[tuple[str, str], ...]
+_MAX_LISTED = 4
 _SHOWN_CHARACTERS = 12
 
 
@@ -63,3 +64,10 @@ def shown(value: str | None) -> str:
     if semicolon:
         return f"{printable(label)} ({len(value)} bytes)"
     return repr(value) if len(value) <= _SHOWN_CHARACTERS else f"{label!r}... ({len(value)} bytes)"
+
+
+def abridged(parts: Sequence[str]) -> str:
+    """Lists something about each of several keys. A wide batch has too many to show them all."""
+    if len(parts) <= _MAX_LISTED:
+        return ", ".join(parts)
+    return f"{', '.join(parts[: _MAX_LISTED - 1])}, and {len(parts) - _MAX_LISTED + 1} more"

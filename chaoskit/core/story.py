@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+MAX_KEYS_IN_A_PLAIN_BATCH = 3
 _Size = Annotated[int, Meta(ge=0, le=1 << 20)]
 
 
@@ -15,6 +16,10 @@ class Call(Struct, frozen=True, omit_defaults=True):
     kind: Literal["put", "delete", "batch", "read", "checkpoint"]
     # Each key comes with the size of its new value in bytes. A key that is deleted, or only read, has None.
     keys: tuple[tuple[str, _Size | None], ...] = ()
+
+    @property
+    def is_wide(self) -> bool:
+        return len(self.keys) > MAX_KEYS_IN_A_PLAIN_BATCH
 
 
 class Calls(Struct, frozen=True, omit_defaults=True, tag="calls"):

@@ -16,6 +16,7 @@ from chaoskit.core.calls import (
     WriteAcknowledged,
     WriteFailed,
     WriteSent,
+    abridged,
     shown,
 )
 from chaoskit.core.errors import Violation
@@ -175,7 +176,7 @@ def _wrong_recovery(events: Sequence[Event], found: dict[str, str], keys: Sequen
             return Violation("recovery-undone", f"{holds(key)}, where the recovery before found {shown(earlier[-1])}")
     if first_unexplained(without_reads, keys) is not None:
         torn = _torn_keys(events, found, keys)
-        return Violation("torn-batch", f"a batch is there only in part: {', '.join(map(holds, torn))}")
+        return Violation("torn-batch", f"a batch is there only in part: {abridged([holds(key) for key in torn])}")
     read_keys = {event.call: event.key for event in events if isinstance(event, ReadSent) and event.key in keys}
     seen = {
         read_keys[each.call]: each.value for each in events if isinstance(each, ReadAnswered) and each.call in read_keys
@@ -185,8 +186,11 @@ def _wrong_recovery(events: Sequence[Event], found: dict[str, str], keys: Sequen
 
 
 def _torn_keys(events: Sequence[Event], found: dict[str, str], keys: Sequence[str]) -> Sequence[str]:
-    """Gives the keys of the last batch that shows in some of them, and not in all."""
+    """Gives the keys of the last batch that shows in some of them, and not in all. One of each sort leads."""
     for event in reversed(events):
         if isinstance(event, WriteSent) and {found.get(key) == value for key, value in event.changes} == {True, False}:
-            return [key for key, _ in event.changes]
+            shows = {key: found.get(key) == value for key, value in event.changes}
+            first, *others = shows
+            unlike = next(key for key in others if shows[key] != shows[first])
+            return list(dict.fromkeys([first, unlike, *others]))
     return keys

@@ -49,7 +49,7 @@ class _Search:
 
     def __init__(self, events: Sequence[Event], keys: Sequence[str]) -> None:
         self._events = events
-        self._keys = keys
+        self._keys = {key: place for place, key in enumerate(keys)}
         self._answers = {event.call: event.value for event in events if isinstance(event, ReadAnswered)}
         self._changes: defaultdict[int, Mapping[str, str | None]] = defaultdict(dict)
         self._open: dict[Hashable, int] = {}
@@ -112,4 +112,4 @@ class _Search:
         )
 
     def _value(self, state: _State, key: str) -> str | None:
-        return self._changes[state.writers[self._keys.index(key)]].get(key)
+        return self._changes[state.writers[self._keys[key]]].get(key)

@@ -87,8 +87,8 @@ class Catalogue(Protocol):
     def missing_for(self, target: type[Target]) -> str:
         """If a well-known program that the target needs is not installed, this says how to install it."""
 
-    def why_it_cannot_take(self, case: Any, values: Sequence[str]) -> str:
-        """Writes the values to one key in turn, without any fault. Gives nothing if the target is fit for that."""
+    def why_it_cannot_take(self, case: Any, values: Sequence[str], key_count: int) -> str:
+        """Writes the values in turn to so many keys, without any fault. Gives nothing if the target is fit for that."""
 
     def access(self, case: Any) -> StoreAccess: ...
 

@@ -127,6 +127,10 @@ class Life:
         self._await_answers()
         if not is_alone or act.calls[0].kind == "read":
             self.telling_positions.append(self._origin + len(self._ops()) - 1)
+        if act.calls[0].is_wide:
+            # If the store commits it in pieces, then from about the middle on some are there and some are not.
+            op_count = self._origin + len(self._ops()) - self.last_act_began
+            self.telling_positions += [self.last_act_began + op_count * sixths // 6 for sixths in (3, 4, 5)]
         self._tell_of_faults()
 
     @property

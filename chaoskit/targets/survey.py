@@ -44,7 +44,9 @@ class Surveyor:
         self._templates = templates
         places = given_places(load_target(request).directories, "the target's directory")
         self._confinement = known.confinement if known else Confinement(places)
-        self._abilities = known.abilities if known else abilities_of(load_target(request), lambda values: "")[0]
+        self._abilities = (
+            known.abilities if known else abilities_of(load_target(request), lambda values, key_count: "")[0]
+        )
 
     def config(self) -> WorkerConfig:
         """Gives what every run of a script must know. The first call runs the target's `setup`."""
@@ -77,11 +79,11 @@ class Surveyor:
         runs = [self._clean_run(catalogue().fill)[0] for _ in range(2)]
         return runs[0], Naming([run.trace.ops for run in runs])
 
-    def _probe(self, values: Sequence[str]) -> str:
+    def _probe(self, values: Sequence[str], key_count: int) -> str:
         if self._request.target in catalogue().TARGETS:
             return ""
         with self._case_run() as case_run:
-            return catalogue().why_it_cannot_take(Case(case_run), values)
+            return catalogue().why_it_cannot_take(Case(case_run), values, key_count)
 
     def _clean_run(self, work: Callable[[Case], None]) -> tuple[VerifiedRun, range]:
         with self._case_run() as case_run:

@@ -19,6 +19,7 @@ from chaoskit.core.calls import (
     WriteAcknowledged,
     WriteFailed,
     WriteSent,
+    abridged,
     shown,
 )
 from chaoskit.core.history import BEFORE_THE_RUN, Acknowledged, History, Placed
@@ -75,7 +76,13 @@ class CallLog:
     def recovered(self, position: int, entries: Entries) -> None:
         self._placed.append(Placed(position, Recovered(entries)))
         if self.act_index >= 0:
-            found = ", ".join(f"{key} = {shown(value)}" for key, value in sorted(entries) if key in self._own_keys)
+            found = abridged(
+                [
+                    f"{key} = {shown(value)}"
+                    for key, value in sorted(entries, key=_shortest_key_first)
+                    if key in self._own_keys
+                ]
+            )
             self.remark(position, f"the recovery finds {found or 'nothing'}")
 
     def remark(self, position: int, text: str) -> None:
@@ -127,8 +134,13 @@ class CallLog:
         return story
 
 
+def _shortest_key_first(entry: tuple[str, str]) -> tuple[int, str]:
+    """The keys that most calls are about have one letter, and must not be the ones that a long list leaves out."""
+    return len(entry[0]), entry[0]
+
+
 def _in_words(call: Call, changes: Changes) -> str:
     if call.kind == "read":
         return f"read {changes[0][0]}"
-    parts = ", ".join(f"delete {key}" if value is None else f"put {key} = {shown(value)}" for key, value in changes)
+    parts = abridged([f"delete {key}" if value is None else f"put {key} = {shown(value)}" for key, value in changes])
     return f"batch: {parts}" if call.kind == "batch" else parts or call.kind

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from chaoskit.core.fault import Action, Fault
 from chaoskit.core.op import Flag, Kind, Op
-from chaoskit.core.story import Act, Call, Calls, Ending, Restart
+from chaoskit.core.story import MAX_KEYS_IN_A_PLAIN_BATCH, Act, Call, Calls, Ending, Restart
 
 SMALL_VALUE_BYTES = 8
 _PLAIN_VALUE_BYTES = 5000  # Every target takes values up to this size.
@@ -18,6 +18,9 @@ _PLAIN_VALUE_BYTES = 5000  # Every target takes values up to this size.
 _BOUNDARIES = (512, 4096, 4096, 4096, 8192, 32768)
 _HEADER_BYTES = 64  # A store puts up to about this much before a value, so sizes just below a boundary are tried too.
 MAX_VALUE_BYTES = max(_BOUNDARIES) + 1
+# A wide batch has as many keys as the first of these that the target takes. Stores often split one at 1,000 or 1,024.
+WIDE_BATCH_KEYS = (1100, 100, 20)
+_WIDE_BATCH_BYTES = 100_000  # This is more than a buffer of 64 KiB holds.
 
 _WRITES = (Kind.WRITE,)
 _SYNCS = (Kind.FSYNC, Kind.FDATASYNC, Kind.MSYNC)
@@ -34,6 +37,11 @@ class Abilities(Struct, frozen=True):
     empty_values: bool = True
     large_values: bool = True
     clients: int = 1
+    wide_batch_keys: int = 0
+
+    @property
+    def wide_batch_value_bytes(self) -> int:
+        return _WIDE_BATCH_BYTES // self.wide_batch_keys if self.large_values else SMALL_VALUE_BYTES
 
 
 def can_be_in_a_round(fault: Fault) -> bool:
@@ -48,6 +56,10 @@ def generate(seed: int, abilities: Abilities, faults: Sequence[Fault]) -> list[A
 
 def _anywhere(kinds: Sequence[Kind], nth: int) -> str:
     return f"{'|'.join(map(str, kinds))}:**#{nth}"
+
+
+def _small_put(key: str) -> Call:
+    return Call("put", ((key, SMALL_VALUE_BYTES),))
 
 
 class _Round:
@@ -75,10 +87,10 @@ class _Round:
             yield self._restart(is_last=life == lives, is_killed=bool(fault and fault.kills))
 
     def _opening(self, seed: int) -> Iterator[Act]:
-        """Two rounds in three begin with a short life whose last write is left half done, as chance would too seldom.
+        """A round begins with a short life that chance would make too seldom. There are three sorts, taken in turn.
 
-        The one is killed at one of its syncs, so that a recovery reads what is not durable. The other is cut short, so
-        that later writes come after a torn one.
+        In the first a write is killed at one of its syncs, so that a recovery reads what is not durable. In the second
+        it is cut short, so that later writes come after a torn one. The third has the rare calls.
         """
         kill = next((fault for fault in self._armable if fault.action is Action.KILL), None)
         short_write = next((fault for fault in self._armable if fault.action is Action.CUT_WRITE), None)
@@ -91,6 +103,20 @@ class _Round:
             yield Calls((self._write("put"),))
             yield Calls((self._write("put"),), fault=rule)
             yield Restart(Ending.KILLED if kill else Ending.STOPPED)
+        elif rare_calls := list(self._rare_calls(seed // 3)):
+            yield Calls((_small_put("first"),))
+            yield from rare_calls
+            yield Restart(self._crashes[-1] if self._crashes else Ending.STOPPED)
+
+    def _rare_calls(self, turn: int) -> Iterator[Calls]:
+        """Gives a write and a checkpoint that each overtake the other, and every second time a wide batch."""
+        able, checkpoint = self._abilities, Call("checkpoint")
+        if able.clients > 1 and able.checkpoints:
+            yield Calls((_small_put("held"), checkpoint), _anywhere(_WRITES if turn % 2 else _SYNCS, 1))
+            yield Calls((checkpoint, _small_put("late")), _anywhere(_SYNCS, turn % 4 + 1))
+        if able.wide_batch_keys and turn % 2:
+            keys = (f"w{number}" for number in range(1, able.wide_batch_keys + 1))
+            yield Calls((Call("batch", tuple((key, able.wide_batch_value_bytes) for key in keys)),))
 
     def _life(self, length: int, fault: Fault | None) -> Iterator[Calls]:
         """After an error the work goes on for a little, since a store must keep what it acknowledges then too."""
@@ -158,7 +184,7 @@ class _Round:
     def _write(self, kind: str) -> Call:
         if kind == "batch":
             changes: dict[str, int | None] = {}
-            while len(changes) < 2 or (len(changes) < 3 and self._chance.random() < 0.3):
+            while len(changes) < 2 or (len(changes) < MAX_KEYS_IN_A_PLAIN_BATCH and self._chance.random() < 0.3):
                 doomed = [key for key in self._present if key not in changes]
                 change = self._deleting(doomed) if doomed and self._chance.random() < 0.3 else self._putting()
                 changes.setdefault(*change)

@@ -90,7 +90,11 @@ def _simpler_calls(act: Calls, abilities: Abilities) -> Iterator[Sequence[Act]]:
 
 
 def _simpler_call(call: Call, abilities: Abilities) -> Iterator[Call]:
-    if call.kind == "batch":
+    if call.is_wide:
+        # Its keys are all alike, so only their number matters.
+        for halvings in range(1, len(call.keys).bit_length()):
+            yield Call("batch", call.keys[: -(len(call.keys) >> halvings)])
+    elif call.kind == "batch":
         for key, size in call.keys:
             if size is not None or abilities.deletes:
                 yield Call("delete" if size is None else "put", ((key, size),))

@@ -21,6 +21,8 @@ class LogStore(Target):
             "trusts-the-page-cache",
             "shows-before-sync",
             "keeps-the-torn-tail",
+            "batch-in-pieces-of-1000",
+            "checkpoint-looks-before-it-locks",
         ],
         "",
     )
@@ -97,15 +99,19 @@ class LogStore(Target):
         self.commit({key: None}, sync=self.mutant != "delete-not-synced")
 
     def write_batch(self, changes):
-        for part in [{key: changes[key]} for key in changes] if self.mutant == "batch-in-pieces" else [changes]:
-            self.commit(part)
+        size = {"batch-in-pieces": 1, "batch-in-pieces-of-1000": 1000}.get(self.mutant, len(changes))
+        for start in range(0, len(changes), size):
+            self.commit(dict(list(changes.items())[start : start + size]))
 
     def checkpoint(self):
+        early_rows = self.rows
         with self.lock:
             if not self.is_sound:
                 raise OSError("an earlier write has failed")
             self.is_sound = False
             keys = self.logged if self.mutant == "checkpoint-keeps-only-the-log" else self.rows
+            if self.mutant == "checkpoint-looks-before-it-locks":
+                keys = early_rows
             self.save("snapshot", json.dumps({key: self.rows[key] for key in keys if key in self.rows}).encode())
             self.start_log(b"")
             self.logged = {}

@@ -1,8 +1,10 @@
 """Generated work finds a user's bugs, tells each as a short story, and spares an older target what it can't do."""
 
+import json
 import re
 import shlex
-import time
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -22,12 +24,42 @@ def operations_in(finding):
     return len([line for line in finding["story"] if not line.startswith("--")])
 
 
-def test_a_safe_store_passes_for_as_long_as_it_is_given(run):
-    started = time.monotonic()
-    done = run("--scenarios", "explore", "--budget", "0.15m", "--seed", "3")
-    assert done.status == 0 and time.monotonic() - started > 7.5, done.out
-    assert {"explore:3000001", "explore:3000002"} <= {trial["id"] for trial in done.report["trials"]}
-    assert re.search(r"explored: (\d+) of \1 rounds passed", done.out)
+# Each round takes three hours on this clock, so the speed of the machine does not decide how many fit.
+ON_A_LEAPING_CLOCK = """
+import time
+from chaoskit.cli.main import main
+from chaoskit.targets import exploring
+
+rounds, generate = [], exploring.generate
+exploring.generate = lambda *arguments: rounds.append(arguments) or generate(*arguments)
+time.time = lambda real=time.time: real() + 3 * 3600 * len(rounds)
+time.monotonic = lambda real=time.monotonic: real() + 3 * 3600 * len(rounds)
+main()
+"""
+
+
+def test_a_safe_store_passes_for_as_long_as_it_is_given(user):
+    user.write("mine.py", LOG_STORE)
+    words = ("run", "--target=mine.py", "--scenarios=explore", "--budget=10h", "--seed=3", "-j1", "--json=report.json")
+    command = [sys.executable, "-c", ON_A_LEAPING_CLOCK, *words]
+    done = subprocess.run(command, cwd=user.home, env=user.env, capture_output=True, text=True)
+    assert done.returncode == 0 and "explored: 3 of 3 rounds passed" in done.stdout, done.stdout + done.stderr
+    trials = json.loads((user.home / "report.json").read_text())["trials"]
+    assert {trial["id"] for trial in trials} == {"explore:3000001", "explore:3000002", "explore:3000003"}
+
+
+def test_a_batch_that_tears_only_when_it_is_wide_is_shrunk_to_the_width_that_matters(run):
+    done = run("--mutant", "batch-in-pieces-of-1000", "--scenarios", "explore:5")
+    finding = done.findings["explore:5"]
+    assert finding["kind"] == "torn-batch" and "'w1001' holds nothing" in finding["detail"]
+    assert "and 998 more" in finding["story"][0] and max(map(len, done.out.splitlines())) < 200
+
+
+def test_a_target_gets_no_wider_batch_than_it_takes(user):
+    limit = "    def write_batch(self, changes):\n        assert len(changes) <= 128, 'too many'\n"
+    user.write("mine.py", LOG_STORE.replace("    def write_batch(self, changes):\n", limit))
+    done = user("run", "--target=mine.py", "--scenarios=explore:5")
+    assert done.status == 0 and list(done.report["not_applicable"]) == ["batches of 1100 keys"], done.out
 
 
 # Each mistake is found by the quick profile. A few of its rounds are enough here.
@@ -38,6 +70,7 @@ def test_a_safe_store_passes_for_as_long_as_it_is_given(run):
         ("trusts-the-page-cache", [3], "recovery-undone"),
         ("shows-before-sync", [5, 7], "seen-value-lost"),
         ("keeps-the-torn-tail", [4], "lost-write"),
+        ("checkpoint-looks-before-it-locks", [2], "lost-write"),
     ],
 )
 def test_a_mistake_is_told_in_a_few_operations(run, mutant, seeds, kind):

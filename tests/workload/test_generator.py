@@ -17,6 +17,7 @@ from chaoskit.workload.shrinking import shrink
 FAULTS = list(filter(can_be_in_a_round, faults_named(DEFAULT_RUN_FAULTS)))
 EVERYTHING = Abilities(deletes=True, batches=True, checkpoints=True, clients=3)
 abilities = st.builds(Abilities, *[st.booleans()] * 6, st.sampled_from([1, 3]))
+abilities |= st.just(Abilities(batches=True, large_values=False, wide_batch_keys=20))
 faults = st.lists(st.sampled_from(list(filter(can_be_in_a_round, faults_named([ALL])))), min_size=1, unique=True)
 
 
