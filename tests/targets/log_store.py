@@ -21,7 +21,7 @@ class LogStore(Target):
             "trusts-the-page-cache",
             "shows-before-sync",
             "keeps-the-torn-tail",
-            "batch-in-pieces-of-1000",
+            "batch-in-pieces-of-6",
             "checkpoint-looks-before-it-locks",
         ],
         "",
@@ -99,7 +99,7 @@ class LogStore(Target):
         self.commit({key: None}, sync=self.mutant != "delete-not-synced")
 
     def write_batch(self, changes):
-        size = {"batch-in-pieces": 1, "batch-in-pieces-of-1000": 1000}.get(self.mutant, len(changes))
+        size = {"batch-in-pieces": 1, "batch-in-pieces-of-6": 6}.get(self.mutant, len(changes))
         for start in range(0, len(changes), size):
             self.commit(dict(list(changes.items())[start : start + size]))
 

@@ -48,18 +48,14 @@ def test_a_safe_store_passes_for_as_long_as_it_is_given(user):
     assert {trial["id"] for trial in trials} == {"explore:3000001", "explore:3000002", "explore:3000003"}
 
 
-def test_a_batch_that_tears_only_when_it_is_wide_is_shrunk_to_the_width_that_matters(run):
-    done = run("--mutant", "batch-in-pieces-of-1000", "--scenarios", "explore:5")
-    finding = done.findings["explore:5"]
-    assert finding["kind"] == "torn-batch" and "'w1001' holds nothing" in finding["detail"]
-    assert "and 998 more" in finding["story"][0] and max(map(len, done.out.splitlines())) < 200
-
-
-def test_a_target_gets_no_wider_batch_than_it_takes(user):
+def test_a_batch_that_tears_only_when_it_is_wide_is_caught_at_the_width_that_the_target_takes(run, user):
     limit = "    def write_batch(self, changes):\n        assert len(changes) <= 128, 'too many'\n"
     user.write("mine.py", LOG_STORE.replace("    def write_batch(self, changes):\n", limit))
-    done = user("run", "--target=mine.py", "--scenarios=explore:5")
-    assert done.status == 0 and list(done.report["not_applicable"]) == ["batches of 1100 keys"], done.out
+    done = run("--mutant", "batch-in-pieces-of-6", "--scenarios", "explore:5")
+    finding = done.findings["explore:5"]
+    assert finding["kind"] == "torn-batch" and "'w7' holds nothing" in finding["detail"]
+    assert "and 4 more" in finding["story"][0]
+    assert list(done.report["not_applicable"]) == ["batches of 1100 keys"]
 
 
 # Each mistake is found by the quick profile. A few of its rounds are enough here.

@@ -11,7 +11,7 @@ from chaoskit.core.fault import ALL, DEFAULT_RUN_FAULTS, faults_named
 from chaoskit.core.result import Finding
 from chaoskit.core.rule import Rule
 from chaoskit.core.story import Act, Call, Calls, Ending, Restart
-from chaoskit.workload.generator import Abilities, can_be_in_a_round, generate
+from chaoskit.workload.generator import WIDE_BATCH_KEYS, Abilities, can_be_in_a_round, generate
 from chaoskit.workload.shrinking import shrink
 
 FAULTS = list(filter(can_be_in_a_round, faults_named(DEFAULT_RUN_FAULTS)))
@@ -65,6 +65,19 @@ def test_a_failing_round_shrinks_to_the_calls_that_matter():
         key = shrunk[0].calls[0].keys[0][0]
         calls = Call("put", ((key, 8),)), Call("checkpoint"), Call("delete", ((key, None),))
         assert shrunk == [*(Calls((call,)) for call in calls), Restart(Ending.STOPPED)]
+
+
+def test_a_dozen_rounds_have_a_batch_of_over_1024_keys_which_shrinks_in_a_few_dozen_plays():
+    able = msgspec.structs.replace(EVERYTHING, wide_batch_keys=WIDE_BATCH_KEYS[0])
+    plays = []
+
+    def splits_at_1024(acts):
+        plays.append(acts)
+        return acts if any(len(call.keys) > 1024 for call in calls_in(acts)) else None
+
+    acts = next(filter(splits_at_1024, (generate(seed, able, FAULTS) for seed in range(1, 13))))
+    assert [len(call.keys) for call in calls_in(shrink(acts, able, splits_at_1024))] == [1025]
+    assert len(plays) < 80
 
 
 def test_a_report_whose_round_has_no_end_is_refused():
