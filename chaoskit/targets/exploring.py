@@ -34,6 +34,7 @@ from chaoskit.workload.shrinking import shrink
 
 _REPLAYS = 3  # A failure that depends on timing gets so many tries to recur.
 _MAX_SHRUNK_GROUPS = 8
+_TIMEOUTS_FOR_OWN_WORK = 2  # One is for playing the round, and one for shrinking it.
 _BEHIND_A_FAILURE_S = 30.0  # A round that has failed goes on for at most this long, to find other failures.
 # A busy machine can cause these by itself, so they count only if they recur.
 _KINDS_TO_CONFIRM = ("hang", "recovery-failed")
@@ -43,9 +44,20 @@ _WORDS_IN_A_GROUP_KEY = 10
 
 @pytest.mark.scenario(ScenarioKind.ROUND)
 def test_round(case: Case, case_run: CaseRun) -> None:
+    """chaoskit's own work on a round ends before the trial's time does, so that it is never taken for a hang."""
+    config = case_run.config
+    limit_s = _TIMEOUTS_FOR_OWN_WORK * config.trial_timeout_s
+    try:
+        _play_round(case, case_run, Budget(min(config.budget().left_s, limit_s)))
+    except BudgetSpent:
+        config.budget().require_time()
+        raise Inconclusive(f"the round needs more than {limit_s:g} s. Raise --timeout.") from None
+
+
+def _play_round(case: Case, case_run: CaseRun, budget: Budget) -> None:
     (schedule,), config = case_run.schedules, case_run.config
     seed, models, faults = seed_of(schedule), models_of(config.request), faults_in_rounds(config.request)
-    stage = Stage(case_run, catalogue().access(case), models[seed % len(models)], config.budget())
+    stage = Stage(case_run, catalogue().access(case), models[seed % len(models)], budget)
     if config.story:
         plays = [Play(stage, config.story) for _ in range(_REPLAYS)]
         failures = list(itertools.islice(filter(None, map(_failure_of, plays)), 1))

@@ -38,7 +38,7 @@ from chaoskit.targets.worker_config import WorkerConfig
 
 TRIAL_PROPERTY = "chaoskit-trial"
 STOP_PROPERTY = "chaoskit-stop"
-_TIMEOUTS_IN_A_ROUND = 3  # A round that fails is shrunk for as long as a trial may take, and then explained.
+_TIMEOUTS_IN_A_ROUND = 3  # A round ends its own work after two, so only a call that is stuck uses the third.
 _RECOVERIES_IN_A_DEEP_TRIAL = 30  # With --depth 2 a trial gets this many times as long.
 _PR_SET_PDEATHSIG = 1
 _CONFIG = pytest.StashKey[WorkerConfig]()

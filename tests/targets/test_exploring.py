@@ -174,3 +174,11 @@ def test_a_missing_program_gets_its_install_command(user, target, package):
     user.env["PATH"] = user.env["PATH"].partition(":")[0]
     done = user("run", "--target", target)
     assert done.status == 2 and f"apt install {package}" in done.err
+
+
+def test_a_round_that_is_only_long_is_no_hang(user):
+    # Each of the dozens of starts is quick enough, but together they take longer than the round may.
+    slow = LOG_STORE.replace("def connect(self):", "def connect(self):\n        __import__('time').sleep(0.3)")
+    user.write("mine.py", slow)
+    done = user("run", "--target=mine.py", "--scenarios=explore:2", "--timeout=2")
+    assert done.status == 3 and "the round needs more than 4 s. Raise --timeout." in done.out
