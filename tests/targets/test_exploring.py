@@ -41,7 +41,7 @@ main()
 def test_a_safe_store_passes_for_as_long_as_it_is_given(user):
     user.write("mine.py", LOG_STORE)
     words = ("run", "--target=mine.py", "--scenarios=explore", "--budget=10h", "--seed=3", "-j1", "--json=report.json")
-    command = [sys.executable, "-c", ON_A_LEAPING_CLOCK, *words]
+    command = [sys.executable, "-c", ON_A_LEAPING_CLOCK, *words, "--faults=kill"]
     done = subprocess.run(command, cwd=user.home, env=user.env, capture_output=True, text=True)
     assert done.returncode == 0 and "explored: 3 of 3 rounds passed" in done.stdout, done.stdout + done.stderr
     trials = json.loads((user.home / "report.json").read_text())["trials"]
@@ -91,10 +91,10 @@ def test_the_cells_have_overwrites_deletes_and_batches(run, mutant, fault, kind)
 
 
 def test_a_story_is_replayed_from_the_report_and_no_longer_fails_once_the_bug_is_mended(run, user, other_user):
-    done = run("--mutant", "delete-not-synced", "--scenarios", "explore:8")
-    story = "\n".join(f"    {line}" for line in done.findings["explore:8"]["story"])
-    assert story in done.out and shlex.split(re.search("again: (.*)", done.out)[1])[-1] == "explore:8"
-    words = ("repro", "--from", str(user.home / "report.json"), "--yes", "explore:8")
+    done = run("--mutant", "delete-not-synced", "--scenarios", "explore:13")
+    story = "\n".join(f"    {line}" for line in done.findings["explore:13"]["story"])
+    assert story in done.out and shlex.split(re.search("again: (.*)", done.out)[1])[-1] == "explore:13"
+    words = ("repro", "--from", str(user.home / "report.json"), "--yes", "explore:13")
     again = other_user(*words)
     assert again.status == 1 and story in again.out and (other_user.kept(again) / "log").exists()
     user.write("mine.py", LOG_STORE.replace('sync=self.mutant != "delete-not-synced"', "sync=True"))
