@@ -24,16 +24,16 @@ def operations_in(finding):
     return len([line for line in finding["story"] if not line.startswith("--")])
 
 
-# Each round takes three hours on this clock, so the speed of the machine does not decide how many fit.
+# This clock leaps four hours as each round ends, so the speed of the machine does not decide how many fit.
 ON_A_LEAPING_CLOCK = """
 import time
 from chaoskit.cli.main import main
 from chaoskit.targets import exploring
 
-rounds, generate = [], exploring.generate
-exploring.generate = lambda *arguments: rounds.append(arguments) or generate(*arguments)
-time.time = lambda real=time.time: real() + 3 * 3600 * len(rounds)
-time.monotonic = lambda real=time.monotonic: real() + 3 * 3600 * len(rounds)
+rounds, attempt = [], exploring.Attempt
+exploring.Attempt = lambda **parts: rounds.append(parts) or attempt(**parts)
+time.time = lambda real=time.time: real() + 4 * 3600 * len(rounds)
+time.monotonic = lambda real=time.monotonic: real() + 4 * 3600 * len(rounds)
 main()
 """
 
@@ -41,7 +41,7 @@ main()
 def test_a_safe_store_passes_for_as_long_as_it_is_given(user):
     user.write("mine.py", LOG_STORE)
     words = ("run", "--target=mine.py", "--scenarios=explore", "--budget=10h", "--seed=3", "-j1", "--json=report.json")
-    command = [sys.executable, "-c", ON_A_LEAPING_CLOCK, *words, "--faults=kill"]
+    command = [sys.executable, "-c", ON_A_LEAPING_CLOCK, *words]
     done = subprocess.run(command, cwd=user.home, env=user.env, capture_output=True, text=True)
     assert done.returncode == 0 and "explored: 3 of 3 rounds passed" in done.stdout, done.stdout + done.stderr
     trials = json.loads((user.home / "report.json").read_text())["trials"]
