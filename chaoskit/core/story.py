@@ -4,6 +4,7 @@ A round starts the store, and goes through its acts in order. The last act is al
 """
 
 import enum
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -29,6 +30,10 @@ class Calls(Struct, frozen=True, omit_defaults=True, tag="calls"):
     hold: str = ""  # The first call is held at this point while the others are made.
     fault: str = ""  # This rule is armed before the calls, and stays so until the store ends.
 
+    @property
+    def overlaps(self) -> bool:
+        return len(self.calls) > 1
+
 
 class Ending(enum.StrEnum):
     """The mildest comes first."""
@@ -46,3 +51,8 @@ class Restart(Struct, frozen=True, omit_defaults=True, tag="restart"):
 
 
 Act = Calls | Restart
+
+
+def has_overlaps(acts: Sequence[Act]) -> bool:
+    """Such acts may go another way each time, since the store's threads race each other."""
+    return any(isinstance(act, Calls) and act.overlaps for act in acts)

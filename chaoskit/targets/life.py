@@ -19,6 +19,7 @@ from chaoskit.core.pattern import escape
 from chaoskit.core.rule import Rule
 from chaoskit.core.story import Call, Calls, Ending
 from chaoskit.core.timeline import excerpt
+from chaoskit.interpose.activity import is_anything_at_work
 from chaoskit.interpose.recording import Recording
 from chaoskit.oracle.key_values import possible_values
 from chaoskit.targets.program import Armed, Program
@@ -33,6 +34,8 @@ _STOP_S = 5.0  # A server that takes longer to shut down is killed.
 # A call that fails later than this may only have timed out, and may still be at work in the store.
 _REFUSAL_S = 1.0
 _MAX_FAILED_CALLS = 4
+# A store that spins never comes to rest, so a call beside a held one is waited for at most this long.
+_LONGEST_WAIT_BESIDE_S = 1.0
 
 
 class Objection(NamedTuple):
@@ -60,7 +63,7 @@ class Life:
         origin: int,
         patience_s: float,
     ) -> None:
-        """`origin` is the log's position of the first operation. A call beside a held one gets `patience_s` to end."""
+        """`origin` is the log's position of the first operation. A store is not taken to rest before `patience_s`."""
         self.objection: Objection | None = None
         self.telling_positions: list[int] = []  # A power cut at one of these is the likeliest to show something.
         self.up_at = math.inf  # The store has told what it holds at this position.
@@ -118,14 +121,13 @@ class Life:
             return
         self.last_act_began = self._origin + len(self._ops())
         self._arm(act.fault)
-        is_alone = len(act.calls) == 1
-        if act.hold and not is_alone:
+        if act.hold and act.overlaps:
             self._make_beside_a_held_call(act)
         else:
             for client, call in enumerate(act.calls):
-                self._send(client, call, "  at the same time, " if client else "", may_fail=not is_alone)
+                self._send(client, call, "  at the same time, " if client else "", may_fail=act.overlaps)
         self._await_answers()
-        if not is_alone or act.calls[0].kind == "read":
+        if act.overlaps or act.calls[0].kind == "read":
             self.telling_positions.append(self._origin + len(self._ops()) - 1)
         if act.calls[0].is_wide:
             # If the store commits it in pieces, then from about the middle on some are there and some are not.
@@ -149,7 +151,7 @@ class Life:
         point = Rule.parse(f"{PAUSE}@{act.hold}").point
         prefix = f"  while a {'sync' if point.kind in SYNCS else 'write'} of that is under way, " if is_held else ""
         for client, call in enumerate(act.calls[1:], 1):
-            wait([self._send(client, call, prefix, may_fail=True)], self._patience_s)
+            self._await_end_or_rest(self._send(client, call, prefix, may_fail=True))
             self._take_answers()
         released_at = len(self._ops())
         self._program.release()
@@ -158,6 +160,12 @@ class Life:
         if is_held:
             self.telling_positions.append(self._origin + released_at - 1)
             self._note_hold(point.kinds, held_at, released_at)
+
+    def _await_end_or_rest(self, call: Future[str | None]) -> None:
+        """Waits until the call has got as far as it can beside the held one, however busy the machine is."""
+        give_up_at = time.monotonic() + _LONGEST_WAIT_BESIDE_S
+        while not wait([call], self._patience_s).done and is_anything_at_work() and time.monotonic() < give_up_at:
+            pass
 
     def _note_hold(self, kinds: Container[object], held_at: int, released_at: int) -> None:
         """A held sync is made only at its release. The program has called it before, so it can't count on it for more.

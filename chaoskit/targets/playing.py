@@ -34,7 +34,8 @@ from chaoskit.targets.round_cuts import FailingState, IsExcused, RoundCuts
 from chaoskit.targets.stage import Stage
 from chaoskit.workload.call_log import CallLog
 
-# A call beside a held one gets this long to end. A replay is more patient, since it is not to depend on timing.
+# A call beside a held one gets at least this long to end, since a store may gather writes on a timer. A replay is more
+# patient, since it is not to depend on timing.
 _PATIENCE_S = 0.03
 _PATIENCE_IN_A_REPLAY_S = 0.1
 
