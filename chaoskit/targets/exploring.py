@@ -3,9 +3,7 @@
 pytest collects `test_round` from here, beside the scripts in cases/, so that the workers share the rounds.
 """
 
-import itertools
 import random
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace as replace_parts
@@ -26,20 +24,15 @@ from chaoskit.targets.case import Case
 from chaoskit.targets.case_run import CaseRun
 from chaoskit.targets.catalogue import catalogue
 from chaoskit.targets.playing import Failure, Play
+from chaoskit.targets.replaying import KINDS_TO_CONFIRM, Shrinker, failure_of, group_of, replay
 from chaoskit.targets.rounds import faults_in_rounds, seed_of
 from chaoskit.targets.second_faults import models_of
 from chaoskit.targets.stage import EntriesSystem, Stage
 from chaoskit.workload.generator import generate
-from chaoskit.workload.shrinking import shrink
 
-_REPLAYS = 3  # A failure that depends on timing gets so many tries to recur.
 _MAX_SHRUNK_GROUPS = 8
 _TIMEOUTS_FOR_OWN_WORK = 2  # One is for playing the round, and one for shrinking it.
 _BEHIND_A_FAILURE_S = 30.0  # A round that has failed goes on for at most this long, to find other failures.
-# A busy machine can cause these by itself, so they count only if they recur.
-_KINDS_TO_CONFIRM = ("hang", "recovery-failed")
-_PLAIN_WORDS = re.compile(r"(?<![\w/.-])[A-Za-z]{2,}(?![\w/-])")  # These are no numbers, and no parts of a path.
-_WORDS_IN_A_GROUP_KEY = 10
 
 
 @pytest.mark.scenario(ScenarioKind.ROUND)
@@ -59,9 +52,7 @@ def _play_round(case: Case, case_run: CaseRun, budget: Budget) -> None:
     seed, models, faults = seed_of(schedule), models_of(config.request), faults_in_rounds(config.request)
     stage = Stage(case_run, catalogue().access(case), models[seed % len(models)], budget)
     if config.story:
-        plays = [Play(stage, config.story) for _ in range(_REPLAYS)]
-        failures = list(itertools.islice(filter(None, map(_failure_of, plays)), 1))
-        play = plays[0]
+        play, failures = replay(stage, config.story)
     else:
         cuts_power = any(fault.cuts_power for fault in faults)
         play, failures = _explore(stage, generate(seed, config.abilities, faults), seed if cuts_power else None)
@@ -78,26 +69,18 @@ def _play_round(case: Case, case_run: CaseRun, budget: Budget) -> None:
     )
 
 
-def _failure_of(play: Play) -> Failure | None:
-    try:
-        play.run()
-    except Failure as failure:
-        return failure.with_traceback(None)
-    return None
-
-
 def _explore(stage: Stage, acts: Sequence[Act], seed_of_cuts: int | None) -> tuple[Play, list[Failure]]:
     """One bug may show in nearly every round. So that it hides no other, the round is played again with it excused."""
     failures: list[Failure] = []
 
     def is_known(violation: Violation) -> bool:
-        return _group_of(violation) in (_group_of(failure.violation) for failure in failures)
+        return group_of(violation) in (group_of(failure.violation) for failure in failures)
 
     def new_play(stage: Stage, acts: Sequence[Act]) -> Play:
         return Play(stage, acts, None if seed_of_cuts is None else random.Random(seed_of_cuts), is_known)
 
     play = new_play(stage, acts)
-    failure = _failure_of(play)
+    failure = failure_of(play)
     hurried = replace_parts(stage, budget=Budget(min(stage.budget.left_s, _BEHIND_A_FAILURE_S)))
     # A store that fails on a torn write gets further if its power cuts lose all that is unsynced.
     untorn = [replace(act, loss_seed=0) if isinstance(act, Restart) else act for act in acts]
@@ -106,22 +89,14 @@ def _explore(stage: Stage, acts: Sequence[Act], seed_of_cuts: int | None) -> tup
             failures.append(failure)
             if failure.explain or untorn != acts:
                 play = new_play(hurried, untorn)
-                failure = _failure_of(play)
+                failure = failure_of(play)
     return play, failures
-
-
-def _group_of(violation: Violation) -> tuple[str, str]:
-    """Recoveries that fail with other words fail for other reasons."""
-    if violation.kind not in _KINDS_TO_CONFIRM:
-        return violation.kind, "a round"
-    last_line = violation.detail.strip().rpartition("\n")[2]
-    return violation.kind, " ".join(_PLAIN_WORDS.findall(last_line)[-_WORDS_IN_A_GROUP_KEY:])
 
 
 def _finding_for(failure: Failure, stage: Stage) -> Finding | Inconclusive:
     """Shrinking takes dozens of plays, so a worker does it only for the first failure of each group."""
-    config, group = stage.case_run.config, _group_of(failure.violation)
-    shrinker = _Shrinker(failure, stage)
+    config, group = stage.case_run.config, group_of(failure.violation)
+    shrinker = Shrinker(failure, stage)
     explained = None
     if group not in config.shrunk_groups and len(config.shrunk_groups) < _MAX_SHRUNK_GROUPS:
         with suppress(BudgetSpent):
@@ -132,7 +107,7 @@ def _finding_for(failure: Failure, stage: Stage) -> Finding | Inconclusive:
         if shrinker.has_recurred:
             config.shrunk_groups.append(group)
         # The search has seen a failure in a copy twice already.
-        elif group[0] in _KINDS_TO_CONFIRM and not failure.explain:
+        elif group[0] in KINDS_TO_CONFIRM and not failure.explain:
             stage.budget.require_time()
             return Inconclusive(f"a failure was not seen a second time: {failure.violation.detail}")
     best = shrinker.best
@@ -150,29 +125,3 @@ def _finding_for(failure: Failure, stage: Stage) -> Finding | Inconclusive:
         blamed="",
         states=0,
     )
-
-
-class _Shrinker:
-    def __init__(self, failure: Failure, stage: Stage) -> None:
-        self.best = failure
-        self.has_recurred = False
-        self.is_done = False
-        self._stage = stage
-        self._group = _group_of(failure.violation)
-        self._own_budget = Budget(stage.case_run.config.trial_timeout_s)
-
-    def run(self) -> None:
-        self.has_recurred = any(self._still_fails(self.best.acts) for _ in range(_REPLAYS))
-        if self.has_recurred:
-            shrink(self.best.acts, self._stage.case_run.config.abilities, self._still_fails)
-            self.is_done = True
-
-    def _still_fails(self, acts: Sequence[Act]) -> Sequence[Act] | None:
-        self._own_budget.require_time()
-        failure = None
-        with suppress(Inconclusive):
-            failure = _failure_of(Play(self._stage, acts, is_excused=lambda other: _group_of(other) != self._group))
-        if not failure or _group_of(failure.violation) != self._group:
-            return None
-        self.best = failure
-        return failure.acts

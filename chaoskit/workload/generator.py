@@ -58,6 +58,10 @@ def _anywhere(kinds: Sequence[Kind], nth: int) -> str:
     return f"{'|'.join(map(str, kinds))}:**#{nth}"
 
 
+# These hold a call at its first sync, or its first write.
+HOLDS_AT_ONCE = (_anywhere(_SYNCS, 1), _anywhere(_WRITES, 1))
+
+
 def _small_put(key: str) -> Call:
     return Call("put", ((key, SMALL_VALUE_BYTES),))
 
@@ -109,8 +113,13 @@ class _Round:
             yield Restart(self._crashes[-1] if self._crashes else Ending.STOPPED)
 
     def _rare_calls(self, turn: int) -> Iterator[Calls]:
-        """Gives a write and a checkpoint that each overtake the other, and every second time a wide batch."""
+        """Gives calls that arrive while another is under way, and every second time a wide batch.
+
+        A write arrives during another's sync, as in a group commit. Then a write and a checkpoint overtake each other.
+        """
         able, checkpoint = self._abilities, Call("checkpoint")
+        if able.clients > 1:
+            yield Calls((_small_put("leader"), _small_put("follower")), _anywhere(_SYNCS, 1))
         if able.clients > 1 and able.checkpoints:
             yield Calls((_small_put("held"), checkpoint), _anywhere(_WRITES if turn % 2 else _SYNCS, 1))
             yield Calls((checkpoint, _small_put("late")), _anywhere(_SYNCS, turn % 4 + 1))

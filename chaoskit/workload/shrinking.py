@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec.structs import replace
 
 from chaoskit.core.story import Act, Call, Calls, Ending, Restart
-from chaoskit.workload.generator import SMALL_VALUE_BYTES, Abilities
+from chaoskit.workload.generator import HOLDS_AT_ONCE, SMALL_VALUE_BYTES, Abilities
 
 # This plays the acts. If they fail in the same way as the round, it gives those of them that were needed for that.
 StillFails = Callable[[list[Act]], Sequence[Act] | None]
@@ -31,6 +31,9 @@ def shrink(acts: Sequence[Act], abilities: Abilities, still_fails: StillFails) -
     while best != before:
         before = list(best)
         _leave_out_stretches(best, attempt)
+        for held in with_a_race_held(tuple(best)):
+            if attempt(held):
+                break
         _simplify_each(best, abilities, attempt)
         _move_faults(best, attempt)
     return best
@@ -45,6 +48,15 @@ def _leave_out_stretches(best: list[Act], attempt: Callable[[list[Act]], bool]) 
             if not attempt([*best[:start], *best[min(start + length, len(best) - 1) :]]):
                 start += length
         length //= 2
+
+
+def with_a_race_held(acts: Sequence[Act]) -> Iterator[list[Act]]:
+    """Calls that are only sent at once overlap by luck. Yields the acts with one such call held, from the last on."""
+    for index, act in reversed(list(enumerate(acts))):
+        if isinstance(act, Calls) and act.overlaps and not act.hold:
+            for first, hold in itertools.product(range(len(act.calls)), HOLDS_AT_ONCE):
+                held = replace(act, calls=(*act.calls[first:], *act.calls[:first]), hold=hold)
+                yield [*acts[:index], held, *acts[index + 1 :]]
 
 
 def _simplify_each(best: list[Act], abilities: Abilities, attempt: Callable[[list[Act]], bool]) -> None:
@@ -79,7 +91,7 @@ def _simpler_calls(act: Calls, abilities: Abilities) -> Iterator[Sequence[Act]]:
     calls = act.calls
     if act.fault:
         yield [replace(act, fault="")]
-    if len(calls) > 1:
+    if act.overlaps:
         for index in reversed(range(len(calls))):
             rest = calls[:index] + calls[index + 1 :]
             yield [Calls(rest, act.hold if len(rest) > 1 else "", act.fault)]

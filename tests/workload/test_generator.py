@@ -80,6 +80,20 @@ def test_a_dozen_rounds_have_a_batch_of_over_1024_keys_which_shrinks_in_a_few_do
     assert len(plays) < 80
 
 
+def test_a_race_is_shrunk_to_a_call_that_is_held():
+    put, read = Call("put", (("a", 8),)), Call("read", (("a", None),))
+
+    def reads_during_the_write(acts):
+        for act in acts:
+            is_raced = isinstance(act, Calls) and {put, read} <= set(act.calls)
+            if is_raced and (not act.hold or (act.calls[0] == put and act.hold.startswith("write"))):
+                return acts
+        return None
+
+    raced = [Calls((put,)), Calls((read, put)), Restart(Ending.STOPPED)]
+    assert shrink(raced, EVERYTHING, reads_during_the_write) == [Calls((put, read), "write:**#1"), raced[-1]]
+
+
 def test_a_report_whose_round_has_no_end_is_refused():
     acts = msgspec.to_builtins(generate(1, EVERYTHING, FAULTS))
     assert msgspec.convert({"kind": "lost-write", "detail": "", "acts": acts}, Finding).acts

@@ -48,14 +48,14 @@ IN_SCENARIOS = [
     # The recovery fails if a checkpoint happens to get ahead of the log.
     ("stress", "ack-before-write", {"lost-write", "recovery-failed"}),
 ]
-# These rounds of the quick profile must find each mutant as this kind, and tell it in so many operations. On a busy
-# machine a second client may come too late for a held call, so a mutant that needs one gets three rounds.
+# This round of the quick profile must find each mutant as this kind, and tell it in so many operations. Where that
+# takes calls that overlap, the round holds one of them, so it does not depend on who wins a race.
 EXPLORED = {
-    "delete-not-logged": ([8], "deleted-key-revived", 2),
-    "checkpoint-revives-deleted": ([7], "deleted-key-revived", 4),
-    "torn-batch": ([12], "torn-batch", 1),
-    "read-before-durable": ([5, 7, 3], "seen-value-lost", 3),
-    "group-commit-acks-early": ([9, 2, 11], "lost-write", 3),
+    "delete-not-logged": (8, "deleted-key-revived", 2),
+    "checkpoint-revives-deleted": (7, "deleted-key-revived", 4),
+    "torn-batch": (12, "torn-batch", 1),
+    "read-before-durable": (5, "seen-value-lost", 3),
+    "group-commit-acks-early": (2, "lost-write", 3),
 }
 # This is the sync that each finding must ask for.
 LEFT_OUT = {
@@ -121,9 +121,10 @@ def test_every_finding_names_the_sync_that_was_left_out(user, mutant):
 
 @pytest.mark.parametrize("mutant", EXPLORED)
 def test_exploration_tells_the_mutant_in_a_short_story_that_replays(user, mutant):
-    seeds, kind, operations = EXPLORED[mutant]
-    done = user("run", "--mutant", mutant, "--scenarios", ",".join(f"explore:{seed}" for seed in seeds))
-    findings = (finding for finding in done.findings.values() if finding["kind"] == kind and finding.get("shrunk"))
-    shortest = min(len([line for line in finding["story"] if not line.startswith("--")]) for finding in findings)
-    assert shortest <= operations, done.out
+    seed, kind, operations = EXPLORED[mutant]
+    done = user("run", "--mutant", mutant, "--scenarios", f"explore:{seed}")
+    finding = done.findings[f"explore:{seed}"]
+    assert finding["kind"] == kind and finding["shrunk"], done.out
+    assert len([line for line in finding["story"] if not line.startswith("--")]) <= operations, done.out
+    assert not any("at the same time" in line for line in finding["story"]), done.out
     assert user(*repro_words(done)).status == 1
