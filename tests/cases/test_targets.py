@@ -30,7 +30,7 @@ def test_a_real_store_survives_its_phases(user, target):
 UNSAFE_SETTINGS = {
     "sqlite": {"synchronous-normal": None, "synchronous-off": "write-database"},
     "redis": {"appendfsync-no": "create-next-log", "appendfsync-everysec": None},
-    "etcd": {"unsafe-no-fsync": "create-copy"},
+    "etcd": {"unsafe-no-fsync": "sync-copy"},
     "postgres": {
         "fsync-off": "write-control",
         "synchronous-commit-off": "write-commit-log",

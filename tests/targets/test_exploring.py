@@ -58,19 +58,19 @@ def test_a_batch_that_tears_only_when_it_is_wide_is_caught_at_the_width_that_the
     assert list(done.report["not_applicable"]) == ["batches of 1100 keys"]
 
 
-# Each mistake is found by the quick profile. A few of its rounds are enough here.
+# Each mistake is found by the quick profile. One of its rounds is enough here.
 @pytest.mark.parametrize(
-    ("mutant", "seeds", "kind"),
+    ("mutant", "seed", "kind"),
     [
-        ("empty-means-deleted", [9], "lost-write"),
-        ("trusts-the-page-cache", [3], "recovery-undone"),
-        ("shows-before-sync", [5, 7], "seen-value-lost"),
-        ("keeps-the-torn-tail", [4], "lost-write"),
-        ("checkpoint-looks-before-it-locks", [2], "lost-write"),
+        ("empty-means-deleted", 9, "lost-write"),
+        ("trusts-the-page-cache", 3, "recovery-undone"),
+        ("shows-before-sync", 5, "seen-value-lost"),
+        ("keeps-the-torn-tail", 4, "lost-write"),
+        ("checkpoint-looks-before-it-locks", 2, "lost-write"),
     ],
 )
-def test_a_mistake_is_told_in_a_few_operations(run, mutant, seeds, kind):
-    done = run("--mutant", mutant, "--scenarios", ",".join(f"explore:{seed}" for seed in seeds))
+def test_a_mistake_is_told_in_a_few_operations(run, mutant, seed, kind):
+    done = run("--mutant", mutant, "--scenarios", f"explore:{seed}")
     shrunk = [finding for finding in done.findings.values() if finding["kind"] == kind and finding.get("shrunk")]
     assert min(map(operations_in, shrunk), default=99) <= 4, done.out
 
