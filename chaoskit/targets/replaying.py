@@ -44,7 +44,7 @@ def replay(stage: Stage, story: Sequence[Act]) -> tuple[Play, list[Failure]]:
         play = Play(stage, story)
         if failure := failure_of(play):
             return play, [failure]
-        if played == tries or (played >= _REPLAYS and own_budget.left_s <= 0):
+        if played == tries or (played >= _REPLAYS and own_budget.is_spent):
             break
     return play, []
 
