@@ -9,8 +9,9 @@ from typing import Any
 from chaoskit.api.functions import Step
 from chaoskit.api.parameters import CheckDefinition, Program, define, signature
 from chaoskit.core.errors import Inconclusive, Violation
+from chaoskit.core.grouping import grouped_findings
 from chaoskit.core.ignoring import patterns_for
-from chaoskit.core.result import Report, grouped_findings
+from chaoskit.core.result import Report
 from chaoskit.interpose.forks import WarmParent
 from chaoskit.report import terminal
 from chaoskit.report.summary import verdict_line

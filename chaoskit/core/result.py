@@ -12,53 +12,10 @@ from msgspec import Meta, Struct, field
 from chaoskit.core.default_model import DEFAULT_MODEL
 from chaoskit.core.fault import row_of
 from chaoskit.core.request import Request
-from chaoskit.core.schedule import is_a_sequence
 from chaoskit.core.story import Act, Restart
 
 SCHEMA = 1
-NEXT_RUN = "next-run"  # This kind of finding is for a state that can be read, but on which the program goes wrong.
 Verdict = Literal["pass", "violation", "inconclusive"]
-
-# A finding's kind says what went wrong. The case scripts have further kinds of their own.
-TITLES = {
-    "lost-write": "acknowledged write lost",
-    "neither-old-nor-new": "neither the old state nor the new",
-    "partial-file": "partly written file under its final name",
-    "rejected": "the checker rejects the state",
-    "recovery-failed": "recovery fails",
-    "unexpected-write": "data that was never written",
-    "duplicate-write": "write applied twice",
-    "deleted-key-revived": "a deleted key is back",
-    "torn-batch": "a batch is neither whole nor absent",
-    "seen-value-lost": "what a reader has seen is lost",
-    "recovery-undone": "what one recovery has found, a later one undoes",
-    "stale-read": "a read gives an outdated value",
-    "hang": "hang",
-    "damage-served": "damaged data is served",
-    "crash": "crash on damaged data",
-    "wrong-output": "the program succeeds, with other output",
-    NEXT_RUN: "the next run does not end as a clean one does",
-}
-# Its cause says why.
-CAUSES = {
-    "partial-file": "the file is written under its final name",
-    "error-ignored": "the error is ignored",
-    "short-write-ignored": "the short write is taken for a whole one",
-    "short-read-ignored": "the short read is taken for all that there is",
-    "overwrite-in-place": "the file is overwritten in place",
-    "torn-append": "an append is torn",
-    "leftover-file": "a leftover file blocks recovery",
-    "removed-before-replaced": "the file is removed before its replacement is in place",
-    "files-change-together": "files that must change together change one by one",
-    "rename-before-sync": "the file was renamed before it was synced",
-    "directory-not-synced": "the directory is not synced",
-    "ack-before-sync": "the write was acknowledged before it was synced",
-    "writes-reordered": "a write reaches the disk before an earlier one that it relies on",
-    "failed-sync-trusted": "a sync fails, and the program goes on as if its data were on disk",
-    "harmful-clean-up": "what the program does after the signal harms the data",
-    "damage-undetected": "the damage is not noticed",
-    "taken-for-torn-tail": "damage to the last acknowledged write is taken for a write that a crash has torn",
-}
 
 
 class Step(Struct, frozen=True, omit_defaults=True):
@@ -112,10 +69,12 @@ class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cause: str = ""  # This is empty where the cause is not known.
     # Findings with the same cause and the same key, such as the pattern of a path, are shown as one.
     group_key: str = field(default="", name="subject")
+    files: list[str] = []  # The mistake is made with the files that these patterns match.
+    fingerprint: str = ""  # The verdict stage adds this: see fingerprints.py.
     detail: str
     timeline: list[Step] = []
-    fix: str = ""
-    hint: str = ""  # This is advice for a crash state that no sync rules out.
+    fix: str = ""  # The trace was replayed with this change, and no longer failed in this way.
+    hint: str = ""  # This advice has not been tested.
     blamed: str = ""  # This is the fault point of the operation that is most to blame.
     site: str = ""  # This is where the program's code makes that call.
     crashes: list[Crash] = []  # This holds the failing state and, with --depth 2, the one in its recovery.
@@ -265,43 +224,6 @@ class Report(Struct, kw_only=True):
     shard_count: int = 1  # This is the number of shards of the run that the report was merged from.
     missing_shards: list[int] = []
     seal: str = ""  # This is a digest of all the rest, which project/stored.py makes and checks.
-
-
-def grouped_findings(trials: Iterable[Trial]) -> list[list[tuple[Trial, Finding]]]:
-    """Groups the findings that one change to the program would cure, with the best example of each group first."""
-    groups: dict[tuple[str, ...], list[tuple[Trial, Finding]]] = {}
-    for trial in trials:
-        if trial.verdict == "violation":
-            for finding in trial.findings:
-                groups.setdefault(group_of(trial, finding), []).append((trial, finding))
-    return [sorted(group, key=lambda member: _rank_as_example(*member)) for group in groups.values()]
-
-
-def group_of(trial: Trial, finding: Finding) -> tuple[str, ...]:
-    """Gives the key by which findings are grouped.
-
-    One missing sync of a file may show as several causes, so the cause is left out of the key for those. A scenario's
-    findings are never grouped with another trial's.
-    """
-    lacks_file_sync = finding.crashes and finding.fix and finding.cause != "directory-not-synced"
-    cause, key = ("", finding.group_key) if lacks_file_sync else finding.group
-    return cause, key, trial.id if trial.invariant else ""
-
-
-def _rank_as_example(trial: Trial, finding: Finding) -> tuple[int, ...]:
-    """Lists the drawbacks of a finding as an example, the worst first. One without any sorts before the others."""
-    is_simulated = bool(finding.crashes)
-    needs_two_faults = is_simulated and not trial.is_power_cut
-    return (
-        is_a_sequence(trial.id),
-        is_simulated,
-        needs_two_faults,
-        not finding.shrunk,
-        len(finding.story),
-        finding.cause != "rename-before-sync",
-        finding.cause != "ack-before-sync",
-        not trial.phase,
-    )
 
 
 def overall(trials: Iterable[Trial], reasons: Iterable[str] = ()) -> Verdict:

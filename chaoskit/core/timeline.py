@@ -97,6 +97,11 @@ def steps_of(ops: Sequence[Op], notes: Mapping[int, str], wanted: Container[int]
     return steps
 
 
+def numbered_step(ops: Sequence[Op], index: int) -> int | None:
+    """Gives the number that a timeline shows for the operation."""
+    return steps_of(ops[: index + 1], {index: ""}, (index,))[index].number
+
+
 def timeline(
     ops: Sequence[Op],
     notes: Mapping[int, str],

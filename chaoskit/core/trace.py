@@ -45,6 +45,28 @@ class Trace:
         paths = before.keys() | after.keys()
         return {path for path in paths if before.get(path) != after.get(path) or after[path] in self.changed_nodes}
 
+    @cached_property
+    def changing_calls(self) -> list[int]:
+        """The indexes of the operations that change the directory. Of those that one call makes, only the first."""
+        indexes: list[int] = []
+        for index, op in enumerate(self.ops):
+            is_rest_of_a_call = op.flags & Flag.IMPLIED and index > 0 and self.ops[index - 1].node == op.node
+            if op.changes and not is_rest_of_a_call:
+                indexes.append(index)
+        return indexes
+
+    def last_name_of(self, node: int, path: str, start: int) -> str:
+        """Follows a file that is at `path` at the operation `start` through the renames and links that publish it."""
+        for op in self.ops[start:]:
+            if op.kind is Kind.RENAME and not op.error and not op.leads_outside:
+                if op.node == node:
+                    path = op.path
+                elif path.startswith(f"{op.source}/"):
+                    path = op.path + path.removeprefix(op.source)
+            elif op.kind is Kind.LINK and not op.error and op.node == node and self.final.node_at(path) != node:
+                path = op.path
+        return path
+
     @property
     def exit_status(self) -> int | None:
         """This is None if the program has not exited by itself."""

@@ -190,6 +190,41 @@ class Tree:
             tree.entries(nodes.get(directory, NO_NODE) if directory else ROOT_NODE).pop(name, None)
         return tree
 
+    def with_paths_from(self, other: "Tree", paths: Iterable[str]) -> "Tree":
+        """Returns a copy in which each path holds what it does in `other`, with all below it, or else nothing."""
+        tree, source = self.copy(), other.copy()
+        for path in paths:
+            while tree._directory_of(path) == NO_NODE and "/" in path:
+                path = path.rpartition("/")[0]
+            entries, node = tree.entries(tree._directory_of(path)), source.node_at(path)
+            if node in source.bodies:
+                entries[last_name(path)] = tree._adopt(source, node)
+            else:
+                entries.pop(last_name(path), None)
+        return tree
+
+    def _directory_of(self, path: str) -> int:
+        """Gives the directory that holds the path's last name, or NO_NODE if there is none."""
+        directory, slash, _ = path.rpartition("/")
+        node = (self.volumes.get(directory) or self.node_at(directory)) if slash else ROOT_NODE
+        return node if isinstance(self.bodies.get(node), dict) else NO_NODE
+
+    def _adopt(self, source: "Tree", root: int) -> int:
+        """Copies a node and all below it under new numbers, since this tree may use the old ones for something else."""
+        below = source.walk_below(root) if isinstance(source.bodies[root], dict) else ()
+        nodes = dict.fromkeys([root, *(node for _, node in below)])
+        numbers = {node: number for number, node in enumerate(nodes, max(self.bodies) + 1)}
+        for node, number in numbers.items():
+            body = source.bodies[node]
+            if isinstance(body, dict):
+                body = {name: numbers[entry] for name, entry in body.items() if entry in numbers}
+            self.bodies[number] = body
+            self.modes[number] = source.modes[node]
+            self.attributes[number] = source.attributes.get(node, NO_ATTRIBUTES)
+            if node in source.stamps:
+                self.stamps[number] = source.stamps[node]
+        return numbers[root]
+
     def digest(self) -> bytes:
         """Returns a hash of the names, contents and modes, and of which names are links to the same file."""
         return _hash(self._listing(list(self.walk())))

@@ -1,17 +1,24 @@
-"""Names the cause that a shrunk crash state shows, and the syncs that would rule the state out.
+"""Finds the syncs that a shrunk crash state shows to be missing, and tests them by replaying the trace with them.
 
 This is the last step of the explain stage. It words and groups findings, and never decides a verdict.
 """
 
 import os
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from chaoskit.core.op import CHANGES_CONTENT, CHANGES_NAMES, NO_NODE, SYNCS, TWO_NAMES, Flag, Kind, Op
-from chaoskit.core.trace import Trace
+from chaoskit.core.op import CHANGES_CONTENT, CHANGES_NAMES, NO_NODE, TWO_NAMES, Flag, Kind, Op
+from chaoskit.core.trace import LONG_OPS, Trace
+from chaoskit.core.tree import Tree
 from chaoskit.crash.explore import CrashState
 from chaoskit.crash.moments import Moment, unsynced_at
-from chaoskit.crash.unsynced import Change, Part
+from chaoskit.crash.unsynced import Change
+from chaoskit.oracle.causes import refers_to
+
+# Each replay costs a pass over the trace, and a recovery. After so many, a sync is kept although it may be needless.
+_MAX_REPLAYS = 40
+_MAX_REPLAYS_OF_A_LONG_TRACE = 3
 
 
 @dataclass(frozen=True)
@@ -23,89 +30,137 @@ class MissingSync:
     after: int
     before: int
 
-
-@dataclass(frozen=True)
-class Diagnosis:
-    """Why a crash state fails."""
-
-    cause: str  # This is a key of `chaoskit.core.result.CAUSES`.
-    path: str
-    lost_at: int  # This is the index of the lost operation that is most to blame.
-    needed_at: int | None = None  # This is the index of the operation that relied on it. A torn write has none.
-    syncs: tuple[MissingSync, ...] = ()  # These have been tried on the trace, and rule the state out.
+    def is_for(self, change: Change) -> bool:
+        return change.index < self.before and _sync_of(change.op).node == self.op.node
 
 
-def diagnose(trace: Trace, state: CrashState, needed_at: int, by_ack: bool) -> Diagnosis:
-    """`state` has lost something, and that does harm from the operation at `needed_at` on.
+def cause_of_reordering(trace: Trace, lost: Op, arrived_at: int, whole: Tree) -> str:
+    """Names the case in which a later operation has reached the disk without the one that it relies on.
 
-    `by_ack` says that this operation is an acknowledgement, and not a change to the directory.
+    `whole` is the directory with both.
     """
-    roots = state.unsynced.roots(state.lost)
-    blamed = roots[0]
-    if needed_at <= blamed.index or (not by_ack and _is_one_write(trace.ops, blamed.index, needed_at)):
-        return Diagnosis(_cause_of_torn_write(trace, state, blamed), blamed.op.path, blamed.index)
-    syncs = tuple(_syncs_for([change for change in roots if change.index < needed_at], needed_at))
-    if not rules_out(trace, state, syncs):
-        syncs = ()
-    if blamed.op.kind in CHANGES_NAMES:
-        return Diagnosis("directory-not-synced", _directory_of(blamed.op), blamed.index, needed_at, syncs)
-    cause = "ack-before-sync" if by_ack else _cause_of_reordering(blamed.op, trace.ops[needed_at])
-    return Diagnosis(cause, blamed.op.path, blamed.index, needed_at, syncs)
+    arrived = trace.ops[arrived_at]
+    if lost.kind in CHANGES_NAMES:
+        return "directory-not-synced"
+    if publishes(arrived, lost):
+        return "rename-before-sync"
+    if arrived.node == lost.node:
+        return "writes-reordered"
+    if arrived.kind in (Kind.UNLINK, Kind.RMDIR) or (arrived.kind is Kind.TRUNCATE and arrived.length == 0):
+        return "removed-before-synced"
+    name = next((path for path, node in whole.walk() if node == lost.node), lost.path)
+    return "reference-before-target" if refers_to(whole, arrived.node, name) else "writes-reordered"
 
 
-def _is_one_write(ops: Sequence[Op], first: int, last: int) -> bool:
+def publishes(op: Op, earlier: Op) -> bool:
+    """Says whether the operation gives the file that `earlier` has changed, or a directory above it, a new name."""
+    is_of_it = op.node == earlier.node or earlier.path.startswith(f"{op.source}/")
+    return op.kind in TWO_NAMES and not op.error and is_of_it
+
+
+def is_one_write(ops: Sequence[Op], first: int, last: int) -> bool:
     """Says whether no sync fits between the two: they are parts of one call, or stores that were seen together."""
     same_file = ops[last].node == ops[first].node and ops[last].kind in CHANGES_CONTENT
-    return same_file and all(op.flags & Flag.IMPLIED for op in ops[first + 1 : last + 1])
+    return last <= first or (same_file and all(op.flags & Flag.IMPLIED for op in ops[first + 1 : last + 1]))
 
 
-def _cause_of_torn_write(trace: Trace, state: CrashState, torn: Change) -> str:
-    """Tells apart damage to old content, a bad tail on a file that was in use, and a new file that is incomplete."""
-    op = torn.op
-    earlier_ops = trace.ops[: torn.index]
-    size_before = trace.initial.after(earlier_ops).content(op.node).size
-    has_pending_cut = any(change.part is Part.CUT for change in state.unsynced.by_file.get(op.node, ()))
-    if op.offset < size_before or op.kind is Kind.TRUNCATE or has_pending_cut:
-        return "overwrite-in-place"
-    was_synced = any(earlier.kind in SYNCS and earlier.node == op.node for earlier in earlier_ops)
-    was_in_use = size_before > 0 or was_synced or op.node in trace.initial.bodies
-    return "torn-append" if was_in_use else "partial-file"
+def missing_syncs(
+    trace: Trace, state: CrashState, before: int, is_harmless: Callable[[Tree], bool]
+) -> list[MissingSync]:
+    """Gives the fewest and earliest syncs that make the operation at `before` safe, or none if no syncs do.
+
+    The state shows one loss that does harm. The same operation may rely on further files, and on later writes to the
+    same one. So everything of that sort is synced first, and then each sync is left out or moved up if it can be.
+    """
+    replay = _Replay(trace, state, before, is_harmless)
+    if not replay.roots:
+        return []
+    by_node: dict[int, list[Change]] = {_sync_of(root.op).node: [] for root in replay.roots}
+    for change in filter(replay.is_suspect, sorted([*state.unsynced.changes, *replay.roots], key=lambda c: c.index)):
+        by_node.setdefault(_sync_of(change.op).node, []).append(change)
+    syncs = [_sync_after(changes[-1], before) for changes in by_node.values()]
+    if not replay.is_cured_by(syncs):
+        return []
+    syncs = _without_needless(syncs, syncs[1:], replay)
+    for position, sync in enumerate(syncs):
+        last_root = max((root.index for root in replay.roots if sync.is_for(root)), default=0)
+        places = list({each.index: each for each in by_node[sync.op.node] if each.index >= last_root}.values())
+
+        def is_late_enough(change: Change, position: int = position) -> bool:
+            return replay.is_cured_by([*syncs[:position], _sync_after(change, before), *syncs[position + 1 :]])
+
+        first = bisect_left(places, True, hi=len(places) - 1, key=is_late_enough)
+        syncs[position] = _sync_after(places[first], before)
+    return syncs
 
 
-def _cause_of_reordering(lost: Op, arrived: Op) -> str:
-    """Names the case in which a later operation has reached the disk without the one that it relies on."""
-    same_file = arrived.node == lost.node
-    if arrived.kind in TWO_NAMES and (same_file or lost.path.startswith(f"{arrived.source}/")):
-        return "rename-before-sync"
-    return "writes-reordered" if same_file else "files-change-together"
+def _without_needless(
+    syncs: list[MissingSync], doubtful: Sequence[MissingSync], replay: "_Replay"
+) -> list[MissingSync]:
+    """Leaves out all the doubtful ones, or else what it can of each half."""
+    others = [sync for sync in syncs if sync not in doubtful]
+    if not doubtful or replay.is_cured_by(others):
+        return others
+    if len(doubtful) == 1 or replay.is_spent:
+        return syncs
+    middle = len(doubtful) // 2
+    return _without_needless(_without_needless(syncs, doubtful[middle:], replay), doubtful[:middle], replay)
 
 
-def _directory_of(op: Op) -> str:
-    """Returns the directory to sync for a name operation. For a rename to the outside, it is the one that was left."""
-    path = op.source if op.parent == NO_NODE else op.path
-    return os.path.dirname(path) or "."
+class _Replay:
+    """Follows the trace with syncs added, and cuts the power at the same moment."""
 
+    def __init__(self, trace: Trace, state: CrashState, before: int, is_harmless: Callable[[Tree], bool]) -> None:
+        self.roots = [root for root in state.unsynced.roots(state.lost) if root.index < before]
+        self._trace = trace
+        self._state = state
+        self._before = before
+        self._is_harmless = is_harmless
+        self._replays_left = _MAX_REPLAYS_OF_A_LONG_TRACE if len(trace.ops) > LONG_OPS else _MAX_REPLAYS
+        self._loses_names = any(root.op.kind in CHANGES_NAMES for root in self.roots)
+        self._files = {root.op.node for root in self.roots if root.op.kind not in CHANGES_NAMES}
 
-def _syncs_for(roots: Sequence[Change], before: int) -> list[MissingSync]:
-    """Proposes one fsync for each file or directory that has lost something, after the last thing that it has lost."""
-    by_node: dict[int, MissingSync] = {}
-    for change in roots:
-        op = change.op
-        is_directory = op.kind in CHANGES_NAMES
-        if is_directory:
-            sync = Op(Kind.FSYNC, _directory_of(op), op.parent or op.source_parent)
+    @property
+    def is_spent(self) -> bool:
+        return self._replays_left == 0
+
+    def is_suspect(self, change: Change) -> bool:
+        """Names and data are kept apart, since to leave out the sync of a directory is a mistake of its own."""
+        if change.op.kind in CHANGES_NAMES:
+            is_of_the_sort = self._loses_names
         else:
-            sync = Op(Kind.FSYNC, op.path, op.node)
-        by_node[sync.node] = MissingSync(sync, is_directory, change.index, before)
-    return list(by_node.values())
+            is_of_the_sort = change.op.node in self._files or (bool(self._files) and not change.is_metadata)
+        return is_of_the_sort and change.index < self._before
+
+    def is_cured_by(self, syncs: Sequence[MissingSync]) -> bool:
+        """Says whether no harm is done if all the suspect changes that these syncs leave unsynced are lost."""
+        if self.is_spent:
+            return False
+        self._replays_left -= 1
+        moment, ops = self._state.moment, self._trace.ops[: self._state.moment.done]
+        origins = list(range(len(ops)))  # This has the index in the real trace of each operation in the mended one.
+        for sync in sorted(syncs, key=lambda each: -each.after):
+            place = next(at for at in range(sync.after + 1, sync.before + 1) if at == sync.before or ops[at].is_point)
+            ops.insert(place, sync.op)
+            origins.insert(place, sync.after)
+        mended = replace(self._trace, ops=ops)
+        unsynced = unsynced_at(mended, self._state.unsynced.model, Moment(len(ops), moment.returned))
+        times = (time for time in unsynced.times if any(time.op is root.op for root in self.roots))
+        lost = [
+            change
+            for change in (*unsynced.changes, *times)
+            if self.is_suspect(Change(origins[change.index], change.part, change.number, change.op))
+        ]
+        return self._is_harmless(unsynced.tree(unsynced.with_consequences(lost)))
 
 
-def rules_out(trace: Trace, state: CrashState, syncs: Sequence[MissingSync]) -> bool:
-    """Says whether the trace, with these syncs added, can no longer lose any of the changes that they are for."""
-    if not syncs:
-        return False
-    before = syncs[0].before
-    mended = replace(trace, ops=[*trace.ops[:before], *(sync.op for sync in syncs), *trace.ops[before:]])
-    same_moment = Moment(state.moment.done + len(syncs), state.moment.returned)
-    unsynced = unsynced_at(mended, state.unsynced.model, same_moment)
-    return not unsynced.same_as(change for change in state.unsynced.roots(state.lost) if change.index < before)
+def _sync_after(change: Change, before: int) -> MissingSync:
+    return MissingSync(_sync_of(change.op), change.op.kind in CHANGES_NAMES, change.index, before)
+
+
+def _sync_of(op: Op) -> Op:
+    """Gives the fsync that secures an operation. For a rename to the outside, it is of the directory that was left."""
+    if op.kind not in CHANGES_NAMES:
+        return Op(Kind.FSYNC, op.path, op.node, volume=op.volume)
+    path = op.source if op.parent == NO_NODE else op.path
+    return Op(Kind.FSYNC, os.path.dirname(path) or ".", op.parent or op.source_parent, volume=op.volume)

@@ -1,188 +1,331 @@
-"""Says why a run with a real fault, such as a kill or an error, has left a bad state.
+"""Says why a state in a window is bad. This belongs to the explain stage, and never decides a verdict.
 
-This belongs to the explain stage: it names and groups findings, and never decides a verdict. The causes of simulated
-power losses are found in chaoskit/crash/diagnosis.py.
+A cause is named only on evidence. The operations of the window suggest what is wrong with which file, and the oracle
+is then shown the state with just that file repaired. Without such evidence the cause is unknown. The causes that an
+added sync cures are found in chaoskit/crash/diagnosis.py.
 """
 
-import errno
+import itertools
 import os
-from collections.abc import Callable, Container, Mapping, Set
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from chaoskit.core.content import Content
-from chaoskit.core.op import CHANGES_CONTENT, LOOKS, Flag, Kind
+from chaoskit.core.kinds import NEXT_RUN
+from chaoskit.core.op import CHANGES_CONTENT, NO_NODE, SEEN_BY_CLIENTS, SETS_ATTRIBUTES, SYNCS, TWO_NAMES, Kind, Op
 from chaoskit.core.pattern import escape
-from chaoskit.core.result import NEXT_RUN
+from chaoskit.core.run import State
+from chaoskit.core.timeline import numbered_step, operand_of
 from chaoskit.core.trace import Trace
-from chaoskit.core.tree import Body, Tree, summary
+from chaoskit.core.tree import NO_ATTRIBUTES, Tree, summary
+from chaoskit.oracle.advice import hint_for, is_used_as_a_log
+from chaoskit.oracle.leftovers import blocking_strays
+from chaoskit.oracle.windows import Prefixes, Window
 
-_REPLACE_ATOMICALLY = "write a temporary file, fsync it, and rename it to {}"
-# This is the advice for the causes that no added sync cures. The file's path goes in place of `{}`.
-ADVICE = {
-    "overwrite-in-place": _REPLACE_ATOMICALLY,
-    "partial-file": _REPLACE_ATOMICALLY,
-    "torn-append": "give each record a length and a checksum, and let recovery drop a bad last one",
-    "failed-sync-trusted": "after a failed sync, report it or write the data again; syncing again is not enough",
-}
-# These causes describe the files, and so fit whatever has left them that way.
-GUESSES = ("", "files-change-together", "removed-before-replaced")
-_MAX_SINGLE_STRAYS = 8
-_WRITES_A_FILE = CHANGES_CONTENT | {Kind.CREATE}
+_MAX_SINGLE_REPAIRS = 8
+_MAX_EARLIER_HISTORIES = 6
+_MAX_SEARCHED_BYTES = 1 << 20
+_REMOVALS = (Kind.UNLINK, Kind.RMDIR, Kind.RENAME)
 
 
 @dataclass(frozen=True)
 class Cause:
-    """Why a state is bad. All its fields are empty if that is not known."""
+    """Why a state is bad."""
 
-    name: str = ""  # This is a key of `chaoskit.core.result.CAUSES`.
-    path: str = ""
-    fix: str = ""
+    name: str = ""  # This is a key of `chaoskit.core.kinds.CAUSES`, and empty if the cause is not known.
+    paths: tuple[str, ...] = ()  # The mistake is made with these files. The one that is most to blame comes first.
+    fix: str = ""  # This change has been replayed, and has cured the state.
+    hint: str = ""  # This advice has not been tested.
     notes: dict[int, str] = field(default_factory=dict)  # These go into the timeline, by the index of the operation.
 
 
-def explain(
-    trace: Trace,
-    clean: Tree,
-    acks_at: list[int],
-    is_acceptable: Callable[[Tree], bool],
-    sound: Set[str] = frozenset(),
-    *,
-    kind: str = "",
-) -> Cause:
-    """Returns the first cause that fits the state that `trace` has left.
+@dataclass(frozen=True)
+class _Defect:
+    """One path is neither as before the window nor as after it, because of the operation at `index`."""
 
-    `clean` is what the clean run left, and `acks_at` holds the indexes of the acknowledgements in `trace`.
-    `is_acceptable` asks the oracle about a changed state, and `sound` has the files that it finds good by themselves.
-    `kind` is that of the violation.
-    """
-    old, new, left = trace.initial.files(), clean.files(), trace.final.files()
-    is_readable = kind == NEXT_RUN
-    if blocking := _blocking_strays(trace, clean, is_acceptable, tries_each=is_readable):
-        return _leftover_file(trace, blocking)
-    if cause := _ignored_fault(trace, acks_at):
-        return cause
-    paths = old.keys() | new.keys()
-    changed = {path for path in paths if _differs(path, left, old)}
-    unfinished = {path for path in paths if _differs(path, left, new)}
-    if cause := _neither_old_nor_new(trace, (changed & unfinished) - sound, left):
-        return cause
-    if changed and unfinished and not is_readable:
-        return _changed_one_by_one(trace, changed)
-    return Cause()
+    cause: str
+    path: str
+    index: int
+    note: str
 
 
-def _differs(path: str, files: Mapping[str, Body], other_files: Mapping[str, Body]) -> bool:
-    return summary(files.get(path)) != summary(other_files.get(path))
+@dataclass(frozen=True)
+class WindowCauses:
+    """Explains the states of one window."""
 
+    prefixes: Prefixes
+    window: Window
+    intended: Trace  # This is the run as it goes without a fault. It stands in for the future of one that was stopped.
+    sound_paths: Callable[[Tree], set[str]]  # The oracle finds these files good by themselves.
 
-def _blocking_strays(
-    trace: Trace, clean: Tree, is_acceptable: Callable[[Tree], bool], *, tries_each: bool
-) -> list[str]:
-    """Gives a few of the paths that neither the start nor a clean run has, without which the state is acceptable.
+    @cached_property
+    def before(self) -> Tree:
+        return self.prefixes.tree_before(self.window.opened_at)
 
-    Some may be needed, as new data with names that vary is. If `tries_each`, the oldest are then left out one by one.
-    """
-    usual = {path for tree in (trace.initial, clean) for path, _ in tree.walk()}
-    nodes = {path: node for path, node in trace.final.walk() if path not in usual}
-    holders = {os.path.dirname(path) for path in nodes}
-    strays = sorted(nodes.keys() - holders, key=nodes.__getitem__)
+    @cached_property
+    def after(self) -> Tree:
+        closed_at = self.window.closed_at
+        return self.intended.final if closed_at is None else self.prefixes.state_after(closed_at).tree
 
-    def is_cured_without(paths: list[str]) -> bool:
-        return bool(paths) and is_acceptable(trace.final.without(paths))
+    @property
+    def _ops(self) -> Sequence[Op]:
+        return self.prefixes.trace.ops
 
-    if not is_cured_without(strays):
-        oldest = sorted(nodes, key=nodes.__getitem__)[:_MAX_SINGLE_STRAYS]
-        singles = ([path] for path in oldest if tries_each and [path] != strays)
-        return next(filter(is_cured_without, singles), [])
-    while len(strays) > 1:
-        halves = strays[: len(strays) // 2], strays[len(strays) // 2 :]
-        if not (half := next(filter(is_cured_without, halves), None)):
-            break
-        strays = half
-    return strays
+    @property
+    def _opener(self) -> Op:
+        return self._ops[self.window.opened_at]
 
+    def of(self, state: State, done: int, kind: str) -> list[Cause]:
+        """Gives each cause that the state shows by itself. `kind` is that of its violation."""
+        if leftover := self._leftover(state, done, kind):
+            return [leftover]
+        if kind == "hang":
+            return [self._unknown()]  # Each further state that hangs would take a whole timeout.
+        if self.window.is_opened_by_ack:
+            return self._with_early_ack(state, done, kind)
+        if self._wrong_order and self._is_cured(state, self._wrong_order.paths):
+            return [self._wrong_order]
+        return self._by_files(state, done, kind) or [self._unknown()]
 
-def harmful_clean_up(trace: Trace, signalled_at: int) -> Cause:
-    """Serves a state that was still acceptable when the signal came. It blames the last change after that."""
-    last = max((index for index, op in enumerate(trace.ops) if op.changes), default=signalled_at)
-    fix = "after a signal, remove only temporary files, and publish nothing that is unfinished"
-    return Cause("harmful-clean-up", "", fix, {last: "this is done after the signal"})
+    def _unknown(self) -> Cause:
+        return Cause("", (self._opener.path,), notes={self.window.opened_at: "the state is wrong from here on"})
 
+    def _leftover(self, state: State, done: int, kind: str) -> Cause | None:
+        temporary = {op.source for op in self.intended.ops if op.kind is Kind.RENAME}
+        due = (path for path, _ in self.after.walk() if path not in temporary)
+        usual = {
+            *due,
+            *(path for tree in (self.prefixes.trace.initial, self.intended.final) for path, _ in tree.walk()),
+        }
 
-def _leftover_file(trace: Trace, strays: list[str]) -> Cause:
-    """Blames the newest of these files."""
-    made_at = {
-        op.path: index
-        for index, op in enumerate(trace.ops)
-        if op.changes and op.path in strays and op.parent and op.kind not in CHANGES_CONTENT
-    }
-    path = max(strays, key=lambda stray: made_at.get(stray, -1))
-    fix = f"let recovery remove or ignore {escape(path)}; if it is a lock, use flock, which ends with its holder"
-    notes = {made_at[path]: "this file stays behind"} if path in made_at else {}
-    return Cause("leftover-file", path, fix, notes)
+        def is_acceptable(tree: Tree) -> bool:
+            return self.prefixes.accepts(replace(state, tree=tree))
 
-
-def _ignored_fault(trace: Trace, acks_at: list[int]) -> Cause | None:
-    """Recognises a program that acknowledges after a call has failed or a write was cut short."""
-    fault_at = trace.first_faulted()
-    # Another thread or process may still acknowledge while a kill is under way.
-    if fault_at is None or trace.ops[fault_at].error == errno.ECANCELED:
-        return None
-    ack_at = next((index for index in acks_at if index > fault_at), None)
-    if ack_at is None:
-        return None
-    notes = {ack_at: "acknowledged here"}
-    failed = next((op for op in trace.ops[fault_at:ack_at] if op.error and op.flags & Flag.FAULTED), None)
-    if failed:
-        fix = f"check the result of the {failed.kind}"
-        if failed.kind not in LOOKS:
-            fix += ", and of any flush or close that makes it"
-        return Cause("error-ignored", failed.path, fix, notes)
-    faulted = trace.ops[fault_at]
-    if faulted.flags & Flag.CUT and faulted.kind is Kind.READ:
+        strays = blocking_strays(state.tree, usual, is_acceptable, tries_each=kind == NEXT_RUN)
+        if not strays:
+            return None
+        made = (at for at, op in enumerate(self._ops[:done]) if op.changes and op.parent and op.path in strays)
+        made_at = {self._ops[at].path: at for at in made if self._ops[at].kind not in CHANGES_CONTENT}
+        path = max(strays, key=lambda stray: made_at.get(stray, -1))
+        hint = f"let recovery remove or ignore {escape(path)}; if it is a lock, use flock, which ends with its holder"
         return Cause(
-            "short-read-ignored", faulted.path, "repeat the read until it returns 0, or all that is due", notes
+            "leftover-file", (path,), "", hint, {made_at[path]: "this stays behind"} if path in made_at else {}
         )
-    if faulted.flags & Flag.CUT:
-        return Cause("short-write-ignored", faulted.path, "repeat the write until every byte is written", notes)
-    return None
+
+    def _with_early_ack(self, state: State, done: int, kind: str) -> list[Cause]:
+        """The files may be bad for a further reason, and are then rejected however little has been promised."""
+        told = [at for at in self.prefixes.tellings if self.window.opened_at <= at < done]
+        if kind == "lost-write" or len(told) > _MAX_EARLIER_HISTORIES:
+            return [self._early_ack]
+        earlier = [replace(state, history=self.prefixes.history.after(at)) for at in told]
+        if not all(map(self.prefixes.rejects, earlier)):
+            return [self._early_ack]
+        return [self._early_ack, *self._proven(earlier[0], list(self._defects(state.tree, done)))]
+
+    @cached_property
+    def _early_ack(self) -> Cause:
+        opened_at, closed_at = self.window.opened_at, self.window.closed_at
+        paths = () if closed_at is None else (self._ops[closed_at].path,)
+        cause = Cause("ack-before-write", paths, notes={opened_at: "acknowledged here, and not written yet"})
+        if self.prefixes.is_cured_by_postponing(self.window):
+            return replace(cause, fix=self._postponing_in_words())
+        return replace(
+            cause, hint="acknowledge a change only once it is flushed from the program's buffers, and synced"
+        )
+
+    @cached_property
+    def _wrong_order(self) -> Cause | None:
+        """Recognises an operation that does no harm if it is made a little later."""
+        opener, closed_at = self._opener, self.window.closed_at
+        if closed_at is None or opener.kind in (Kind.CREATE, Kind.MKDIR):
+            return None
+        closer = self._ops[closed_at]
+        is_same_file = closer.node == opener.node
+        old_size = self.before.content(opener.node).size
+        if is_same_file and opener.kind in CHANGES_CONTENT and opener.offset >= old_size:
+            return None
+        if not self.prefixes.is_cured_by_postponing(self.window):
+            return None
+        if opener.kind in (Kind.UNLINK, Kind.RMDIR) or (opener.kind is Kind.TRUNCATE and opener.length < old_size):
+            name = "removed-before-replaced"
+        elif is_same_file and opener.kind in TWO_NAMES:
+            name = "attributes-set-late" if closer.kind in SETS_ATTRIBUTES else "renamed-before-written"
+        elif closer.path.startswith(f"{opener.path}/"):
+            name = "renamed-before-written"
+        else:
+            name = "reference-before-target" if refers_to(self.after, opener.node, closer.path) else "wrong-order"
+        return Cause(
+            name, (opener.path,), self._postponing_in_words(), "", {self.window.opened_at: "this is too early"}
+        )
+
+    def _postponing_in_words(self) -> str:
+        """The operation goes after the syncs of what it relies on, and before its own, or takes that along."""
+        ops, opened_at, last = self._ops, self.window.opened_at, self.window.closed_at
+        assert last is not None
+        own_directory = NO_NODE if self.window.is_opened_by_ack else self._opener.parent
+        for index in self._syncs_after(last):
+            if own_directory != NO_NODE and ops[index].node == own_directory:
+                break
+            last = index
+        own_syncs = (at for at in self._syncs_after(opened_at) if ops[at].node in (own_directory, self._opener.node))
+        moved = [opened_at, *(() if self.window.is_opened_by_ack else itertools.islice(own_syncs, 1))]
+        numbers = " and ".join(str(numbered_step(ops, index)) for index in moved)
+        what = operand_of(ops[last]) if ops[last].kind in TWO_NAMES else escape(ops[last].path)
+        return f"move {numbers} to after {numbered_step(ops, last)} ({ops[last].kind} {what})"
+
+    def _syncs_after(self, index: int) -> Iterator[int]:
+        """Gives the syncs that follow the operation, up to the next change or output."""
+        for later in range(self.prefixes.end_of_call(index), len(self._ops)):
+            op = self._ops[later]
+            if op.changes or op.kind in SEEN_BY_CLIENTS:
+                return
+            if op.kind in SYNCS and op.is_point:
+                yield later
+
+    def _by_files(self, state: State, done: int, kind: str) -> list[Cause]:
+        defects = list(self._defects(state.tree, done))
+        if proven := self._proven(state, defects):
+            return proven
+        if kind == NEXT_RUN or not (together := self._out_of_step(state.tree, done)):
+            return []
+        # Each file may be bad by itself too, which a user who allows the one cause has not allowed.
+        return [together, *self._causes_for([each for each in defects if self._fails_alone(state, each)])]
+
+    def _defects(self, tree: Tree, done: int) -> Iterator[_Defect]:
+        """A path that is removed or made as a whole stands for all that is below it."""
+        end = done if self.window.closed_at is None else min(done, self.prefixes.end_of_call(self.window.closed_at))
+        changes = [(at, self._ops[at]) for at in range(self.window.opened_at, end) if self._ops[at].changes]
+        paths, sound = {node: path for path, node in tree.walk()}, self.sound_paths(tree)
+        found: dict[str, _Defect] = {}
+        for index, op in changes:
+            defect = self._defect_from(index, op, paths.get(op.node, ""))
+            if (
+                defect
+                and defect.path not in found
+                and defect.path not in sound
+                and self._is_half_way(tree, defect.path)
+            ):
+                found[defect.path] = defect
+        for path, defect in found.items():
+            if not any(path.startswith(f"{other}/") for other in found):
+                yield defect
+
+    def _defect_from(self, index: int, op: Op, path: str) -> _Defect | None:
+        """Says what the operation does to a path that is left half way. Its file is at `path` in that state."""
+        if op.kind in _REMOVALS:
+            removed = op.source if op.kind is Kind.RENAME else op.path
+            if self.before.node_at(removed) and self.after.node_at(removed):
+                return _Defect("removed-before-replaced", removed, index, "the old one is gone from here on")
+        if not path or not self.after.node_at(path):
+            return None
+        if op.kind in (Kind.CREATE, Kind.MKDIR) and op.path == path:
+            return _Defect("partial-file", path, index, "it has its final name from here on")
+        if op.kind in TWO_NAMES and op.path == path:
+            return self._published_early(index, op)
+        if op.kind not in CHANGES_CONTENT or op.path != path:
+            return None
+        if op.kind is Kind.TRUNCATE and op.length < self.before.content(op.node).size:
+            return _Defect("overwrite-in-place", path, index, "truncated: the old content is gone")
+        if op.kind is not Kind.TRUNCATE and op.offset < self.before.content(op.node).size:
+            return _Defect("overwrite-in-place", path, index, "the old content is overwritten from here on")
+        if self._is_a_log(index, op):
+            return _Defect("torn-append", path, index, "this append is not whole")
+        return _Defect("partial-file", path, index, "the file is not whole yet")
+
+    def _published_early(self, index: int, op: Op) -> _Defect | None:
+        later = self._ops[index + 1 :] or self._intended_after(op)
+        kinds = {each.kind for each in later if each.path == op.path and each.kind not in _REMOVALS}
+        published, due = self.prefixes.state_after(index).tree, self.after
+        if _content_at(published, op.path) == _content_at(due, op.path):
+            is_late = not kinds.isdisjoint(SETS_ATTRIBUTES)
+            return _Defect("attributes-set-late", op.path, index, "its attributes are not set yet") if is_late else None
+        if kinds.isdisjoint(CHANGES_CONTENT):
+            return None
+        return _Defect("renamed-before-written", op.path, index, "the file is not whole yet")
+
+    def _intended_after(self, op: Op) -> Sequence[Op]:
+        ops = self.intended.ops
+        return next((ops[at + 1 :] for at, each in enumerate(ops) if (each.kind, each.path) == (op.kind, op.path)), [])
+
+    def _is_a_log(self, index: int, op: Op) -> bool:
+        was_synced = any(each.kind in SYNCS and each.node == op.node for each in self._ops[:index])
+        return was_synced or op.node in self.prefixes.trace.initial.bodies or is_used_as_a_log(op.path, self.intended)
+
+    def _is_half_way(self, tree: Tree, path: str) -> bool:
+        return _version_at(tree, path) not in (_version_at(self.before, path), _version_at(self.after, path))
+
+    def _is_cured(self, state: State, paths: Sequence[str]) -> bool:
+        repaired = (state.tree.with_paths_from(version, paths) for version in (self.before, self.after))
+        return any(self.prefixes.accepts(replace(state, tree=tree)) for tree in repaired)
+
+    def _proven(self, state: State, defects: list[_Defect]) -> list[Cause]:
+        """Keeps the defects that must be repaired to cure the state. So a file that recovery never reads is let off."""
+        if not defects or not self._is_cured(state, [each.path for each in defects]):
+            return []
+        suspects = [[each] for each in reversed(defects)]
+        if len(defects) > _MAX_SINGLE_REPAIRS:
+            suspects = [[each for each in defects if each.cause == name] for name in _causes_among(defects)]
+        for suspect in suspects:
+            others = [each for each in defects if each not in suspect]
+            if others and self._is_cured(state, [each.path for each in others]):
+                defects = others
+        return self._causes_for(defects)
+
+    def _fails_alone(self, state: State, defect: _Defect) -> bool:
+        alone = (version.with_paths_from(state.tree, [defect.path]) for version in (self.before, self.after))
+        return all(self.prefixes.rejects(replace(state, tree=tree)) for tree in alone)
+
+    def _causes_for(self, defects: Sequence[_Defect]) -> list[Cause]:
+        causes = []
+        for name in _causes_among(defects):
+            first, *others = (each for each in defects if each.cause == name)
+            paths = (first.path, *(each.path for each in others))
+            causes.append(Cause(name, paths, "", hint_for(name, first.path, self.intended), {first.index: first.note}))
+        return causes
+
+    def _out_of_step(self, tree: Tree, done: int) -> Cause | None:
+        """Describes a state in which some files are wholly new, and others still wholly old."""
+        lasting = self.after.files().keys() | self.prefixes.trace.initial.files().keys()
+        due = sorted(path for path in lasting if _version_at(self.before, path) != _version_at(self.after, path))
+        old = [path for path in due if _version_at(tree, path) == _version_at(self.before, path)]
+        sound = self.sound_paths(tree)
+        new = [path for path in due if path not in old and (path in sound or not self._is_half_way(tree, path))]
+        if not old or not new:
+            return None
+        changes = (at for at in range(self.window.opened_at, done) if self._ops[at].changes)
+        last = max((at for at in changes if self._ops[at].path in new), default=self.window.opened_at)
+        hint = hint_for("files-change-together", due[0], self.intended)
+        return Cause("files-change-together", tuple(due), "", hint, {last: f"{escape(old[0])} has not followed yet"})
 
 
-def _neither_old_nor_new(trace: Trace, paths: Container[str], existing: Container[str]) -> Cause | None:
-    """Blames the last operation that has written or removed one of `paths`, each of which is left half way."""
-    for index in reversed(range(len(trace.ops))):
-        op = trace.ops[index]
-        if not op.changes:
-            continue
-        if op.kind in _WRITES_A_FILE and op.path in paths and op.path in existing:
-            return damaged_file(trace, op.path)
-        removed = op.source if op.kind is Kind.RENAME else op.path
-        if removed in paths and removed not in existing:
-            fix = f"rename the new file over {escape(removed)}, without removing it first"
-            return Cause("removed-before-replaced", removed, fix, {index: "the old file is gone from here on"})
-    return None
+def refers_to(tree: Tree, node: int, target: str) -> bool:
+    """Says whether the node is a symlink or a file that holds one of the names in `target`, or the number in one."""
+    body = tree.bodies.get(node)
+    if not isinstance(body, Content | str):
+        return False
+    text = os.fsencode(body) if isinstance(body, str) else body.read(max(0, body.size - _MAX_SEARCHED_BYTES))
+    names = [name for name in target.split("/") if name]
+    words = map(os.fsencode, [*names, *(number for name in names for number in re.findall("[0-9a-f]{6,}", name))])
+    return any(re.search(rb"(?<![0-9A-Za-z])%s(?![0-9A-Za-z])" % re.escape(word), text) for word in words)
 
 
-def damaged_file(trace: Trace, path: str) -> Cause:
-    """Tells apart a new file that is incomplete, a bad tail on an old file, and damage to old content."""
-    old = trace.initial.files().get(path)
-    left = trace.final.files().get(path)
-    changes = [at for at, op in enumerate(trace.ops) if op.changes and op.path == path and op.kind in CHANGES_CONTENT]
-    truncates = [at for at in changes if trace.ops[at].kind is Kind.TRUNCATE]
-    fix = _REPLACE_ATOMICALLY.format(escape(path))
-    # One truncate of a new file may be part of making it, so it counts as overwritten only from the second on.
-    if not changes or (old is None and len(truncates) < 2):
-        return Cause("partial-file", path, fix)
-    if truncates:
-        return Cause("overwrite-in-place", path, fix, {truncates[-1]: "truncated: the old content is gone"})
-    if isinstance(old, Content) and isinstance(left, Content) and left.starts_with(old):
-        return Cause("torn-append", path, ADVICE["torn-append"], {changes[-1]: "the file ends here"})
-    return Cause("overwrite-in-place", path, fix, {changes[0]: "the old content is overwritten from here on"})
+def _causes_among(defects: Sequence[_Defect]) -> list[str]:
+    return list(dict.fromkeys(defect.cause for defect in defects))
 
 
-def _changed_one_by_one(trace: Trace, changed: Container[str]) -> Cause:
-    """Describes a state in which each file is whole, but some are new and others still old."""
-    changes = [index for index, op in enumerate(trace.ops) if op.changes and op.path in changed]
-    notes = {changes[-1]: "this has happened"} if changes else {}
-    fix = "put them in a new directory, and switch to it with one rename"
-    return Cause("files-change-together", "", fix, notes)
+def _content_at(tree: Tree, path: str) -> object:
+    return summary(tree.bodies.get(tree.node_at(path)))
+
+
+def _version_at(tree: Tree, path: str) -> object:
+    """Sums up the content, the mode and the owner of what is at the path, and of all below it."""
+    root = tree.node_at(path)
+    if root not in tree.bodies:
+        return None
+    below = tree.walk_below(root) if isinstance(tree.bodies[root], dict) else ()
+    return [
+        (name, summary(tree.bodies[node]), tree.modes[node], tree.attributes.get(node, NO_ATTRIBUTES)[1:])
+        for name, node in (("", root), *below)
+    ]

@@ -7,8 +7,8 @@ from pathlib import Path
 from chaoskit.core.errors import UsageError, unknown_name
 from chaoskit.core.fault import Action, Fault
 from chaoskit.core.ignoring import patterns_for
+from chaoskit.core.kinds import CAUSES, TITLES
 from chaoskit.core.request import MAX_JOBS, CheckRequest, RunRequest
-from chaoskit.core.result import CAUSES, TITLES
 from chaoskit.interpose.interposers import INTERPOSERS, refusals_of
 from chaoskit.project.options import Settings
 from chaoskit.sweep.chosen_faults import can_follow_another, choose, faults_of_check

@@ -7,8 +7,9 @@ import shlex
 import textwrap
 from collections.abc import Callable, Sequence
 
+from chaoskit.core.kinds import CAUSES, TITLES
 from chaoskit.core.request import RunRequest
-from chaoskit.core.result import CAUSES, TITLES, Finding, Report, Step, Trial
+from chaoskit.core.result import Finding, Report, Step, Trial
 from chaoskit.core.timeline import GAP
 from chaoskit.targets.catalogue import descriptions
 

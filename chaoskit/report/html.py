@@ -12,7 +12,9 @@ from importlib import resources
 import jinja2
 
 from chaoskit.core import evidence
-from chaoskit.core.result import CAUSES, Report, Trial, grouped_findings
+from chaoskit.core.grouping import grouped_findings
+from chaoskit.core.kinds import CAUSES
+from chaoskit.core.result import Report, Trial
 from chaoskit.core.timeline import printable
 from chaoskit.report import grid
 from chaoskit.report.findings import repro_line, title_of

@@ -6,7 +6,8 @@ from functools import partial
 
 from tabulate import tabulate
 
-from chaoskit.core.result import Report, grouped_findings
+from chaoskit.core.grouping import grouped_findings
+from chaoskit.core.result import Report
 from chaoskit.core.timeline import printable
 from chaoskit.report import grid
 from chaoskit.report.findings import finding_lines, repro_line

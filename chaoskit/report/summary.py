@@ -8,9 +8,10 @@ from typing import get_args
 
 from tabulate import tabulate
 
+from chaoskit.core.grouping import grouped_findings
 from chaoskit.core.pattern import escape, some_paths
 from chaoskit.core.request import CheckRequest
-from chaoskit.core.result import Coverage, DamageResult, Report, grouped_findings
+from chaoskit.core.result import Coverage, DamageResult, Report
 from chaoskit.core.schedule import is_a_round
 from chaoskit.core.timeline import printable
 from chaoskit.report.findings import plural

@@ -7,7 +7,8 @@ from functools import partial
 
 from tabulate import tabulate
 
-from chaoskit.core.result import Report, Trial, Verdict, grouped_findings
+from chaoskit.core.grouping import grouped_findings
+from chaoskit.core.result import Report, Trial, Verdict
 from chaoskit.core.schedule import Scenario, ScenarioKind, names_a_phase
 from chaoskit.core.timeline import printable
 from chaoskit.report import grid

@@ -1,13 +1,14 @@
 """Applies --allow to findings, for the verdict stage and for whatever else must choose among them.
 
-One cause may give crash states of several kinds. The search keeps a finding for each kind, and they are merged only
-here, after --allow, so that an allowed kind can't stand for one that is not.
+One cause may give crash states of several kinds. Each kind keeps a finding of its own, so that one that is allowed or
+accepted can't stand for a worse one.
 """
 
 from collections.abc import Sequence
 
+from chaoskit.core.kinds import CAUSES
 from chaoskit.core.request import CheckRequest, Options
-from chaoskit.core.result import CAUSES, Finding
+from chaoskit.core.result import Finding
 from chaoskit.sweep.search_result import merged
 
 
@@ -31,9 +32,9 @@ def has_standing(findings: Sequence[Finding], options: Options) -> bool:
 
 
 def worth_showing(findings: Sequence[Finding], options: Options) -> list[Finding]:
-    """Gives the findings that are not allowed or, if there are none, the allowed ones. Each group has one.
+    """Gives the findings that are not allowed or, if there are none, the allowed ones.
 
     A finding in the directory that a run really left is never merged with one in a simulated crash state.
     """
     standing = [finding for finding in findings if not is_allowed(finding, options)]
-    return merged(standing or findings, key=lambda finding: (finding.group, bool(finding.crashes)))
+    return merged(standing or findings, key=lambda finding: (finding.group, finding.kind, bool(finding.crashes)))

@@ -63,14 +63,14 @@ class Baselines:
     ) -> None:
         self._system = system
         self._calibration = calibration
-        self._intended_result = clean.trace.final
+        self._clean = clean.run
         self.main = self._executor_for(clean, judge, naming, calibration.unread)
         self._others: dict[_Key, Executor] = {}
         self._second_runs: dict[_Key, list[Op]] = {}
 
     def _executor_for(self, run: VerifiedRun, judge: Judge, naming: Naming, unread: Set[int] = frozenset()) -> Executor:
         model = self._system.request.model or DEFAULT_MODEL
-        search = CrashSearch(judge, self._system.request, [model], naming, self._intended_result)
+        search = CrashSearch(judge, self._system.request, [model], naming, self._clean)
         aim = Aim(run.trace, run.history.acknowledged_at, model, naming.pattern, unread)
         return Executor(self._system, run, aim, search, self._calibration.files)
 

@@ -23,7 +23,7 @@ from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.fault import Action, Fault, OnDisk
 from chaoskit.core.op import Kind
 from chaoskit.core.result import Crash, Finding
-from chaoskit.core.rule import Point, locate
+from chaoskit.core.rule import Point, Rule, locate
 from chaoskit.core.run import Run, State, crash_signal_of
 from chaoskit.core.schedule import CLEAN, Schedule
 from chaoskit.core.timeline import timeline
@@ -113,10 +113,12 @@ class Executor:
         if isinstance(outcome, Accepted) and tried != schedule:
             outcome = Accepted(f"the run did not come to this point, so {tried.rule.point} stood in for it")
         recovery_s = round(time.monotonic() - started, 4)
+        findings = self._explain(run, tried.rule, outcome, executor._judge) if isinstance(outcome, Violation) else []
         attempt = Attempt(
             schedule=schedule,
             fired=not run.unfired,
-            outcome=executor._explain(run, schedule.rule.fault, outcome) if isinstance(outcome, Violation) else outcome,
+            outcome=findings[0] if isinstance(outcome, Violation) else outcome,
+            more_findings=findings[1:],
             recovery_s=recovery_s if isinstance(outcome, Accepted) else None,
             timeline=timeline_of(run, whole=True) if keep else None,
             died_of=self._died_of(run),
@@ -197,14 +199,14 @@ class Executor:
         except BudgetSpent:
             raise Inconclusive(f"{_UNCONFIRMED} {violation.detail}") from None
 
-    def _explain(self, run: Run, fault: Fault, violation: Violation) -> Finding:
+    def _explain(self, run: Run, rule: Rule, violation: Violation, judge: Judge) -> list[Finding]:
+        """`judge` is the one for the states of this faulted run."""
         request = self.system.request
         advice = ""
         if request.observe and request.ack is None and self.clean.history.printed:
             advice = "If the program commits in several steps, name the line that reports each with --ack."
-        assert self.search.intended_result
-        explaining = RealFault(run, fault, self._judge, self.search.naming, self.search.intended_result)
-        return explaining.finding_for(violation, advice)
+        explaining = RealFault(run, rule, judge, self.search.naming, self.clean.run)
+        return explaining.findings_for(violation, advice)
 
     def can_derive_kills(self) -> bool:
         """A program that makes a socket or a FIFO is always really killed, since no Tree holds one."""
@@ -234,8 +236,8 @@ class Executor:
             # No second run would come to the same state. The recorded run was a real one, and so is its state.
             run = self.clean.up_to(done)
             if not executor._judge.accepts(run.final_state()):
-                finding = executor._explain(run.run, kill, outcome)
-                return Attempt(schedule=schedule, fired=True, outcome=finding, derived=True)
+                finding, *more = self._explain(run.run, schedule.rule, outcome, executor._judge)
+                return Attempt(schedule=schedule, fired=True, outcome=finding, more_findings=more, derived=True)
         instead = "leaves one that is accepted" if real.fired else "does not come to the point"
         reason = f"the recorded state at this point is rejected, and a real kill {instead}. It depends on timing."
         return replace(real, outcome=Inconclusive(reason))

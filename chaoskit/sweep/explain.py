@@ -1,72 +1,124 @@
-"""The explain stage for a real fault: makes a finding of the violation in what a run has left.
+"""The explain stage for a real fault: makes findings of the violation in what a run has left.
 
 explain_crash.py does the same for crash states. Neither decides a verdict.
 """
 
+import re
 from collections.abc import Container, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from chaoskit.core.budget import BudgetSpent
+from chaoskit.core.budget import Budget, BudgetSpent
 from chaoskit.core.errors import Violation
-from chaoskit.core.fault import Fault
 from chaoskit.core.naming import Naming
+from chaoskit.core.op import Flag
 from chaoskit.core.result import Finding, Step
+from chaoskit.core.rule import Rule, locate
 from chaoskit.core.run import Run, State
-from chaoskit.core.timeline import timeline
-from chaoskit.core.tree import Tree
-from chaoskit.oracle import causes
+from chaoskit.core.timeline import outcome_of, timeline
+from chaoskit.core.trace import AbridgedTrace
+from chaoskit.oracle.causes import Cause
+from chaoskit.oracle.protocol import Outcome
+from chaoskit.oracle.run_causes import RunCauses
+from chaoskit.oracle.windows import Prefixes
 from chaoskit.sweep.judge import Judge
+from chaoskit.sweep.plan import ops_done_at_kill
 
 _EXITS_AS_IF_DONE = "After a signal, exit with an error. Or else name the line that acknowledges with --ack."
+_MAX_NAMED_FILES = 200
+
+
+def causes_of(run: Run, judge: Judge, clean: Run | None, budget: Budget | None = None) -> RunCauses:
+    """`clean` is the same program without the fault, if that is known."""
+
+    def outcome_in_time(state: State) -> Outcome:
+        if budget:
+            budget.require_time()
+        return judge.judge(state)
+
+    clean_prefixes = Prefixes(clean.trace, clean.history, outcome_in_time) if clean else None
+    return RunCauses(Prefixes(run.trace, run.history, outcome_in_time), clean_prefixes, judge.oracle.sound_paths)
+
+
+def files_of(cause: Cause, naming: Naming) -> list[str]:
+    patterns = (numberless(naming.pattern(path)) for path in cause.paths if path)
+    return list(dict.fromkeys(patterns))[:_MAX_NAMED_FILES]
+
+
+def numberless(pattern: str) -> str:
+    """Numbered files, like the segments of a log, are written by the same code. An escaped character is no number."""
+    return re.sub(r"(%[0-9A-F]{2})|[0-9*]+", lambda found: found[1] or "*", pattern)
 
 
 @dataclass(frozen=True)
 class RealFault:
+    """`run` has had the fault of `rule`. `clean` is the same program without it."""
+
     run: Run
-    fault: Fault
+    rule: Rule
     judge: Judge
     naming: Naming
-    clean_result: Tree
+    clean: Run
     further_acks_at: Sequence[int] = ()  # These operations count as acknowledgements when a cause is sought.
 
-    def finding_for(self, violation: Violation, advice: str = "") -> Finding:
-        """Gives the violation a cause, a timeline and an operation to blame. `advice` is added to its detail."""
-        trace, cause = self.run.trace, causes.Cause()
-        if violation.kind != "hang":
+    def findings_for(self, violation: Violation, advice: str = "") -> list[Finding]:
+        """Gives a finding for each cause that the state shows, and at least one. `advice` is added to their detail."""
+        causes = [self._unknown]
+        if not self.run.timed_out:
             with suppress(BudgetSpent):
-                cause = self._cause_of(violation)
-        points = self.naming.points(trace.ops)
-        blamed = _first_among([*sorted(cause.notes), trace.first_faulted()], points)
-        notes = cause.notes
-        if self.fault.signal and (signalled_at := trace.first_faulted()) is not None:
-            notes = notes | {signalled_at: "; ".join(filter(None, [notes.get(signalled_at), "the signal comes here"]))}
-            if violation.kind == "lost-write" and self.run.history.exit_status == 0:
-                advice = _EXITS_AS_IF_DONE
+                causes = self._causes_of(violation)
+        if self.rule.fault.signal and violation.kind == "lost-write" and self.run.history.exit_status == 0:
+            advice = _EXITS_AS_IF_DONE
+        detail = f"{violation.detail}\n{advice}" if advice else violation.detail
+        return [self._finding(violation.kind, detail, cause) for cause in causes]
+
+    def _finding(self, kind: str, detail: str, cause: Cause) -> Finding:
+        ops = self.run.trace.ops
+        points, notes, files = self.naming.points(ops), dict(cause.notes), files_of(cause, self.naming)
+        blamed = _first_among([*sorted(notes), self._struck_at], points)
+        if self._struck_at is not None:
+            what_happened = "the signal comes here" if self.rule.fault.signal else outcome_of(ops[self._struck_at])
+            if self.rule.fault.signal or self._struck_at in notes:
+                notes[self._struck_at] = "; ".join(filter(None, [notes.get(self._struck_at), what_happened]))
         return Finding(
-            kind=violation.kind,
+            kind=kind,
             cause=cause.name,
-            group_key=self.naming.pattern(cause.path),
-            detail=f"{violation.detail}\n{advice}" if advice else violation.detail,
+            group_key=files[0] if files else "",
+            files=files,
+            detail=detail,
             timeline=timeline_of(self.run, notes),
             fix=cause.fix,
+            hint=cause.hint,
             blamed="" if blamed is None else str(points[blamed]),
         )
 
-    def _cause_of(self, violation: Violation) -> causes.Cause:
+    @cached_property
+    def _struck_at(self) -> int | None:
+        trace = self.run.trace
+        index = locate(self.rule.steps, trace.ops)
+        return index if index is not None and trace.ops[index].flags & Flag.FAULTED else trace.first_faulted()
+
+    def _causes_of(self, violation: Violation) -> list[Cause]:
         trace, history = self.run.trace, self.run.history
+        causes, state = causes_of(self.run, self.judge, self.clean), State(trace.final, history)
+        acks_at = [*history.acknowledged_at, *self.further_acks_at]
+        if ignored := causes.ignored_fault(self._struck_at, len(trace.ops), acks_at):
+            return [ignored]
+        if not isinstance(trace, AbridgedTrace):
+            return causes.of(state, len(trace.ops), violation.kind, self._struck_at)
+        # No prefix can be built of an abridged trace, so only the clean run can tell.
+        index = locate(self.rule.steps, self.clean.trace.ops)
+        if index is None:
+            return [self._unknown]
+        done = ops_done_at_kill(self.clean.trace.ops, index, self.rule.fault) if self.rule.fault.kills else index
+        found = causes.as_in_clean_run(state, done, violation.kind, has_gone_on=not self.rule.fault.kills)
+        return [replace(cause, notes={}) for cause in found] or [self._unknown]
 
-        def is_acceptable(tree: Tree) -> bool:
-            return self.judge.accepts(State(tree, history))
-
-        acks_at, sound = [*history.acknowledged_at, *self.further_acks_at], self.judge.oracle.sound_paths(trace.final)
-        cause = causes.explain(trace, self.clean_result, acks_at, is_acceptable, sound, kind=violation.kind)
-        signalled_at = trace.first_faulted()
-        if self.fault.signal and signalled_at is not None and cause.name in causes.GUESSES:
-            before_clean_up = trace.initial.after(trace.ops[: signalled_at + 1])
-            if is_acceptable(before_clean_up):
-                return causes.harmful_clean_up(trace, signalled_at)
-        return cause
+    @property
+    def _unknown(self) -> Cause:
+        """The file that was struck at least tells this finding from others of its kind."""
+        return Cause(paths=() if self._struck_at is None else (self.run.trace.ops[self._struck_at].path,))
 
 
 def timeline_of(run: Run, notes: dict[int, str] | None = None, *, whole: bool = False) -> list[Step]:

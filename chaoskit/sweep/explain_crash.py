@@ -1,41 +1,43 @@
 """The explain stage for crash states: one finding for each cause, shown by the smallest state that has it.
 
-A failing state is shrunk to its fewest losses, and then moved to the earliest moment at which they do harm. What
-happens at that moment is what relied on the lost changes, so the missing sync belongs between the two.
+A failing state is shrunk to its fewest losses, and then moved to the earliest moment at which they do harm.
+crash_causes.py says why that state fails. A state may fail for several reasons, so the losses that one reason accounts
+for are then restored. If it still fails, it is explained again.
 """
 
-import re
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, partial
 
 from msgspec.structs import replace
 
 from chaoskit.core.budget import Budget, BudgetSpent
 from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.naming import Naming
-from chaoskit.core.op import CHANGES_NAMES, LOOKS, SEEN_BY_CLIENTS, Kind
-from chaoskit.core.pattern import escape
+from chaoskit.core.op import CHANGES_NAMES, LOOKS, Kind
 from chaoskit.core.result import Finding
-from chaoskit.core.run import State
-from chaoskit.core.timeline import steps_of, timeline
+from chaoskit.core.run import Run
+from chaoskit.core.timeline import timeline
 from chaoskit.core.trace import LONG_OPS, Trace
-from chaoskit.core.tree import Tree
 from chaoskit.crash import shrink, stored
-from chaoskit.crash.diagnosis import Diagnosis, MissingSync, diagnose
 from chaoskit.crash.explore import CrashState
 from chaoskit.crash.models import model_named
-from chaoskit.crash.moments import Moment, moments_of, point_before, unsynced_at
-from chaoskit.crash.unsynced import ChangeId, Part, change_id
-from chaoskit.oracle import causes
-from chaoskit.oracle.causes import ADVICE, Cause
-from chaoskit.oracle.protocol import Accepted, Outcome
+from chaoskit.crash.moments import Moment, moments_of, point_before
+from chaoskit.crash.unsynced import Change, ChangeId, change_id
+from chaoskit.oracle.causes import Cause
+from chaoskit.oracle.protocol import Outcome
+from chaoskit.sweep.crash_causes import CrashCauses, Reason, notes_on_losses
+from chaoskit.sweep.explain import causes_of, files_of, numberless
 from chaoskit.sweep.judge import Judge, flaky_checker
 from chaoskit.sweep.verify import VerifiedRun
 
-_MAX_SHRUNK = 100  # Shrinking takes many recoveries, so only this many states of one search get it.
-_MAX_NOTED_LOSSES = 4
+_MAX_CONFIRMED = 100  # After so many failing states, only one of a new kind is recovered a second time.
+# Once a sync was found missing so many times for one file, a later loss in that file is not shrunk again.
+_ENOUGH_REPEATS = 4
 _UNSHRUNK = "the sweep ended before this state was shrunk. `repro` goes on with that, and finds its cause."
+_Target = tuple[str, str, bool]  # This is a kind of violation, a file's pattern, and whether its name is what is lost.
 
 
 class FailedInRecovery(Violation):
@@ -51,11 +53,10 @@ class _Explanation:
     """Why one state fails. It is kept, so that other states with the same losses need no shrinking."""
 
     kind: str
-    roots: frozenset[ChangeId]  # A state of this kind that has lost all of these is taken to fail for the same reason.
-    cause: Cause
-    blamed: int | None  # This is the index of the operation that is most to blame.
-    fix_is_tested: bool = False  # The fix is a sync that has been tried on the trace. Any other is shown as a hint.
-    shown_as_lost: frozenset[int] = frozenset()
+    roots: frozenset[ChangeId]
+    reasons: Sequence[Reason]
+    # It holds while the count of operations is in this range. A later acknowledgement may make the same losses worse.
+    holds_for: range
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Explaining:
 
     budget: Budget = field(default_factory=Budget)  # Once it is spent, a state is reported as it was found.
     needs_causes: bool = False  # --allow may excuse a cause, so a state without one is no finding yet.
+    presumes: bool = True  # This is false if a cause may be excused, so that each must be shown by itself.
     shrinks: bool = True  # A state from a report may be the smallest and earliest already.
     on_found: Callable[[Moment, Violation], None] = lambda moment, violation: None
     events: Sequence[tuple[int, str]] = ()  # A timeline shows each of these after so many operations.
@@ -73,18 +75,28 @@ class CrashExplainer:
     """Collects the failing states of one run through `add`, and gives their `findings` by moment."""
 
     def __init__(
-        self, run: VerifiedRun, naming: Naming, judge: Judge, intended_result: Tree | None, how: Explaining
+        self,
+        run: VerifiedRun,
+        naming: Naming,
+        judge: Judge,
+        plain_judge: Judge,
+        clean: Run | None,
+        how: Explaining,
     ) -> None:
-        """`intended_result` is what the run was to leave. Without it, a state that has lost nothing gets no cause."""
+        """Causes are sought with `plain_judge`, which strikes no recovery. `clean` is the run without a fault."""
         self._run = run
         self._ops = run.trace.ops
         self._naming = naming
         self._points = naming.points(self._ops)
         self._judge = judge
-        self._intended_result = intended_result
         self._how = how
-        self._confirmed_kinds: set[str] = set()
+        self._all_moments = cache(partial(_moments_to_move_back_to, run.trace))
+        run_causes = causes_of(run.run, plain_judge, clean, how.budget)
+        self._prefixes = run_causes.prefixes
+        self._causes = CrashCauses(run, run_causes, self._all_moments)
+        self._confirmed = Counter[str]()
         self._explanations: list[_Explanation] = []
+        self._missing_syncs: dict[_Target, list[Reason]] = {}
         self._findings: dict[Moment, dict[tuple[str, ...], Finding]] = {}
 
     def findings(self) -> dict[Moment, list[Finding]]:
@@ -96,208 +108,152 @@ class CrashExplainer:
         Raises Inconclusive if the failure does not recur, or if the budget leaves no time to see whether it does.
         """
         new_states = 1 if is_new else 0
+        while True:
+            accounted_for = self._add_as_known(crash, violation, new_states)
+            if accounted_for is None:
+                accounted_for = self._add_as_new(crash, violation, new_states)
+            roots = crash.unsynced.roots(crash.lost)
+            others = [root for root in roots if root not in accounted_for]
+            if len(others) == len(roots):
+                return None
+            crash, new_states = CrashState(crash.moment, crash.unsynced, crash.unsynced.with_consequences(others)), 0
+            try:
+                outcome = self._outcome_of(crash)
+            except BudgetSpent:
+                return self._require_no_causes()
+            if not isinstance(outcome, Violation):
+                return None
+            violation = outcome
+
+    def _add_as_known(self, crash: CrashState, violation: Violation, new_states: int) -> set[Change] | None:
+        """Counts the state for each known reason that it has, and gives the losses that those account for."""
         lost = set(map(change_id, crash.lost))
-        for known in self._explanations:
-            if known.kind == violation.kind and known.roots and known.roots <= lost:
-                self._add_to_group(crash, violation, known, new_states=new_states)
-                return
-        is_shrunk_too = len(self._explanations) < _MAX_SHRUNK and not self._how.budget.is_spent
+        reasons = [
+            reason
+            for known in self._explanations
+            if known.kind == violation.kind and crash.moment.done in known.holds_for and known.roots <= lost
+            for reason in known.reasons
+            if reason.state.moment <= crash.moment
+        ]
+        accounted_for = {change for change in crash.lost if any(each.accounts_for(change) for each in reasons)}
+        for root in crash.unsynced.roots(crash.lost) if not reasons else ():
+            repeats = self._missing_syncs.get(self._target_of(violation, root), [])
+            if len(repeats) >= _ENOUGH_REPEATS and self._how.presumes:
+                accounted_for.add(root)
+                reasons = reasons or repeats[:1]
+        for number, reason in enumerate(reasons):
+            self._add_to_group(crash, violation, reason, new_states=0 if number else new_states)
+        return accounted_for if reasons else None
+
+    def _target_of(self, violation: Violation, lost: Change) -> _Target:
+        return violation.kind, numberless(self._naming.pattern(lost.op.path)), lost.op.kind in CHANGES_NAMES
+
+    def _add_as_new(self, crash: CrashState, violation: Violation, new_states: int) -> set[Change]:
         try:
-            if is_shrunk_too or violation.kind not in self._confirmed_kinds:
+            has_time = self._confirmed.total() < _MAX_CONFIRMED and not self._how.budget.is_spent
+            if has_time or violation.kind not in self._confirmed:
                 self._confirm(crash, violation)
         except BudgetSpent:
             raise Inconclusive(
                 f"a state was rejected as the budget ended. Raise --budget. {violation.detail}"
             ) from None
         try:
-            self._shrink_and_explain(crash, violation, is_shrunk_too, new_states)
+            return self._shrink_and_explain(crash, violation, new_states)
         except (BudgetSpent, KeyboardInterrupt) as ending:
             if not self._how.needs_causes:
-                self._add_to_group(crash, violation, self._without_cause(crash, violation), new_states=new_states)
+                notes = notes_on_losses(crash)
+                unknown = Reason(crash, Cause(hint=_UNSHRUNK, notes=notes), None, shown_as_lost=frozenset(notes))
+                self._add_to_group(crash, violation, unknown, new_states=new_states)
             if isinstance(ending, KeyboardInterrupt):
                 raise
-            if self._how.needs_causes:
-                raise Inconclusive(
-                    "the budget ended before the cause of a failure was found. Raise --budget."
-                ) from None
+            self._require_no_causes()
+            return set()
 
-    def _shrink_and_explain(
-        self, crash: CrashState, violation: Violation, is_shrunk_too: bool, new_states: int
-    ) -> None:
+    def _require_no_causes(self) -> None:
+        if self._how.needs_causes:
+            raise Inconclusive("the budget ended before the cause of a failure was found. Raise --budget.") from None
+
+    def _shrink_and_explain(self, crash: CrashState, violation: Violation, new_states: int) -> set[Change]:
         earliest = crash
         if self._how.shrinks:
-            self._how.budget.require_time()
-            fails = self._fails_like(violation)
-            crash = shrink.fewest_losses(crash, fails) if is_shrunk_too else crash
-            earliest = shrink.earliest(self._run.trace, crash, self._all_moments, fails)
-        explanation = self._explain(earliest, violation)
-        self._explanations.append(explanation)
-        self._add_to_group(earliest, self._violation_of(earliest), explanation, shrunk=True)
-        self._add_to_group(crash, self._violation_of(crash), explanation, new_states=new_states)
+            fails = partial(self._fails_like, violation)
+            crash = shrink.fewest_losses(crash, fails)
+            if not crash.lost and (known := self._add_as_known(crash, violation, new_states)) is not None:
+                return known
+            earliest = shrink.earliest(
+                self._run.trace, crash, self._all_moments(), partial(self._loss_fails_like, violation)
+            )
+        if isinstance(violation, FailedInRecovery):
+            notes = notes_on_losses(earliest)
+            reasons = [Reason(earliest, Cause(notes=notes), None, shown_as_lost=frozenset(notes))]
+        else:
+            reasons = self._causes.reasons_for(earliest, violation, crash.moment)
+        self._remember(crash, earliest, violation, reasons)
+        for number, reason in enumerate(reasons):
+            self._add_to_group(reason.state, self._violation_of(reason.state), reason, shrunk=True)
+            self._add_to_group(crash, self._violation_of(crash), reason, new_states=0 if number else new_states)
+        return {change for change in crash.unsynced.changes if any(each.accounts_for(change) for each in reasons)}
 
-    def _without_cause(self, crash: CrashState, violation: Violation) -> _Explanation:
-        notes = self._notes_on_losses(crash)
-        return _Explanation(
-            violation.kind, frozenset(), Cause(fix=_UNSHRUNK, notes=notes), None, False, frozenset(notes)
-        )
-
-    @cached_property
-    def _all_moments(self) -> list[Moment]:
-        """The moments to which a failure may be moved back. A long trace gets none, since trying them is too slow."""
-        if len(self._ops) > LONG_OPS:
-            return []
-        indexes = (index for index in self._points if self._ops[index].kind not in LOOKS)
-        return [moment for index in indexes for moment in moments_of(self._ops, index)]
+    def _remember(self, crash: CrashState, earliest: CrashState, violation: Violation, reasons: list[Reason]) -> None:
+        roots, done = earliest.unsynced.roots(earliest.lost), crash.moment.done
+        last = len(self._ops)
+        if missing := next((reason for reason in reasons if reason.is_a_missing_sync), None):
+            self._missing_syncs.setdefault(self._target_of(violation, roots[0]), []).append(missing)
+        elif not roots:
+            last = done
+        else:
+            tellings = self._prefixes.tellings
+            last = next(iter(tellings[bisect_left(tellings, done) :]), last)
+        holds_for = range(earliest.moment.done, last + 1)
+        if not isinstance(violation, FailedInRecovery) or roots:
+            self._explanations.append(
+                _Explanation(violation.kind, frozenset(map(change_id, roots)), reasons, holds_for)
+            )
 
     def _confirm(self, crash: CrashState, violation: Violation) -> None:
         if not isinstance(self._judge.judge_afresh(self._run.crash_state(crash)), Violation):
             raise flaky_checker(violation)
-        self._confirmed_kinds.add(violation.kind)
+        self._confirmed[violation.kind] += 1
         self._how.on_found(crash.moment, violation)
+
+    def _outcome_of(self, crash: CrashState) -> Outcome:
+        self._how.budget.require_time()
+        return self._judge.judge(self._run.crash_state(crash))
 
     def _violation_of(self, crash: CrashState) -> Violation:
         outcome = self._judge.judge(self._run.crash_state(crash))
         assert isinstance(outcome, Violation)
         return outcome
 
-    def _fails_like(self, violation: Violation) -> Callable[[CrashState], bool]:
-        def fails(crash: CrashState) -> bool:
-            self._how.budget.require_time()
-            return _is_like(self._judge.judge(self._run.crash_state(crash)), violation)
+    def _fails_like(self, violation: Violation, crash: CrashState) -> bool:
+        """A failure of the state itself is not like one of its recovery, even if they are of one kind."""
+        outcome = self._outcome_of(crash)
+        return isinstance(outcome, Violation) and type(outcome) is type(violation) and outcome.kind == violation.kind
 
-        return fails
-
-    def _explain(self, crash: CrashState, violation: Violation) -> _Explanation:
-        roots = frozenset(map(change_id, crash.unsynced.roots(crash.lost)))
-        failed_sync = self._failed_sync_before(crash)
-        is_lost_with_it = failed_sync is not None and self._passes_if_failed_syncs_keep_data(crash)
-        if failed_sync is not None and self._has_stopped_at(failed_sync, crash, violation):
-            if is_lost_with_it and not roots:
-                # The program has done right by the error, and can't cope with the torn write that it leaves.
-                so_far = Trace(self._run.trace.initial, self._ops[: crash.moment.done])
-                cause = causes.damaged_file(so_far, self._ops[failed_sync].path)
-                return _Explanation(violation.kind, roots, cause, failed_sync)
-            failed_sync = None
-        if failed_sync is not None and is_lost_with_it:
-            return self._blame_failed_sync(violation, roots, failed_sync)
-        if not roots:
-            cause = (
-                Cause()
-                if isinstance(violation, FailedInRecovery)
-                else self._cause_without_loss(crash.moment.done, violation)
-            )
-            return _Explanation(violation.kind, roots, cause, min(cause.notes, default=None))
-
-        needed_at, by_ack = self._first_harm(crash, violation)
-        diagnosis = diagnose(self._run.trace, crash, needed_at, by_ack=by_ack)
-        # The sync that is missing may be the very one that the program made, and that failed.
-        if failed_sync is not None and any(
-            sync.op.node == self._ops[failed_sync].node and sync.after < failed_sync for sync in diagnosis.syncs
-        ):
-            return self._blame_failed_sync(violation, roots, failed_sync)
-        notes = self._notes_on_losses(crash)
-        shown_as_lost = frozenset(notes.keys() - {diagnosis.needed_at})
-        if diagnosis.needed_at is not None:
-            notes[diagnosis.needed_at] = "acknowledged here" if by_ack else "on disk"
-        cause = Cause(diagnosis.cause, diagnosis.path, self._fix_for(diagnosis), notes)
-        return _Explanation(violation.kind, roots, cause, diagnosis.lost_at, bool(diagnosis.syncs), shown_as_lost)
-
-    def _first_harm(self, crash: CrashState, violation: Violation) -> tuple[int, bool]:
-        """Gives the index of the operation that makes the state wrong, and whether that is an acknowledgement.
-
-        From the last change up to the crash the files stay the same, and only the history grows. So if the files are
-        acceptable just after that change, it is a later acknowledgement that makes them wrong.
-        """
-        done = crash.moment.done
-        point = point_before(self._ops, done - 1)
-        last_change = max(index for index in range(point, done) if index == point or self._ops[index].changes)
-        tree = self._run.crash_state(crash).tree
-        for index in range(last_change, done - 1):
-            if _is_like(self._judge.judge(State(tree, self._run.history.after(index + 1))), violation):
-                return index, index > last_change
-        return done - 1, done - 1 > last_change
-
-    def _cause_without_loss(self, done: int, violation: Violation) -> Cause:
-        """A state that has lost nothing is what a kill would leave, so it is explained like one."""
-        if self._intended_result is None:
-            return Cause()
-        history = self._run.history.after(done)
-
-        def is_acceptable(tree: Tree) -> bool:
-            return isinstance(self._judge.judge(State(tree, history)), Accepted)
-
-        so_far = Trace(self._run.trace.initial, self._ops[:done])
-        sound = self._judge.oracle.sound_paths(so_far.final)
-        return causes.explain(
-            so_far, self._intended_result, history.acknowledged_at, is_acceptable, sound, kind=violation.kind
-        )
-
-    def _failed_sync_before(self, crash: CrashState) -> int | None:
-        ops = self._ops[: crash.moment.done]
-        return next((at for at, op in enumerate(ops) if op.is_failed_sync), None)
-
-    def _has_stopped_at(self, failed_sync: int, crash: CrashState, violation: Violation) -> bool:
-        """--verify may take any output for an acknowledgement, but no promise can make a recovery fail."""
-        later = self._ops[failed_sync : crash.moment.done]
-        has_spoken = any(op.kind in SEEN_BY_CLIENTS and not (op.kind is Kind.EXIT and op.length) for op in later)
-        return not any(op.changes for op in later) and (violation.kind == "recovery-failed" or not has_spoken)
-
-    def _passes_if_failed_syncs_keep_data(self, crash: CrashState) -> bool:
-        kinder_model = replace(crash.unsynced.model, failed_syncs_lose_data=False)
-        unsynced = unsynced_at(self._run.trace, kinder_model, crash.moment)
-        kinder = CrashState(crash.moment, unsynced, unsynced.same_as(crash.lost))
-        return isinstance(self._judge.judge(self._run.crash_state(kinder)), Accepted)
-
-    def _blame_failed_sync(self, violation: Violation, roots: frozenset[ChangeId], index: int) -> _Explanation:
-        notes = {index: "fails, and what it was to save never reaches the disk"}
-        cause = Cause("failed-sync-trusted", self._ops[index].path, ADVICE["failed-sync-trusted"], notes)
-        return _Explanation(violation.kind, roots, cause, index)
-
-    def _fix_for(self, diagnosis: Diagnosis) -> str:
-        if diagnosis.syncs:
-            return "; ".join(map(self._sync_in_words, diagnosis.syncs))
-        return ADVICE.get(diagnosis.cause, "").format(escape(diagnosis.path))
-
-    def _sync_in_words(self, sync: MissingSync) -> str:
-        between = (sync.after, sync.before)
-        steps = steps_of(self._ops[: sync.before + 1], dict.fromkeys(between, ""), between)
-        what = escape(sync.op.path)
-        if sync.is_directory:
-            what = "the directory" if sync.op.path == "." else f"the directory {what}"
-        return f"fsync {what} after {steps[sync.after].number} and before {steps[sync.before].number}"
-
-    def _notes_on_losses(self, crash: CrashState) -> dict[int, str]:
-        notes: dict[int, str] = {}
-        for change in crash.unsynced.roots(crash.lost):
-            if change.index in notes or len(notes) == _MAX_NOTED_LOSSES:
-                continue
-            if change.part is Part.TIME:
-                notes[change.index] = "the file's new modification time is not on disk"
-            else:
-                parts = (other for other in crash.unsynced.changes if other.index == change.index)
-                extent = "not" if all(part in crash.lost for part in parts) else "only partly"
-                why = ": the directory is not synced" if change.op.kind in CHANGES_NAMES else ""
-                notes[change.index] = f"{extent} on disk{why}"
-        return notes
+    def _loss_fails_like(self, violation: Violation, crash: CrashState) -> bool:
+        """At a moment that fails in the same way with nothing lost, the loss is not what does the harm."""
+        without_loss = CrashState(crash.moment, crash.unsynced, frozenset())
+        return self._fails_like(violation, crash) and not self._fails_like(violation, without_loss)
 
     def _add_to_group(
-        self, crash: CrashState, violation: Violation, why: _Explanation, *, shrunk: bool = False, new_states: int = 0
+        self, crash: CrashState, violation: Violation, why: Reason, *, shrunk: bool = False, new_states: int = 0
     ) -> None:
         """Counts the state in its group at its moment. A group shows its first state, until a shrunk one comes."""
+        files = files_of(why.cause, self._naming)
         if isinstance(violation, FailedInRecovery):
-            group = violation.finding.group
+            group, files = violation.finding.group, violation.finding.files
         else:
-            # Numbered files, like the segments of a log, are written by the same code.
-            group = why.cause.name or why.kind, re.sub("[0-9]+", "*", self._naming.pattern(why.cause.path))
+            group = why.cause.name or violation.kind, files[0] if files else ""
         by_group = self._findings.setdefault(crash.moment, {})
         key_with_kind = (*group, violation.kind)  # The kinds stay apart, since --allow may excuse only one of them.
         finding = by_group.get(key_with_kind)
         states = (finding.states if finding else 0) + new_states
+        files = list(dict.fromkeys([*(finding.files if finding else ()), *files]))
         if not finding or (shrunk and not finding.shrunk):
             finding = replace(self._finding(crash, violation, why), group_key=group[1], shrunk=shrunk)
-        by_group[key_with_kind] = replace(finding, states=states)
+        by_group[key_with_kind] = replace(finding, states=states, files=files)
 
-    def _finding(self, crash: CrashState, violation: Violation, why: _Explanation) -> Finding:
+    def _finding(self, crash: CrashState, violation: Violation, why: Reason) -> Finding:
         ops = self._ops[: crash.moment.done]
         during = "" if crash.moment.returned else " before the write returns"
         ending = [(len(ops), f"power lost{during}{model_named(crash.unsynced.model.name).remark}")]
@@ -314,13 +270,16 @@ class CrashExplainer:
             cause=why.cause.name,
             detail=violation.detail,
             timeline=steps,
-            fix=why.cause.fix if why.fix_is_tested else "",
-            hint="" if why.fix_is_tested else why.cause.fix,
+            fix=why.cause.fix,
+            hint=why.cause.hint,
             blamed=blamed,
             crashes=[described],
         )
 
 
-def _is_like(outcome: Outcome, violation: Violation) -> bool:
-    """A failure of the state itself is not like one of its recovery, even if they are of one kind."""
-    return isinstance(outcome, Violation) and type(outcome) is type(violation) and outcome.kind == violation.kind
+def _moments_to_move_back_to(trace: Trace) -> list[Moment]:
+    """A long trace gets none, since trying them is too slow."""
+    if len(trace.ops) > LONG_OPS:
+        return []
+    indexes = (index for index, op in enumerate(trace.ops) if op.is_point and op.kind not in LOOKS)
+    return [moment for index in indexes for moment in moments_of(trace.ops, index)]

@@ -6,7 +6,8 @@ the same. The sweep has tried that too, and if so, the sequence adds nothing and
 
 from collections.abc import Iterable
 
-from chaoskit.core.result import Finding, Trial, group_of
+from chaoskit.core.grouping import group_of
+from chaoskit.core.result import Finding, Trial
 from chaoskit.core.schedule import is_a_sequence, last_of
 from chaoskit.sweep import verdict
 

@@ -13,9 +13,10 @@ from typing import Protocol
 
 from chaoskit.core.budget import Budget, BudgetSpent
 from chaoskit.core.errors import Inconclusive, StartAgain
+from chaoskit.core.grouping import grouped_findings
 from chaoskit.core.notices import Notices
 from chaoskit.core.request import Request
-from chaoskit.core.result import Crash, Finding, Report, Trial, grouped_findings, overall
+from chaoskit.core.result import Crash, Finding, Report, Trial, overall
 from chaoskit.core.schedule import Schedule, first_of, is_a_round, is_a_sequence
 from chaoskit.core.story import Act
 from chaoskit.sweep import verdict

@@ -219,9 +219,8 @@ class _Recovery:
             )
         # A recovery acknowledges nothing, but one that exits 0 has gone on past the fault.
         exits = struck.trace.indexes_of(Kind.EXIT) if struck.trace.exit_status == 0 else []
-        explaining = RealFault(struck.run, rule.fault, judge, self._naming, self._clean.trace.final, exits)
-        finding = explaining.finding_for(outcome)
-        return self._as_sequel(SearchResult([finding]), rule)
+        explaining = RealFault(struck.run, rule, judge, self._naming, self._clean.run, exits)
+        return self._as_sequel(SearchResult(explaining.findings_for(outcome)), rule)
 
     def _after_timeout(self, rule: Rule) -> SearchResult:
         run = self._judge.system.record_recovery(self._state, Schedule.of(rule))
@@ -248,9 +247,7 @@ class _Recovery:
 
     def _search_after(self, fault: Fault) -> CrashSearch:
         of_all = self._of_all
-        return CrashSearch(
-            self._judge.after(fault), of_all.options, of_all.model_names, self._naming, self._clean.trace.final
-        )
+        return CrashSearch(self._judge.after(fault), of_all.options, of_all.model_names, self._naming, self._clean.run)
 
     def _as_sequel(self, result: SearchResult, rule: Rule) -> SearchResult:
         findings = [self._finding_in_recovery(finding, rule) for finding in result.findings]
@@ -263,4 +260,5 @@ class _Recovery:
             return replace_fields(finding, blamed="")
         before = timeline_of(self._past.run) if self._past else []
         steps = [*before, Step(None, _RECOVERY_STARTS), *finding.timeline]
-        return replace_fields(finding, timeline=steps, group_key=f"recovery of {finding.group_key}")
+        files = [f"{each} in recovery" for each in finding.files]
+        return replace_fields(finding, timeline=steps, group_key=f"recovery of {finding.group_key}", files=files)

@@ -14,9 +14,8 @@ from chaoskit.core.fault import Fault
 from chaoskit.core.naming import Naming
 from chaoskit.core.request import Options
 from chaoskit.core.result import Coverage, Crash, Model
-from chaoskit.core.run import State
+from chaoskit.core.run import Run, State
 from chaoskit.core.trace import Trace
-from chaoskit.core.tree import Tree
 from chaoskit.crash import stored
 from chaoskit.crash.aim import Aim
 from chaoskit.crash.explore import CrashState, Exploration
@@ -42,8 +41,7 @@ class CrashSearch:
     options: Options
     model_names: Sequence[str]
     naming: Naming
-    # With the result of a clean run to compare to, a cause can be named for a state that fails with nothing lost.
-    intended_result: Tree | None = None
+    clean: Run | None = None  # This is a run without any fault. It shows what a stopped one was about to do.
     # With --depth 2, this strikes the recovery of each accepted state. It is given the plain judge.
     deep_test: Callable[[Judge, State], Outcome] | None = None
     # A state that is acceptable itself may not be so with --depth 2, so those outcomes are kept apart.
@@ -109,8 +107,9 @@ class CrashSearch:
         )
 
     def _explainer(self, run: VerifiedRun, judge: Judge, how: Explaining) -> CrashExplainer:
-        how = replace(how, needs_causes=allows_a_cause(self.options))
-        return CrashExplainer(run, self.naming, judge, self.intended_result, how)
+        needs_causes = allows_a_cause(self.options)
+        how = replace(how, needs_causes=needs_causes, presumes=not needs_causes and not self.options.suite)
+        return CrashExplainer(run, self.naming, judge, self.plain_judge, self.clean, how)
 
     def as_one(self, results: Mapping[int, SearchResult], budget: Budget) -> SearchResult:
         """Combines the results. Raises BudgetSpent if that has cut them short, and they show nothing wrong."""

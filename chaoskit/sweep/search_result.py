@@ -41,7 +41,8 @@ def merged(findings: Iterable[Finding], key: Callable[[Finding], Hashable]) -> l
     for finding in findings:
         if kept := by_key.get(key(finding)):
             better = finding if finding.shrunk and not kept.shrunk else kept
-            finding = msgspec.structs.replace(better, states=kept.states + finding.states)
+            files = list(dict.fromkeys([*better.files, *kept.files, *finding.files]))
+            finding = msgspec.structs.replace(better, states=kept.states + finding.states, files=files)
         by_key[key(finding)] = finding
     return list(by_key.values())
 

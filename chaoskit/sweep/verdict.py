@@ -12,6 +12,7 @@ from dataclasses import replace as replace_parts
 from msgspec.structs import replace
 
 from chaoskit.core.errors import Inconclusive, NotApplicable
+from chaoskit.core.fingerprints import fingerprints_of, scenario_of
 from chaoskit.core.request import Request
 from chaoskit.core.result import Damaged, Evidence, Finding, Step, Trial, Usage, Verdict
 from chaoskit.core.rule import Rule
@@ -37,6 +38,7 @@ class Attempt:
     fired: bool
     # This is the outcome for what the run has really left. It is None if that was not judged.
     outcome: Accepted | Finding | Inconclusive | None = None
+    more_findings: Sequence[Finding] = ()  # That state may be bad for several reasons.
     # This is the result for the run's crash states. It is None if they were not searched.
     search: SearchResult | None = None
     usage: Usage | None = None
@@ -57,7 +59,7 @@ class Attempt:
 
     @property
     def findings(self) -> list[Finding]:
-        in_place = [self.outcome] if isinstance(self.outcome, Finding) else []
+        in_place = [self.outcome, *self.more_findings] if isinstance(self.outcome, Finding) else []
         return [*in_place, *(self.search.findings if self.search else ())]
 
     @property
@@ -116,8 +118,12 @@ def without_findings(trial: Trial, dropped: Container[Finding]) -> Trial | None:
 
 def conclude(attempt: Attempt, request: Request) -> Trial:
     verdict, reason, findings = _decide(attempt, request)
-    findings = [replace(finding, then="", then_in_recovery="") for finding in findings]
     schedule = attempt.filed_as or attempt.schedule
+    scenario = scenario_of(str(schedule), attempt.invariant)
+    findings = [
+        replace(finding, then="", then_in_recovery="", fingerprint=next(iter(fingerprints_of(finding, scenario))))
+        for finding in findings
+    ]
     death = attempt.search.death if attempt.search and not attempt.died_of else None
     is_inconclusive = verdict == "inconclusive"
     return Trial(

@@ -113,7 +113,9 @@ def _finding(case_run: CaseRun, schedule: Schedule, violation: Violation) -> Fin
     if fault:
         group_key = "error" if fault.error else fault.name
     steps = _timeline(case_run, schedule)
-    return Finding(kind=violation.kind, group_key=group_key, detail=violation.detail, fix=violation.fix, timeline=steps)
+    return Finding(
+        kind=violation.kind, group_key=group_key, detail=violation.detail, hint=violation.fix, timeline=steps
+    )
 
 
 def _timeline(case_run: CaseRun, schedule: Schedule, *, whole: bool = False) -> list[Step]:
