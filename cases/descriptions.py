@@ -5,6 +5,7 @@ so that a report or a sign-off need not wait for them.
 """
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from .figures import LoadGate
 from .reference import catalogue as reference
@@ -16,6 +17,7 @@ def _in_order(entries: Mapping[str, str], order: Sequence[str]) -> dict[str, str
 
 
 INCIDENTS = reference.INCIDENTS
+GUIDE = Path(__file__).with_name("kinds.toml")
 
 _GENERAL_SCENARIOS = {
     "scenario:kill-during-save": "a save that is killed before it publishes leaves the old state, with every write",

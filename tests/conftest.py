@@ -61,7 +61,8 @@ class User:
         self.home.mkdir(parents=True)
         self.temporary.mkdir()
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-        self.env = os.environ | {"TMPDIR": str(self.temporary), "PATH": path}
+        # A test looks for whole sentences, so no line is broken. tests/report/test_terminal.py has the real width.
+        self.env = os.environ | {"TMPDIR": str(self.temporary), "PATH": path, "COLUMNS": "10000"}
 
     def write(self, name, text):
         (self.home / name).parent.mkdir(parents=True, exist_ok=True)

@@ -28,6 +28,7 @@ EXAMPLES = {
 
 
 def run(user, *command):
+    user.env.pop("COLUMNS", None)
     done = subprocess.run(
         command, cwd=user.home, env=user.env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )

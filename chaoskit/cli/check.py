@@ -34,13 +34,13 @@ def command(program: tuple[str, ...], settings: "Settings", resume: bool, **outp
 
     project = project_file.load()
     if resume and not program and names_no_run(settings):
-        sweep = RecordedSweep.resumed(CheckRequest, None)
+        sweep = RecordedSweep.resumed(CheckRequest, None, project)
     elif resume and not program:
         raise click.UsageError("--resume keeps the options of the interrupted run. Give it alone, or with --jobs.")
     elif not program:
         raise click.UsageError("Missing argument '-- CMD...'.")
     elif resume:
-        sweep = RecordedSweep.resumed(CheckRequest, check_request(program, settings))
+        sweep = RecordedSweep.resumed(CheckRequest, check_request(program, settings), project)
     else:
         sweep = RecordedSweep.new(check_request(program, settings))
     return deliver(run_with_progress(sweep, project), outputs)

@@ -1,8 +1,10 @@
 """`chaoskit list`. It names what the fault table and the bundled cases offer."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import click
+
+from chaoskit.cli import screen
 
 _TOPICS = ("faults", "phases", "scenarios", "mutants", "targets", "kinds")
 
@@ -11,8 +13,14 @@ _TOPICS = ("faults", "phases", "scenarios", "mutants", "targets", "kinds")
 @click.argument("topic", type=click.Choice(_TOPICS), required=False)
 @click.option("--target", metavar="T", help="Whose phases and mutants.")
 def command(topic: str | None, target: str | None) -> None:
-    """Print the names of one topic, one a line; or describe them all."""
+    """Print the names of one topic, one a line; or describe them all.
+
+    `list kinds` also explains each kind of finding. That goes to stderr, so a script still reads only the names.
+    """
     topics = _topics(target)
+    if topic == "kinds":
+        _explain(topics[topic])
+        return
     if topic:
         for name in topics[topic]:
             click.echo(name)
@@ -20,7 +28,16 @@ def command(topic: str | None, target: str | None) -> None:
     for title, entries in topics.items():
         click.echo(f"{title}:")
         for name, description in entries.items():
-            click.echo(f"  {name:30}{description}")
+            screen.show(f"  {name:30}{description}")
+
+
+def _explain(kinds: Iterable[str]) -> None:
+    from chaoskit.report import guide
+
+    entries = guide.entries()
+    for name in kinds:
+        click.echo(name)
+        click.echo(screen.fitted("\n".join(guide.lines_for(entries[name]))), err=True)
 
 
 def _topics(target_name: str | None) -> dict[str, Mapping[str, str]]:

@@ -9,7 +9,7 @@ from importlib import import_module
 
 import click
 
-from chaoskit.cli import exit_status
+from chaoskit.cli import exit_status, screen
 from chaoskit.core.errors import Inconclusive, ToolError, UsageError
 
 # Each of these is a file beside this one, which defines `command`.
@@ -26,7 +26,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 @click.group(
     commands={name: import_module(f"{__package__}.{name}").command for name in _COMMANDS},
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="chaoskit")
 def chaoskit() -> None:
@@ -74,5 +74,5 @@ def _treat_signals_as_interruptions() -> None:
 
 
 def _fail(status: int, message: str) -> int:
-    click.echo(f"chaoskit: {message}", err=True)
+    click.echo(screen.fitted(f"chaoskit: {message}"), err=True)
     return status

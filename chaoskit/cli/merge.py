@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from chaoskit.cli.outputs import deliver, output_options
+from chaoskit.cli.outputs import deliver, excuses_in_a_suite, output_options
 from chaoskit.core.errors import UsageError
 
 
@@ -22,4 +22,4 @@ def command(sources: tuple[Path, ...], **outputs: Path | None) -> int:
         )
     stored.require_intact(run)
     records.save(run, project_file.load().keep_runs)
-    return deliver(run, outputs)
+    return deliver(run, outputs, excuses_in_a_suite(run))

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from chaoskit.cli import exit_status
+from chaoskit.cli import exit_status, screen
 
 if TYPE_CHECKING:
     from chaoskit.core.result import Report
+    from chaoskit.report.excuses import Excuses
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # Apart from JSON, each format is drawn by the file of its name in chaoskit/report/.
@@ -34,21 +35,30 @@ def _writable(context: click.Context, option: click.Parameter, path: Path | None
     return path
 
 
-def write_outputs(report: "Report", outputs: Outputs) -> None:
+def excuses_in_a_suite(report: "Report") -> "Excuses | None":
+    """Waivers and the baseline are for the runs of `suite`, and not for a command that is typed by hand."""
+    import datetime
+
+    from chaoskit.project import baseline, known, project_file
+
+    today = datetime.datetime.now(datetime.UTC).date()
+    return known.excuses_for(report, project_file.load(), baseline.load(), today) if report.request.suite else None
+
+
+def write_outputs(report: "Report", outputs: Outputs, excuses: "Excuses | None" = None) -> None:
     from chaoskit.project import stored
 
     for name, path in outputs.items():
-        if path:
-            text = stored.encode(report) if name == "json" else import_module(f"chaoskit.report.{name}").render(report)
-            path.write_text(text, encoding="utf-8")
+        if path and name == "json":
+            path.write_text(stored.encode(report), encoding="utf-8")
+        elif path:
+            path.write_text(import_module(f"chaoskit.report.{name}").render(report, excuses=excuses), encoding="utf-8")
 
 
-def deliver(report: "Report", outputs: Outputs) -> int:
+def deliver(report: "Report", outputs: Outputs, excuses: "Excuses | None" = None) -> int:
     """Writes the files, prints the report even if that fails, and gives the exit status."""
-    from chaoskit.report import terminal
-
     try:
-        write_outputs(report, outputs)
+        write_outputs(report, outputs, excuses)
     finally:
-        click.echo(terminal.render(report))
-    return exit_status.OF_VERDICT[report.verdict]
+        screen.show_report(report, excuses=excuses)
+    return exit_status.OF_VERDICT[excuses.verdict if excuses else report.verdict]

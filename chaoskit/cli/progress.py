@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
+from chaoskit.cli import screen
 from chaoskit.core.timeline import printable
 from chaoskit.report.findings import title_of_kind
 from chaoskit.sweep.progress import Progress
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def say(text: str) -> None:
-    click.echo(f"chaoskit: {printable(text)}", err=True)
+    click.echo(screen.fitted(f"chaoskit: {printable(text)}"), err=True)
 
 
 @contextmanager
@@ -42,10 +43,11 @@ class _Lines(Progress):
         if self._announces and kind not in self._announced:
             self._announced.add(kind)
             heading = f"found after {time.monotonic() - self._started:.1f} s: {title_of_kind(kind)}, at {trial_id}"
-            self._write(printable("\n  ".join([f"chaoskit: {heading}", *detail.splitlines()[:2]])))
+            text = printable("\n  ".join([f"chaoskit: {heading}", *detail.splitlines()[:2]]))
+            self._write(screen.fitted(text, [trial_id]))
 
     def say(self, text: str) -> None:
-        self._write(f"chaoskit: {printable(text)}")
+        self._write(screen.fitted(f"chaoskit: {printable(text)}"))
 
     def _write(self, text: str) -> None:
         click.echo(text, err=True)

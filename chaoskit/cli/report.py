@@ -1,18 +1,11 @@
 """`chaoskit report`. It reads finished reports, and project/nights.py compares them."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from chaoskit.cli import exit_status
-from chaoskit.cli.outputs import output_options, write_outputs
-from chaoskit.core.errors import UsageError
-
-if TYPE_CHECKING:
-    import datetime
-
-    from chaoskit.core.result import Report
+from chaoskit.cli import exit_status, screen
+from chaoskit.cli.outputs import excuses_in_a_suite, output_options, write_outputs
 
 
 @click.command("report")
@@ -25,35 +18,23 @@ def command(sources: tuple[Path, ...], days: int, logs: tuple[str, ...], strict:
     """Compare the recorded runs, or these reports, night after night. The FILE options draw the newest."""
     import datetime
 
-    from chaoskit.project import incidents, merging, nights, project_file, records, stored
+    from chaoskit.project import baseline, incidents, merging, nights, project_file, records, stored
 
     project = project_file.load()
     today = datetime.datetime.now(datetime.UTC).date()
     first_day = today - datetime.timedelta(days - 1)
-    runs = merging.merge(map(stored.load, sources) if sources else _recorded_since(first_day))
+    recorded = (
+        () if sources else records.finished_since(first_day, lambda text: click.echo(f"warning: {text}", err=True))
+    )
+    runs = merging.merge([*map(stored.load, sources), *recorded])
     if any(outputs.values()):
         newest = runs[-1] if runs else stored.load(records.last())
         stored.require_intact(newest)
-        write_outputs(newest, outputs)
+        write_outputs(newest, outputs, excuses_in_a_suite(newest))
     if not sources:
         runs += [run for run, _ in records.interrupted() if run.started.date() >= first_day]
     runs.sort(key=lambda run: run.started)
     tally = incidents.count(project.logs, [*project.logs.files, *logs])
-    text, is_clean = nights.Window(runs, tally, project, today, days).render()
-    click.echo(text)
+    text, is_clean = nights.Window(runs, tally, project, baseline.load(), today, days).render()
+    screen.show(text)
     return exit_status.VIOLATION if strict and not is_clean else exit_status.PASS
-
-
-def _recorded_since(first_day: "datetime.date") -> list["Report"]:
-    """A record that can't be read is passed over with a warning, so that it does not hide the others."""
-    from chaoskit.project import records, stored
-
-    reports = []
-    for path in records.finished():
-        # A record's name begins with its date.
-        if path.name >= f"{first_day:%Y%m%d}":
-            try:
-                reports.append(stored.load(path))
-            except UsageError as error:
-                click.echo(f"warning: {error}", err=True)
-    return reports

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from chaoskit.cli import exit_status
+from chaoskit.cli import exit_status, screen
 from chaoskit.cli.attendants import Gdb, Prompt
 from chaoskit.cli.keeping import place_to_keep, say_kept
 from chaoskit.cli.options import RequestCommand
@@ -44,7 +44,6 @@ def command(
     """
     from chaoskit.cli.progress import progress_bar
     from chaoskit.project.repro import Repro, earlier_run, request_of
-    from chaoskit.report import terminal
 
     attendant: Gdb | Prompt | None = None
     if gdb or hold:
@@ -52,14 +51,17 @@ def command(
             raise click.UsageError("--budget can't wait for a person. Leave it out with --hold or --gdb.")
         attendant = Gdb() if gdb else Prompt()
     earlier = earlier_run(trial_id, source, name, mutant)
-    request = request_of(earlier, mutant)
+    request, relocation = request_of(earlier, mutant)
     if source:
         _confirm(request, yes)
-    repro = Repro.of(request, earlier, trial_id, finding)
+    repro = Repro.of(request, relocation, earlier, trial_id, finding)
     keep = place_to_keep(trial_id)
     with progress_bar(announces=False) as bar:
         report = repro.run(keep, attendant, bar, settings.get("budget_s"))
-    click.echo(terminal.render(report, table=False))
+    # A finding has its number in the earlier report, and not in this one.
+    numbered = ["--finding", str(finding)] if finding > 1 else []
+    as_typed = ["chaoskit", "repro", "--from", str(source), *(["--yes"] if yes else []), *numbered, trial_id]
+    screen.show_report(report, table=False, again=(lambda *_: shlex.join(as_typed)) if source else None)
     if keep.exists():
         say_kept(keep)
     return exit_status.OF_VERDICT[report.verdict]

@@ -25,7 +25,7 @@ def command(settings: "Settings", resume: bool, **outputs: Path | None) -> int:
 
     project = project_file.load()
     if resume:
-        sweep = RecordedSweep.resumed(RunRequest, None if names_no_run(settings) else run_request(settings))
+        sweep = RecordedSweep.resumed(RunRequest, None if names_no_run(settings) else run_request(settings), project)
     else:
         sweep = RecordedSweep.new(run_request(settings))
     return deliver(run_with_progress(sweep, project), outputs)

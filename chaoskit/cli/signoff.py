@@ -27,34 +27,32 @@ def _json_path(typed: Path) -> Path:
 
 
 def _verify(document: Path) -> int:
-    from chaoskit.project import project_file, signoff
+    from chaoskit.project import baseline, project_file, signoff
 
-    signed, problems = signoff.verify(document, project_file.load())
+    signed, problems = signoff.verify(document, project_file.load(), baseline.load())
     if not problems and not signed.accepted:
         problems = ["it is unchanged, but it refuses the release."]
     if problems:
         click.echo("\n".join(f"FAIL  {problem}" for problem in problems))
         return exit_status.VIOLATION
     click.echo(f"{document} and its reports are unchanged.")
+    if signed.signed and signed.signed.commit:
+        click.echo(f"It is of commit {signed.signed.commit}.")
     return exit_status.PASS
 
 
 def _draw_up(sources: tuple[Path, ...], document: Path) -> int:
-    import datetime
-    import tempfile
-
-    from chaoskit.project import gates, project_file, records, signoff, stored
-    from chaoskit.project.provenance import provenance
+    from chaoskit.cli import screen
+    from chaoskit.project import project_file, records, signoff, signoff_text, stored
 
     project = project_file.load()
     if document.resolve() in map(Path.resolve, sources):
         raise UsageError(f"{document} would be written over. Choose another --out, or add --verify.")
-    here = provenance(Path(tempfile.gettempdir()), [])
-    circumstances = gates.Circumstances(project, here, datetime.datetime.now(datetime.UTC))
+    circumstances = signoff.circumstances_here(project)
     signed = signoff.draw_up(sources or records.newest_of(project.labels("nightly")), circumstances, document.parent)
-    click.echo(signoff.as_text(signed))
+    screen.show(signoff_text.as_text(signed))
     document.write_text(stored.encode(signed))
-    document.with_suffix(".md").write_text(signoff.as_markdown(signed), encoding="utf-8")
+    document.with_suffix(".md").write_text(signoff_text.as_markdown(signed), encoding="utf-8")
     if signed.accepted:
         return exit_status.PASS
     return exit_status.VIOLATION if any(gate.status == "FAIL" for gate in signed.gates) else exit_status.INCONCLUSIVE

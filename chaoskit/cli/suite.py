@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from chaoskit.cli import exit_status
+from chaoskit.cli import exit_status, screen
 from chaoskit.cli.options import RequestCommand
-from chaoskit.cli.outputs import Outputs, write_outputs
+from chaoskit.cli.outputs import Outputs, deliver
 from chaoskit.cli.sweeping import run_with_progress
 
 if TYPE_CHECKING:
@@ -21,33 +21,37 @@ _SUFFIXES = {"json": "json", "html": "html", "junit": "xml", "markdown": "md"}
 @click.command("suite", cls=RequestCommand, only=("jobs", "shard"))
 @click.argument("profile", default="quick")
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Write every report here.")
-def command(profile: str, out: Path | None, settings: "Settings") -> int:
-    """Run the checks and targets of a profile in chaoskit.toml. A waived failure is shown, and does not fail it."""
+@click.option("--accept", "reason", metavar="REASON", help="Record the present findings as known, for this reason.")
+def command(profile: str, out: Path | None, reason: str | None, settings: "Settings") -> int:
+    """Run the checks and targets of a profile in chaoskit.toml. A known failure is shown, and does not fail it."""
     import datetime
 
     from chaoskit.core.timeline import printable
-    from chaoskit.project import project_file, suite
+    from chaoskit.project import baseline, known, project_file, suite
     from chaoskit.project.recorded_sweep import RecordedSweep
-    from chaoskit.project.waivers import waiver_note
-    from chaoskit.report import terminal
 
-    project = project_file.load()
+    if reason is not None and not reason.strip():
+        raise click.UsageError("--accept needs a reason, which whoever signs off a release will read.")
+    project, accepted = project_file.load(), baseline.load()
     requests = suite.requests_of(project, profile, settings)
     if out:
         out.mkdir(parents=True, exist_ok=True)
-    verdicts = {}
+    reports, verdicts, at_first = [], {}, accepted
     for request in requests:
         report = run_with_progress(RecordedSweep.new(request), project)
         today = datetime.datetime.now(datetime.UTC).date()
-        click.echo(f"== {printable(request.label)}\n{terminal.render(report)}")
-        for trial in report.trials:
-            note = waiver_note(project, request.label, trial.id, today) if trial.verdict == "violation" else ""
-            if note:
-                click.echo(printable(f"{trial.id}: {note}"))
-        verdicts[request.label] = suite.verdict_with_waivers(report, project, today)
-        if out:
-            write_outputs(report, _files_for(request, out))
-    click.echo(printable("\n" + "\n".join(f"{verdict.upper():14}{label}" for label, verdict in verdicts.items())))
+        if reason:
+            accepted = known.with_findings_of(report, accepted, project, reason, today)
+        excuses = known.excuses_for(report, project, accepted, today)
+        screen.show(f"== {printable(request.label)}")
+        deliver(report, _files_for(request, out) if out else {}, excuses)
+        reports.append(report)
+        verdicts[request.label] = excuses.verdict
+    remarks = list(known.on_idle_waivers(reports, project))
+    if reason:
+        remarks.append(baseline.replace_file(at_first, accepted))
+    lines = [f"{verdict.upper():14}{label}" for label, verdict in verdicts.items()]
+    screen.show(printable("".join(f"\n{line}\n" for line in remarks) + "\n" + "\n".join(lines)))
     worst = next(verdict for verdict in ("violation", "inconclusive", "pass") if verdict in verdicts.values())
     return exit_status.OF_VERDICT[worst]
 

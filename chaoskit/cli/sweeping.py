@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from chaoskit.cli import screen
+
 if TYPE_CHECKING:
     from chaoskit.core.result import Report
     from chaoskit.project.config import Project
@@ -20,7 +22,6 @@ def names_no_run(settings: "Settings") -> bool:
 
 def run_with_progress(sweep: "RecordedSweep", project: "Project") -> "Report":
     from chaoskit.cli.progress import progress_bar
-    from chaoskit.report import terminal
     from chaoskit.report.findings import plural
     from chaoskit.sweep.pipeline import Interrupted
 
@@ -29,7 +30,8 @@ def run_with_progress(sweep: "RecordedSweep", project: "Project") -> "Report":
             return sweep.run(bar, project.keep_runs)
     except KeyboardInterrupt as interruption:
         if isinstance(interruption, Interrupted):
-            click.echo(f"\n{terminal.render(interruption.report)}")
+            click.echo()
+            screen.show_report(interruption.report)
         if sweep.kept_trials is not None:
             click.echo(f"\nchaoskit: kept {plural(sweep.kept_trials, 'trial')}. --resume completes the run.", err=True)
         raise

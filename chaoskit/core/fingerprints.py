@@ -8,24 +8,26 @@ import hashlib
 import json
 
 from chaoskit.core.grouping import lacks_file_sync
-from chaoskit.core.result import Finding
+from chaoskit.core.result import Finding, Trial
 from chaoskit.core.schedule import is_a_round
 
 _DIGITS = 12
 
 
-def fingerprints_of(finding: Finding, scenario: str = "") -> dict[str, str]:
+def fingerprints_in(trial: Trial, finding: Finding) -> dict[str, str]:
     """Gives one for each file that the mistake is made with, and that file. The first is the finding's own."""
     # To acknowledge before a sync is another mistake than to rename before it, but the rest differ by luck alone.
     is_a_reordering = lacks_file_sync(finding) and finding.cause != "ack-before-sync"
     cause = "writes-reordered" if is_a_reordering else finding.cause
     subjects = finding.files or [finding.group_key]
-    return {_digest(finding.kind, cause, subject, scenario): subject for subject in subjects}
+    return {_digest(finding.kind, cause, subject, _scope_of(trial, finding)): subject for subject in subjects}
 
 
-def scenario_of(trial_id: str, invariant: str) -> str:
-    """Each scenario asserts something of its own. The rounds of exploration differ only in their seeds."""
-    return trial_id if invariant and not is_a_round(trial_id) else ""
+def _scope_of(trial: Trial, finding: Finding) -> str:
+    """A case script names no cause and no file, so its finding is known by its scenario or its phase."""
+    if trial.invariant:
+        return "" if is_a_round(trial.id) else trial.id
+    return "" if finding.cause or finding.files else trial.phase or ""
 
 
 def _digest(*parts: str) -> str:

@@ -1,6 +1,6 @@
 """What a sweep has come upon that limits its verdict. A report prints all of it beside that verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from chaoskit.core.ignoring import is_ignored
 from chaoskit.core.op import Flag, Kind
@@ -15,6 +15,8 @@ class Notices:
     def __init__(self, ignore_patterns: Sequence[str] = ()) -> None:
         self.ignore_patterns = ignore_patterns
         self.watched: list[str] = []  # These directories are watched besides the one under test.
+        self.opened: dict[str, None] = {}  # The program or its checker has opened or run these files outside.
+        self.has_seen_opens = False
         self._warnings: dict[str, None] = {}
         self._ignored: dict[str, None] = {}
 
@@ -35,3 +37,14 @@ class Notices:
             inside = [op.path for op in trace.ops if op.flags & Flag.IGNORED and op.changes]
             outside = [path for path in trace.notes(Kind.OUTSIDE) if is_ignored(path, self.ignore_patterns)]
             self._ignored.update(dict.fromkeys([*inside, *outside]))
+
+    def take_opened_from(self, trace: Trace, scratch_root: str) -> None:
+        """What the program has made itself, such as a library that it unpacks, is none of its code."""
+        if opened := trace.notes(Kind.OPENED):
+            self.has_seen_opens = True
+            made = set(trace.notes(Kind.OUTSIDE))
+            self.note_opened((path for path in opened if path not in made), scratch_root)
+
+    def note_opened(self, paths: Iterable[str], scratch_root: str) -> None:
+        lasting = (path for path in paths if not path.startswith(f"{scratch_root}/"))
+        self.opened |= dict.fromkeys(path for path in lasting if not is_ignored(path, self.ignore_patterns))

@@ -15,6 +15,9 @@ from chaoskit.core.request import Request
 from chaoskit.core.story import Act, Restart
 
 SCHEMA = 1
+# A chart has so many steps around each finding.
+STEPS_BEFORE_A_FAULT = 24
+STEPS_AFTER_A_FAULT = 6
 Verdict = Literal["pass", "violation", "inconclusive"]
 
 
@@ -192,6 +195,24 @@ class Extent(Struct, frozen=True):
     untried: dict[str, int] = {}  # This counts the points that were left, by fault.
 
 
+class ChartStep(Struct, frozen=True, omit_defaults=True):
+    """A step of the clean run. A row is a file, or with a slash at its end the names in a directory."""
+
+    number: int
+    op: str
+    operand: str = ""
+    row: str = ""
+    unsynced: list[str] = []  # After this step, a power loss could still undo something in these rows.
+    is_ack: bool = False
+
+
+class Chart(Struct, frozen=True):
+    """Some steps of a check's clean run, for the HTML page to draw."""
+
+    steps: list[ChartStep]
+    faults: dict[str, int]  # For the id of a trial, this has the number of the last step before its fault.
+
+
 class Provenance(Struct, frozen=True):
     """What a sweep was made from, and on what machine. --resume, `merge` and the sign-off compare these."""
 
@@ -199,6 +220,11 @@ class Provenance(Struct, frozen=True):
     dirty: bool = False
     build: str = ""  # This is a digest of chaoskit's own files.
     inputs: str = ""  # This is a digest of uncommitted changes, and of the files that the request names.
+    checkout: str = ""  # This is the root of the git checkout, or else the working directory.
+    directory: str = ""  # This is the working directory, from that root.
+    # This has the SHA-256 of each file that has run, by its path. A path in the checkout is given from its root.
+    files: dict[str, str] = {}
+    has_all_files: bool = False  # Without this, the program was not watched, and only those that it names are there.
     file_system: str = ""  # This is the type of the one that holds the scratch directory.
     load_average: float = 0.0
     fsync_ms: float = 0.0
@@ -216,6 +242,7 @@ class Report(Struct, kw_only=True):
     untried: int = 0
     not_applicable: dict[str, str] = {}  # This gives the reason for each fault or id that does not apply.
     extent: Extent | None = None  # A report of one trial has none, nor has one from before this was recorded.
+    chart: Chart | None = None
     wall_s: float = 0.0
     versions: dict[str, str] = {}
     started: Annotated[datetime.datetime, Meta(tz=True)] = datetime.datetime.fromtimestamp(0, datetime.UTC)

@@ -7,11 +7,11 @@ from typing import Protocol
 
 from chaoskit.core.calls import Entries
 from chaoskit.core.errors import Inconclusive, Violation
+from chaoskit.core.excerpts import excerpt
 from chaoskit.core.footprint import Footprint
 from chaoskit.core.history import History
 from chaoskit.core.op import Kind
 from chaoskit.core.rule import Rule
-from chaoskit.core.timeline import excerpt
 from chaoskit.core.trace import Trace
 from chaoskit.core.tree import Tree
 

@@ -18,9 +18,6 @@ _MAX_SHOWN_FAULTS = 2
 _NEARBY_OPS = 50  # In a long trace, context is sought only within this distance of an operation that matters.
 _MAX_LINE_BYTES = 1000
 _MAX_BYTES_PER_CHARACTER = 4
-_MAX_EXCERPT_BYTES = 8000
-_MAX_EXCERPT_LINES = 8
-_MAX_EXCERPT_COLUMNS = 200
 
 
 def printable(text: str) -> str:
@@ -33,12 +30,6 @@ def quoted(data: bytes, limit: int = 60) -> str:
     start = data[: limit * _MAX_BYTES_PER_CHARACTER].decode(errors="backslashreplace")
     text = printable(start.removesuffix("\n")).replace("\n", "\\n")
     return f'"{text}"' if len(text) <= limit else f'"{text[:limit]}..."'
-
-
-def excerpt(output: bytes) -> str:
-    """Returns the last lines of a program's output, which is where its error is."""
-    lines = output[-_MAX_EXCERPT_BYTES:].decode(errors="backslashreplace").expandtabs(4).strip().splitlines()
-    return "\n".join(printable(line)[:_MAX_EXCERPT_COLUMNS] for line in lines[-_MAX_EXCERPT_LINES:])
 
 
 def operand_of(op: Op) -> str:

@@ -27,11 +27,12 @@ class Method(enum.IntEnum):
     MOUNTED = enum.auto()  # The preload library reports from inside a FUSE daemon.
 
 
-class Watch(enum.IntEnum):
+class Watch(enum.IntFlag):
     """What the tracer notes besides the operations. The numbers are those of `enum watch` in faults/supervisor/."""
 
     READS = 1  # These are the bytes that a helper reads, and what it receives.
     HANGUPS = 2  # These are the connections that a server closes.
+    OPENS = 4  # These are the files outside its directory that a program opens or runs.
 
 
 class Detail(enum.IntEnum):

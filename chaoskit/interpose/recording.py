@@ -177,7 +177,7 @@ class Recording:
 
     def call_site(self, pause: Firing) -> str:
         """Says where the paused thread is in its code. This needs the option `stacks`, and ends the process."""
-        return sites.call_site(self.processes, pause, self._stack_file, self.errors)
+        return sites.call_site(self.processes, pause, self._stack_file, lambda: self.trace().output + self.errors())
 
     def trace(self) -> Trace:
         """Gives the operations so far."""

@@ -3,6 +3,7 @@
 No debugger can attach, because the supervisor already traces the thread. So the thread is sent a signal that dumps its
 stack and ends its process. A Go program prints its own stack. In any other, the library from faults/stack/ writes the
 stack to a file: as text in Python, and otherwise as return addresses, which `native_stacks.py` turns into frames.
+Node and the JVM have ways of their own: see managed_stacks.py.
 """
 
 import itertools
@@ -14,6 +15,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from chaoskit.interpose import managed_stacks
 from chaoskit.interpose.frames import Frame
 from chaoskit.interpose.kernel import Process, signal_thread
 from chaoskit.interpose.native_files import native_file
@@ -21,6 +23,7 @@ from chaoskit.interpose.process_tree import Firing, ProcessTree
 
 _STACK_SIGNAL = signal.SIGRTMAX - 3  # The library from faults/stack/ handles this one.
 _STACK_TIMEOUT_S = 5.0
+_POLL_S = 0.05
 _SHOWN_FRAMES = 3
 # These files of chaoskit's call the user's Python functions, so the user's part of a stack ends at them.
 _OWN_FILES = re.compile(r"(.*/)?chaoskit/(api/[^/]+|interpose/forks|system/in_memory)\.py")
@@ -36,22 +39,27 @@ _GO_LIBRARY = re.compile(r"(runtime|syscall|os|io|bufio|fmt|internal|golang\.org
 def with_stacks(env: Mapping[str, str], stack_file: Path) -> dict[str, str]:
     """Gives the environment in which a program must be started for `call_site` to work on it."""
     preload = f"{native_file('libchaoskit-stack.so')} {env.get('LD_PRELOAD', '')}".strip()
-    return {**env, "LD_PRELOAD": preload, "CHAOSKIT_STACK": str(stack_file)}
+    node_options = managed_stacks.node_options(env.get("NODE_OPTIONS", ""))
+    return {**env, "LD_PRELOAD": preload, "CHAOSKIT_STACK": str(stack_file), "NODE_OPTIONS": node_options}
 
 
-def call_site(process_tree: ProcessTree, firing: Firing, stack_file: Path, errors: Callable[[], bytes]) -> str:
-    """Describes where the thread that `firing` has paused is, and ends its process. `errors` reads its stderr.
+def call_site(process_tree: ProcessTree, firing: Firing, stack_file: Path, output: Callable[[], bytes]) -> str:
+    """Describes where the thread that `firing` has paused is, and ends its process. `output` reads what it has said.
 
     The result is empty if the place can't be told, as in a stripped or a static C program.
     """
     try:
         memory_map = Path(f"/proc/{firing.pid}/maps").read_text(errors="surrogateescape")
+        if managed_stacks.is_node(Path(f"/proc/{firing.pid}/exe").readlink(), memory_map):
+            return _describe(managed_stacks.node_frames(stack_file, firing.pid, firing.tid))
+        if managed_stacks.is_jvm(memory_map):
+            return _describe(_java_frames(process_tree, firing, output))
         if _is_go_program(Path(f"/proc/{firing.pid}/exe")):
             _end_by_signal(process_tree, firing, signal.SIGABRT)
-            return _describe(_go_frames(errors().decode(errors="replace")))
+            return _describe(_go_frames(output().decode(errors="replace")))
         _end_by_signal(process_tree, firing, _STACK_SIGNAL)
         stack = stack_file.read_bytes()
-    except OSError:
+    except (OSError, ValueError):
         return ""
     if stack.startswith(_PYTHON_STACK_START):
         return _describe(_users_python_frames(_dumped_python_frames(stack.decode(errors="replace"))))
@@ -72,6 +80,17 @@ def _end_by_signal(process_tree: ProcessTree, firing: Firing, number: int) -> No
     process_tree.disarm(firing)
     process_tree.release()
     process.wait(_STACK_TIMEOUT_S)
+
+
+def _java_frames(process_tree: ProcessTree, firing: Firing, output: Callable[[], bytes]) -> list[Frame]:
+    """On SIGQUIT the JVM prints all its stacks. Nothing tells when it is done, so its output is polled."""
+    os.kill(firing.pid, signal.SIGQUIT)
+    for _ in range(round(_STACK_TIMEOUT_S / _POLL_S)):
+        has_ended = process_tree.wait(lambda: process_tree.ended, _POLL_S)
+        frames = managed_stacks.java_frames(output().decode(errors="replace"), firing.tid)
+        if frames is not None or has_ended:
+            return frames or []
+    return []
 
 
 def _describe(frames: Iterable[Frame]) -> str:

@@ -65,8 +65,11 @@ class Waiver(Table, kw_only=True):
     expires: datetime.date
     of: str = "*"  # This is the name of a check or target.
 
+    def applies_to(self, label: str) -> bool:
+        return _matches(self.of, label)
+
     def matches(self, label: str, trial_id: str) -> bool:
-        return _matches(self.of, label) and _matches(self.id, trial_id)
+        return self.applies_to(label) and _matches(self.id, trial_id)
 
 
 def _matches(pattern: str, text: str) -> bool:
@@ -108,6 +111,9 @@ class Project(Table, kw_only=True):
 
     def profile(self, name: str) -> Profile:
         return self.profiles.get(name) or Profile(ProfileTable(), {})
+
+    def size_of(self, profile: str) -> str:
+        return self.profile(profile).table.size or ("nightly" if profile == "nightly" else "quick")
 
     def labels(self, profile: str) -> list[str]:
         """Gives the names of the profile's checks and targets."""

@@ -2,11 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from os.path import isabs
 
 from msgspec.structs import replace
 
+from chaoskit.core.pattern import some_paths
 from chaoskit.core.request import CheckRequest
-from chaoskit.core.result import Extent, Report, Trial, overall
+from chaoskit.core.result import Extent, Provenance, Report, Trial, overall
+from chaoskit.project.code_files import UNKNOWN
 
 
 def merge(reports: Iterable[Report]) -> list[Report]:
@@ -25,7 +28,12 @@ def merge(reports: Iterable[Report]) -> list[Report]:
             runs.append(shards)
             latest_runs[key] = shards
         shards.append(report)
-    return [_joined(shards) for shards in runs]
+    # `merge` records a run beside its shards. Where both are given, the one that has more of the shards counts.
+    distinct: dict[object, Report] = {}
+    for run in map(_joined, runs):
+        key_of_run = (run.started, run.request.label) if run.shard_count > 1 else id(run)
+        distinct[key_of_run] = min(distinct.get(key_of_run, run), run, key=lambda each: len(each.missing_shards))
+    return list(distinct.values())
 
 
 def _without_copies(reports: Iterable[Report]) -> list[Report]:
@@ -59,6 +67,9 @@ def _joined(shards: Sequence[Report]) -> Report:
     present = {shard.request.shard[0] for shard in shards}
     missing = [number for number in range(1, shard_count + 1) if number not in present]
     reasons = _reasons_of(shards) + [f"shard {number}/{shard_count} is missing." for number in missing]
+    provenance = _joined_provenance([shard.provenance for shard in shards])
+    if differing := [name for name, digest in provenance.files.items() if digest == UNKNOWN and not isabs(name)]:
+        reasons.append(f"the shards have run different versions of {some_paths(differing)}.")
     is_intact = all(shard.seal for shard in shards)
     return replace(
         first,
@@ -74,12 +85,21 @@ def _joined(shards: Sequence[Report]) -> Report:
         ignored=_each_once(path for shard in shards for path in shard.ignored),
         untried=sum(shard.untried for shard in shards),
         extent=_joined_extent([shard.extent for shard in shards if shard.extent]),
+        chart=max((shard.chart for shard in shards if shard.chart), key=lambda chart: len(chart.faults), default=None),
         not_applicable={name: reason for shard in shards for name, reason in shard.not_applicable.items()},
         wall_s=max(shard.wall_s for shard in shards),
-        provenance=replace(first.provenance, dirty=any(shard.provenance.dirty for shard in shards)),
+        provenance=provenance,
         # Here the seal says only that no shard was edited. The report gets its own seal when it is written.
         seal=first.seal if is_intact else "",
     )
+
+
+def _joined_provenance(parts: Sequence[Provenance]) -> Provenance:
+    files: dict[str, str] = {}
+    for part in parts:
+        files |= {name: digest if files.get(name, digest) == digest else UNKNOWN for name, digest in part.files.items()}
+    is_dirty, has_all_files = any(part.dirty for part in parts), all(part.has_all_files for part in parts)
+    return replace(parts[0], dirty=is_dirty, files=files, has_all_files=has_all_files)
 
 
 def _joined_extent(extents: Sequence[Extent]) -> Extent | None:

@@ -1,7 +1,7 @@
 """Writes the text of `chaoskit report`: what has changed between recent runs, and which nights were clean.
 
 This comes after the pipeline, and reads the reports of many runs. A night is a date in UTC. It is clean if every check
-and target of the nightly profile ran, every run passed, and the logs show no incident.
+and target of the nightly profile ran, every run passed, and the logs show no incident. Only the runs of `suite` count.
 """
 
 import datetime
@@ -14,11 +14,12 @@ from tabulate import tabulate
 from chaoskit.core.request import RunRequest
 from chaoskit.core.result import Report
 from chaoskit.core.timeline import printable
+from chaoskit.project.baseline import Baseline
 from chaoskit.project.config import Project
 from chaoskit.project.incidents import Tally
+from chaoskit.project.known import excuses_for, waiver_note
 from chaoskit.project.records import InterruptedRun
 from chaoskit.project.trends import Trend, changes
-from chaoskit.project.waivers import waiver_note
 from chaoskit.report.findings import plural
 
 _MAX_SHOWN = 15
@@ -38,7 +39,7 @@ class _Night:
     def is_clean(self) -> bool:
         if not self.runs or self.absent_labels or self.incidents or self.has_undated_lines:
             return False
-        return all(run.verdict == "pass" for run in self.runs)
+        return all(run.verdict == "pass" and run.seal for run in self.runs)
 
     def row(self) -> list[object]:
         return [self.date, self._runs_cell(), _listed(self.incidents) or "-", "yes" if self.is_clean else "no"]
@@ -59,6 +60,7 @@ class Window:
     runs: Sequence[Report]
     incidents: Tally
     project: Project
+    baseline: Baseline
     today: datetime.date
     days: int
 
@@ -86,14 +88,17 @@ class Window:
         when = f"{last.started:%Y-%m-%d %H:%M} UTC"
         lines = [f"{label}: {plural(len(runs), 'run')}; the last, at {when}: {_ending_of(last)}"]
         for trend, trial_ids in changes(runs).items():
-            lines += self._trend_lines(label, trend, trial_ids)
+            lines += self._trend_lines(last, trend, trial_ids)
         return "\n".join(lines)
 
-    def _trend_lines(self, label: str, trend: Trend, trial_ids: Sequence[str]) -> list[str]:
-        """Lists the first few trials and counts the rest. A failure that a waiver names is always listed."""
+    def _trend_lines(self, last: Report, trend: Trend, trial_ids: Sequence[str]) -> list[str]:
+        """Lists the first few trials and counts the rest. A failure that is waived or accepted is always listed."""
+        excuses = excuses_for(last, self.project, self.baseline, self.today)
+        known = {trial.id: excuses.by_finding[trial.id, 0].text for trial in last.trials if excuses.covers(trial)}
         lines = []
         for position, trial_id in enumerate(trial_ids):
-            note = "" if trend is Trend.FIXED else waiver_note(self.project, label, trial_id, self.today)
+            waived = "" if trend is Trend.FIXED else waiver_note(self.project, last.request.label, trial_id, self.today)
+            note = known.get(trial_id, waived)
             if position < _MAX_SHOWN or note:
                 lines.append(f"  {trend:16}{trial_id}  {note}".rstrip())
         unlisted = len(trial_ids) - len(lines)
@@ -102,8 +107,7 @@ class Window:
         return lines
 
     def _night(self, date: datetime.date) -> _Night:
-        # A mutant is meant to fail, so its run says nothing about the night.
-        runs = [run for run in self.runs if run.started.date() == date and not _is_of_mutant(run)]
+        runs = [run for run in self.runs if run.started.date() == date and self._is_of_the_suite(run)]
         labels = {run.request.label for run in runs}
         return _Night(
             date,
@@ -113,14 +117,18 @@ class Window:
             has_undated_lines=self.incidents.undated_lines > 0,
         )
 
-
-def _is_of_mutant(run: Report) -> bool:
-    return isinstance(run.request, RunRequest) and bool(run.request.mutant)
+    def _is_of_the_suite(self, run: Report) -> bool:
+        """Without checks and targets, `run --profile nightly` stands for the suite. A mutant is meant to fail."""
+        request = run.request
+        if not isinstance(request, RunRequest):
+            return bool(request.suite)
+        stands_in = request.profile == "nightly" and not self.project.labels("nightly")
+        return (bool(request.suite) or stands_in) and not request.mutant
 
 
 def _ending_of(run: Report) -> str:
     """Says in a word or two how the run ended."""
-    ending = "interrupted" if isinstance(run, InterruptedRun) else run.verdict
+    ending = "interrupted" if isinstance(run, InterruptedRun) else run.verdict if run.seal else "edited"
     is_diagnostic = any(trial.diagnostic for trial in run.trials)
     return f"{ending} (diagnostic)" if is_diagnostic else ending
 

@@ -6,7 +6,6 @@ This is taken before the pipeline starts, and goes into the report. `--resume`, 
 import hashlib
 import os
 import statistics
-import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
@@ -17,45 +16,25 @@ from pathlib import Path
 from chaoskit.core.errors import ToolError
 from chaoskit.core.result import Provenance
 from chaoskit.interpose.native_files import native_file
+from chaoskit.project.git import Checkout
 
 _FSYNC_SAMPLES = 3
 
 
-def provenance(scratch_home: Path, inputs: list[str]) -> Provenance:
-    """`inputs` are the words of the request that may name files of the program. Any other word is ignored."""
-    commit = _git("rev-parse", "HEAD")
-    uncommitted_changes = _git("diff", "HEAD") if commit else None
+def provenance(scratch_home: Path, inputs: Sequence[str], checkout: Checkout | None = None) -> Provenance:
+    """`inputs` are the files of the program that are known before it runs."""
+    checkout = checkout or Checkout.here()
     return Provenance(
-        commit=commit,
-        dirty=_is_dirty(inputs) if commit else False,
+        commit=checkout.commit,
+        dirty=checkout.is_dirty([checkout.name_of(path) for path in inputs]),
         build=_build_digest(),
-        inputs=_inputs_digest(uncommitted_changes, inputs),
+        inputs=_inputs_digest(checkout.changes(), inputs),
+        checkout=str(checkout.root),
+        directory=checkout.name_of("."),
         file_system=_file_system(scratch_home),
         load_average=round(os.getloadavg()[0], 2),
         fsync_ms=_fsync_ms(scratch_home),
     )
-
-
-def _git(*words: str) -> str | None:
-    """Gives what git prints, or None if git fails or is not installed."""
-    try:
-        done = subprocess.run(["git", "--no-optional-locks", *words], capture_output=True, text=True, errors="replace")
-    except FileNotFoundError:
-        return None
-    return done.stdout.strip() if done.returncode == 0 else None
-
-
-def _is_dirty(inputs: Sequence[str]) -> bool:
-    """Says whether the working tree differs from its commit. If git cannot tell, it is taken to differ.
-
-    An untracked file counts only if it is among the inputs, because the reports of earlier runs are untracked too.
-    """
-    if _git("status", "--porcelain", "-uno") != "":
-        return True
-    files_here = [word for word in inputs if os.path.isfile(word) and Path(word).resolve().is_relative_to(Path.cwd())]
-    if not files_here:
-        return False
-    return _git("ls-files", "--others", "--exclude-standard", "--", *files_here) != ""
 
 
 def _inputs_digest(uncommitted_changes: str | None, inputs: Sequence[str]) -> str:

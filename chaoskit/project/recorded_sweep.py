@@ -1,8 +1,7 @@
 """Takes a request of `check`, `run` or `suite` through the pipeline, and records it under .chaoskit/ as it goes."""
 
 import datetime
-import re
-import shutil
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -11,9 +10,13 @@ from msgspec.structs import replace
 
 from chaoskit.core.budget import Budget
 from chaoskit.core.errors import UsageError
+from chaoskit.core.notices import Notices
+from chaoskit.core.pattern import some_paths
 from chaoskit.core.request import CheckRequest, Request, RunRequest
 from chaoskit.core.result import Provenance, Report, Trial
-from chaoskit.project import records
+from chaoskit.project import code_files, records, suite
+from chaoskit.project.config import Project
+from chaoskit.project.git import Checkout
 from chaoskit.project.provenance import provenance
 from chaoskit.project.requests import require_sense
 from chaoskit.report.findings import plural
@@ -24,7 +27,7 @@ from chaoskit.system.scratch import scratch_home
 from chaoskit.system.server import scratch_for, system_for
 from chaoskit.targets.catalogue import catalogue
 
-_MAX_COPIED_INPUTS = 1000
+_HAS_CHANGED = "has changed since that run was interrupted. Start a new one."
 
 
 @contextmanager
@@ -44,43 +47,52 @@ def runner_for(request: Request, reproduction: Reproduction | None = None) -> It
 class RecordedSweep:
     """Each trial goes into a journal as soon as it is final, so that an interrupted sweep can be resumed."""
 
-    def __init__(self, begun: Report, journal_path: Path | None = None) -> None:
+    def __init__(self, begun: Report, checkout: Checkout, journal_path: Path | None = None) -> None:
         """Call `new` or `resumed` instead. `begun` is the unfinished report, with the request and the trials so far."""
         self._begun = begun
+        self._checkout = checkout
         self._journal_path = journal_path
         self.kept_trials: int | None = None  # Once the sweep is interrupted, this is None only if it has no journal.
 
     @staticmethod
     def new(request: Request) -> "RecordedSweep":
-        now = datetime.datetime.now(datetime.UTC)
-        return RecordedSweep(
-            Report(verdict="inconclusive", request=request, trials=[], started=now, provenance=_provenance_of(request))
-        )
+        now, checkout = datetime.datetime.now(datetime.UTC), Checkout.here()
+        origin = _provenance_of(request, checkout)
+        begun = Report(verdict="inconclusive", request=request, trials=[], started=now, provenance=origin)
+        return RecordedSweep(begun, checkout)
 
     @staticmethod
-    def resumed(request_type: type[Request], given: Request | None) -> "RecordedSweep":
+    def resumed(request_type: type[Request], given: Request | None, project: Project) -> "RecordedSweep":
         """Takes up the newest interrupted run with the `given` options, or with any if none are given."""
         begun, path = _interrupted_run(request_type, given)
-        request = given or begun.request
+        request, checkout = given or begun.request, Checkout.here()
         if isinstance(request, CheckRequest):
             require_sense(request)
-        then, now = begun.provenance, _provenance_of(request)
+        then, now = begun.provenance, _provenance_of(request, checkout)
+        changed, missing = code_files.compare(then.files, checkout)
+        if changed or missing:
+            raise UsageError(f"{some_paths([*changed, *missing])} {_HAS_CHANGED}")
         if (then.commit, then.build, then.inputs) != (now.commit, now.build, now.inputs):
-            raise UsageError("the program or chaoskit has changed since that run was interrupted. Start a new one.")
-        return RecordedSweep(
-            replace(begun, request=request, provenance=replace(then, dirty=then.dirty or now.dirty)), path
-        )
+            raise UsageError(f"the program or chaoskit {_HAS_CHANGED}")
+        if request.suite and suite.differences(request, then, project, now):
+            raise UsageError(f"what chaoskit.toml says of {request.label} {_HAS_CHANGED}")
+        provenance = replace(then, dirty=then.dirty or now.dirty)
+        return RecordedSweep(replace(begun, request=request, provenance=provenance), checkout, path)
 
     def run(self, display: Progress, keep_runs: int) -> Report:
-        progress = _Journalling(self._begun, self._journal_path, display)
+        digests = code_files.Digests(self._checkout)
+        progress = _Journalling(self._begun, self._journal_path, display, digests)
         budget = Budget(self._begun.request.budget_s)
         try:
+            digests.add(code_files.named_by(self._begun.request))
             with runner_for(self._begun.request) as runner:
                 report = sweep(runner, progress, budget=budget)
         except BaseException as error:
             self.kept_trials = progress.abandon(keep_if_empty=isinstance(error, KeyboardInterrupt))
             raise
-        report = replace(report, started=self._begun.started, provenance=self._begun.provenance)
+        if changed := digests.settle():
+            report.warnings.append(f"{some_paths(changed)} has changed during the run, so this is not of one version.")
+        report = replace(report, started=self._begun.started, provenance=self._provenance_with(digests, runner.notices))
         if earlier := progress.earlier_trials():
             report.warnings.append(
                 f"this includes {plural(len(earlier), 'trial')} from before the run was interrupted."
@@ -92,6 +104,15 @@ class RecordedSweep:
         progress.close()
         return report
 
+    def _provenance_with(self, digests: code_files.Digests, notices: Notices) -> Provenance:
+        """The tree is looked at again, since it may have been edited or committed to while the sweep ran."""
+        at_start = self._begun.provenance
+        is_dirty = at_start.dirty
+        if at_start.commit and not is_dirty:
+            is_dirty = Checkout.here() != self._checkout or self._checkout.is_dirty(digests.by_name)
+        files = dict(sorted((at_start.files | digests.by_name).items()))
+        return replace(at_start, dirty=is_dirty, files=files, has_all_files=notices.has_seen_opens)
+
 
 class _Journalling(Progress):
     """Writes each finished trial to the journal, and passes the progress on to the display.
@@ -99,7 +120,8 @@ class _Journalling(Progress):
     A journal that can't be written does not stop the sweep. Saving the report will fail too, and warn the user.
     """
 
-    def __init__(self, begun: Report, path: Path | None, display: Progress) -> None:
+    def __init__(self, begun: Report, path: Path | None, display: Progress, digests: code_files.Digests) -> None:
+        self._digests = digests
         self._display = display
         self._earlier = {trial.id: trial for trial in begun.trials}
         self._kept_trials = len(self._earlier)
@@ -109,6 +131,12 @@ class _Journalling(Progress):
 
     def earlier_trials(self) -> Mapping[str, Trial]:
         return self._earlier
+
+    def prepared(self, notices: Notices) -> None:
+        self._digests.add_opened([*notices.opened, *_imported_by_the_target()])
+        if self._journal:
+            with suppress(OSError):
+                self._journal.add(Provenance(files=self._digests.by_name))
 
     def expect(self, count: int) -> None:
         self._display.expect(count)
@@ -152,20 +180,13 @@ def _interrupted_run(request_type: type[Request], given: Request | None) -> tupl
     raise UsageError(f"{which} was interrupted in this directory.")
 
 
-def _provenance_of(request: Request) -> Provenance:
-    if isinstance(request, RunRequest):
-        return provenance(
-            scratch_home(small=catalogue().fits_in_memory(request.target, "")), [request.target, *request.cases]
-        )
-    return provenance(scratch_home(), _possible_inputs(request))
+def _provenance_of(request: Request, checkout: Checkout) -> Provenance:
+    is_small = isinstance(request, RunRequest) and catalogue().fits_in_memory(request.target, "")
+    return provenance(scratch_home(small=is_small), code_files.named_by(request), checkout)
 
 
-def _possible_inputs(request: CheckRequest) -> list[str]:
-    """Gives every word of the request that may name a file of the program's."""
-    inputs = list(request.command)
-    words = (word for text in request.texts for word in re.findall(r"[\w./+-]+", text))
-    inputs += [word for word in words if Path(word).absolute().is_relative_to(request.origin)]
-    if program := shutil.which(request.command[0]):
-        inputs.append(program)
-    copied = (path for item in request.copies for path in (Path(item.source), *Path(item.source).glob("*")))
-    return inputs + [str(path) for path in sorted(copied)[:_MAX_COPIED_INPUTS]]
+def _imported_by_the_target() -> list[str]:
+    """A user's target runs in this process, and so does the client that it imports from the same checkout."""
+    files = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
+    own = (file for file in files if file and not file.startswith((sys.prefix, sys.base_prefix)))
+    return list(own)

@@ -4,13 +4,14 @@ While the pipeline works, a run has a journal, which gains a line with each tria
 the journal's place. So a journal that no process holds is that of an interrupted run.
 """
 
+import datetime
 import fcntl
 import json
 import os
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -20,7 +21,7 @@ from msgspec.structs import replace
 
 from chaoskit.core.errors import UsageError
 from chaoskit.core.request import RunRequest
-from chaoskit.core.result import SCHEMA, Report, Trial
+from chaoskit.core.result import SCHEMA, Provenance, Report, Trial
 from chaoskit.project import stored
 
 HOME = Path(".chaoskit")
@@ -40,7 +41,7 @@ def make_home() -> Path:
     if not (HOME / ".gitignore").exists() or not RUNS.is_dir():
         RUNS.mkdir(parents=True, exist_ok=True)
         _sync_directory(HOME.parent)
-        _write_atomically(HOME / ".gitignore", "*\n")
+        write_atomically(HOME / ".gitignore", "*\n")
     return HOME
 
 
@@ -53,7 +54,8 @@ def _path_of(report: Report, suffix: str) -> Path:
     request = report.request
     profile = request.profile if isinstance(request, RunRequest) else ""
     series = stored.digest([request.label, profile, request.suite])[:_SERIES_DIGITS]
-    shard, _ = request.shard
+    # A merged report has the time of its first shard, whose record a sign-off may name.
+    shard = 0 if report.shard_count > 1 else request.shard[0]
     return RUNS / f"{report.started:%Y%m%dT%H%M%S.%f}-{shard}-{series}{suffix}"
 
 
@@ -69,6 +71,19 @@ def _oldest_first(*suffixes: str) -> list[Path]:
 def finished() -> list[Path]:
     """Lists the recorded reports, oldest first."""
     return _oldest_first(_REPORT)
+
+
+def finished_since(first_day: datetime.date, warn: Callable[[str], None]) -> list[Report]:
+    """A record that can't be read is passed over with a warning, so that it does not hide the others."""
+    reports = []
+    for path in finished():
+        # A record's name begins with its date.
+        if path.name >= f"{first_day:%Y%m%d}":
+            try:
+                reports.append(stored.load(path))
+            except UsageError as error:
+                warn(str(error))
+    return reports
 
 
 def last() -> Path:
@@ -108,7 +123,7 @@ def save(report: Report, keep_runs: int) -> None:
     # A report that an earlier chaoskit recorded would get another seal if it were written again with today's fields,
     # and a sign-off that holds the first seal would then call it edited.
     if not _is_already_saved(path, report):
-        _write_atomically(path, stored.encode(report))
+        write_atomically(path, stored.encode(report))
     _path_of(report, _JOURNAL).unlink(missing_ok=True)
     _prune(keep_runs)
 
@@ -135,13 +150,15 @@ def _prune(keep_runs: int) -> None:
                 path.unlink()
 
 
-def _write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, text: str, mode: int | None = None) -> None:
     """After a crash the file is either whole or as it was before. Once this returns, it is on disk."""
     fd, temporary = tempfile.mkstemp(suffix=".tmp", prefix=".", dir=path.parent)
     try:
         with open(fd, "w") as file:
             file.write(text)
             file.flush()
+            if mode is not None:
+                os.fchmod(fd, mode)
             os.fsync(fd)
         os.replace(temporary, path)
     except BaseException:
@@ -159,7 +176,7 @@ def _sync_directory(directory: Path) -> None:
 
 
 class Journal:
-    """The journal of a run that is under way: a line of JSON for the run, and then one for each finished trial.
+    """The journal of a run that is under way: a line of JSON for the run, one for its files, and one for each trial.
 
     The writer holds a lock on the file, which tells readers that the run is still alive.
     """
@@ -175,7 +192,7 @@ class Journal:
         journal.add(report)
         return journal
 
-    def add(self, entry: Report | Trial) -> None:
+    def add(self, entry: Report | Provenance | Trial) -> None:
         # The newline comes first, so that an entry that a crash has torn cannot spoil the one after it.
         self._file.write(b"\n" + json.dumps(msgspec.to_builtins(entry)).encode())
 
@@ -214,7 +231,12 @@ def _read_journal(path: Path) -> InterruptedRun:
     for line in trial_lines:
         # A torn line is skipped, so `--resume` makes that trial again.
         with suppress(ValueError, msgspec.ValidationError):
-            trials.append(msgspec.convert(json.loads(line), Trial))
+            entry = msgspec.convert(json.loads(line), dict[str, object])
+            if "files" in entry:
+                files = run.provenance.files | msgspec.convert(entry, Provenance).files
+                run = replace(run, provenance=replace(run.provenance, files=files))
+            else:
+                trials.append(msgspec.convert(entry, Trial))
     return replace(
         run, trials=[stored.migrated(trial) for trial in trials], reasons=[*run.reasons, "it was interrupted."]
     )

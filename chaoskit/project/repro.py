@@ -7,17 +7,19 @@ from msgspec.structs import replace
 
 from chaoskit.core.budget import Budget
 from chaoskit.core.errors import UsageError
+from chaoskit.core.pattern import some_paths
 from chaoskit.core.request import CheckRequest, Request, RunRequest
 from chaoskit.core.result import Finding, Report, overall
 from chaoskit.core.schedule import Scenario, Schedule, names_a_phase
 from chaoskit.interpose.interposers import fit_for
 from chaoskit.project import records, stored
+from chaoskit.project.git import Checkout
 from chaoskit.project.recorded_sweep import runner_for
+from chaoskit.project.relocating import Relocation
 from chaoskit.project.requests import require_sense, run_request
 from chaoskit.sweep import check
 from chaoskit.sweep.pipeline import Reproduction, sweep
 from chaoskit.sweep.progress import Progress
-from chaoskit.system.resolver import Resolver
 from chaoskit.targets import matrix
 from chaoskit.workload.attended import Attendant
 
@@ -62,8 +64,12 @@ def _last_run_of(name: str) -> Report:
     raise UsageError(f"no run of {name!r} is recorded here. Run `chaoskit suite`.")
 
 
-def request_of(earlier: Report | None, mutant: str | None) -> Request:
-    return earlier.request if earlier else run_request({"mutant": mutant})
+def request_of(earlier: Report | None, mutant: str | None) -> tuple[Request, Relocation | None]:
+    """Gives the earlier run's request, for the code of the checkout where the user stands."""
+    if not earlier:
+        return run_request({"mutant": mutant}), None
+    relocation = Relocation.of(earlier, Checkout.here())
+    return relocation.request_for(earlier.request) if relocation else earlier.request, relocation
 
 
 @dataclass(frozen=True)
@@ -71,9 +77,12 @@ class Repro:
     request: Request
     schedule: Schedule
     finding: Finding | None  # The earlier run had this finding at the point.
+    relocation: Relocation | None = None
 
     @staticmethod
-    def of(request: Request, earlier: Report | None, trial_id: str, finding_number: int) -> "Repro":
+    def of(
+        request: Request, relocation: Relocation | None, earlier: Report | None, trial_id: str, finding_number: int
+    ) -> "Repro":
         """Looks up the trial and its finding. This runs a user's target file, so get any consent before calling it."""
         if isinstance(request, CheckRequest):
             require_sense(request)
@@ -84,7 +93,7 @@ class Repro:
         findings = next((trial.findings for trial in failed if trial.id == str(schedule)), [])
         if finding_number > max(1, len(findings)):
             raise UsageError(f"that run has no finding {finding_number} at {schedule}.")
-        return Repro(request, schedule, findings[finding_number - 1] if findings else None)
+        return Repro(request, schedule, findings[finding_number - 1] if findings else None, relocation)
 
     def run(self, keep: Path, attendant: Attendant | None, progress: Progress, budget_s: float | None = None) -> Report:
         budget = Budget(budget_s)
@@ -93,6 +102,13 @@ class Repro:
             reproduction = Reproduction(keep, self.finding.crashes, attendant, self.finding.shrunk, self.finding.acts)
         with runner_for(self._request_for_here(attendant), reproduction) as runner:
             report = sweep(runner, progress, self.schedule, budget)
+        if not self.relocation and isinstance(self.request, CheckRequest):
+            report.warnings.append(f"none of the program is here, so this is of the code in {self.request.origin}.")
+        if self.relocation and (foreign := self.relocation.left_behind(list(runner.notices.opened))):
+            reasons = [
+                f"the program has used {some_paths(foreign)}, and not this checkout's. Install or build it here."
+            ]
+            return replace(report, verdict=overall(report.trials, reasons), reasons=reasons)
         if report.verdict == "pass" and self.finding:
             reasons = ["the failure does not recur. It has been fixed, or it depends on timing."]
             return replace(report, verdict=overall(report.trials, reasons), reasons=reasons)
@@ -102,9 +118,4 @@ class Repro:
         request = replace(self.request, budget_s=None, shard=(1, 1))
         if attendant and attendant.uses_debugger:
             request = replace(request, interposer=fit_for("debugger", request.interposer))
-        if isinstance(request, RunRequest):
-            return replace(request, tx=[])
-        # The program's scripts are taken from the working directory. The earlier run's directory is used only if it
-        # still exists and the command finds no script here.
-        is_here = Resolver(Path.cwd(), ()).finds_script(request.command) or not Path(request.origin).is_dir()
-        return replace(request, origin=str(Path.cwd())) if is_here else request
+        return replace(request, tx=[]) if isinstance(request, RunRequest) else request

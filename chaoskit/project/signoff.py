@@ -1,4 +1,4 @@
-"""Draws up the sign-off of a release, prints it, and later verifies it. This is the last thing done with reports.
+"""Draws up the sign-off of a release, and later verifies it. This is the last thing done with reports.
 
 A sign-off holds the answer to each gate, with digests of the reports and the definitions that those answers came from.
 It is written twice: as JSON, and as a Markdown page for people.
@@ -6,100 +6,153 @@ It is written twice: as JSON, and as a Markdown page for people.
 
 import datetime
 import os
-from collections.abc import Sequence
+import shlex
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
-from tabulate import tabulate
 
+from chaoskit.core.default_model import DEFAULT_MODEL
 from chaoskit.core.errors import UsageError
-from chaoskit.core.request import CheckRequest
-from chaoskit.core.result import SCHEMA, Report
-from chaoskit.core.timeline import printable
-from chaoskit.project import gate_definitions, gates, merging, stored, waivers
+from chaoskit.core.grouping import grouped
+from chaoskit.core.pattern import escape
+from chaoskit.core.request import CheckRequest, RunRequest
+from chaoskit.core.result import Finding, Report
+from chaoskit.project import baseline, gate_definitions, gates, merging, records, stored
+from chaoskit.project.baseline import Baseline
 from chaoskit.project.config import Project
-from chaoskit.project.gates import Gate
-from chaoskit.report import markdown
-from chaoskit.report.summary import coverage_lines, exploration_lines, places_lines
+from chaoskit.project.gate import Circumstances
+from chaoskit.project.git import Checkout
+from chaoskit.project.known import excuses_for
+from chaoskit.project.project_file import PROJECT_FILE
+from chaoskit.project.provenance import provenance
+from chaoskit.project.signoff_record import Signed, Signoff
+from chaoskit.project.signoff_text import as_markdown
+from chaoskit.report.findings import plural, title_of
+from chaoskit.report.summary import coverage_lines, exploration_lines, ignored_lines, watched_lines
+from chaoskit.sweep.versions import versions
 
-_HEADERS = ["status", "gate", "measured", "min. sample", "threshold", "question"]
-
-
-class Signoff(msgspec.Struct, kw_only=True):
-    schema: int = SCHEMA
-    accepted: bool
-    made: datetime.datetime
-    gates: list[Gate]
-    # This has the seal of each report, by the report's path from this document.
-    reports: dict[str, str]
-    # This is the digest of the gates' definitions, and of the project's gates and waivers.
-    definitions: str
-    waived: list[str]
-    not_claimed: list[str]
-    # This is empty if the document was edited after it was written.
-    seal: str = ""
+_DIGITS_SHOWN = 12
+_MAX_LISTED_FILES = 20
+_EXCEPTIONS = ("Waived", "Accepted", "Allowed", "Ignored", "Warnings")
+_SYSTEM_DIRECTORIES = ("/usr/lib", "/usr/bin/", "/usr/sbin/", "/usr/share/", "/lib", "/bin/", "/sbin/")
 
 
-def draw_up(paths: Sequence[Path], when: gates.Circumstances, home: Path) -> Signoff:
+def circumstances_here(project: Project) -> Circumstances:
+    checkout, now = Checkout.here(), datetime.datetime.now(datetime.UTC)
+    settings = [str(path) for path in (PROJECT_FILE, baseline.BASELINE_FILE) if path.exists()]
+    here = provenance(Path(tempfile.gettempdir()), settings, checkout)
+    first_day = now.date() - datetime.timedelta(min(project.gates.max_age_days, records.MAX_RUNS))
+    recorded = [*records.finished_since(first_day, warn=lambda _: None), *(run for run, _ in records.interrupted())]
+    return Circumstances(project, baseline.load(), checkout, here, now, recorded)
+
+
+def draw_up(paths: Sequence[Path], when: Circumstances, home: Path) -> Signoff:
     """Judges the reports at `paths`, and gives the sealed sign-off. It is to be written in the directory `home`."""
     files = {os.path.relpath(path, home): stored.load(path) for path in paths}
     runs = merging.merge(files.values())
     answers = gates.judge(files, runs, when)
+    sections: defaultdict[str, list[str]] = defaultdict(list, {heading: [] for heading in _EXCEPTIONS})
+    for run in runs:
+        for heading, line in _account_of(run, when):
+            sections[heading].append(f"{run.request.label}: {line}")
+    counts = {heading.lower(): len(sections[heading]) for heading in _EXCEPTIONS}
+    waived = sections.pop("Waived")
+    commits = dict.fromkeys(run.provenance.commit for run in runs if run.provenance.commit)
     signoff = Signoff(
         accepted=all(gate.status == "PASS" for gate in answers),
         made=when.now,
+        signed=Signed(
+            commit=" and ".join(commits) or None,
+            files={run.request.label: _summary_of_files(run) for run in runs if run.provenance.files},
+            chaoskit=_chaoskit_of(runs),
+            exceptions=", ".join(f"{heading} {count}" for heading, count in counts.items() if count),
+            sections=dict(sections),
+        ),
         gates=answers,
         reports={name: report.seal for name, report in files.items()},
-        definitions=gate_definitions.digest(when.project, [gate.name for gate in answers]),
-        waived=_waived(runs, when.project, when.now.date()),
+        definitions=gate_definitions.digest(when.project, when.baseline, [gate.name for gate in answers]),
+        waived=waived,
         not_claimed=_not_claimed(runs),
     )
     return replace(signoff, seal=stored.sealed(signoff)["seal"])
 
 
-def _waived(runs: Sequence[Report], project: Project, today: datetime.date) -> list[str]:
-    lines = []
-    for run in runs:
-        label = run.request.label
-        for trial_id in waivers.waived(run, project, today):
-            lines.append(f"{label}: {trial_id} is {waivers.waiver_note(project, label, trial_id, today)}")
-    return lines
+def _summary_of_files(run: Report) -> str:
+    return f"{len(run.provenance.files)}, with the joint digest {stored.digest(run.provenance.files)[:_DIGITS_SHOWN]}"
+
+
+def _chaoskit_of(runs: Sequence[Report]) -> str:
+    testers = (f"{run.versions.get('chaoskit', '?')} (build {run.provenance.build[:_DIGITS_SHOWN]})" for run in runs)
+    return f"tested by {' and '.join(dict.fromkeys(testers))}, judged by {versions()['chaoskit']}"
+
+
+def _account_of(run: Report, when: Circumstances) -> Iterator[tuple[str, str]]:
+    """Yields each thing that a reader must know of the run, with the heading that it goes under."""
+    request = run.request
+    for shown in excuses_for(run, when.project, when.baseline, when.now.date()).findings_of(run):
+        if shown.excuse:
+            ids = ", ".join(dict.fromkeys(trial.id for trial, _ in shown.members))
+            yield shown.excuse.how.capitalize(), f"{_in_short(shown.members[0][1])}, at {ids}, is {shown.excuse.text}"
+    if isinstance(request, CheckRequest):
+        allowed = grouped((each, found) for each in run.trials if each.verdict == "pass" for found in each.findings)
+        for kind in request.allow:
+            yield "Allowed", f"--allow {kind}"
+        for group in allowed:
+            yield "Allowed", f"{_in_short(group[0][1])}, in {plural(len({trial.id for trial, _ in group}), 'trial')}"
+        if request.promise == "atomic":
+            yield "Allowed", "an acknowledged write may be lost (--promise atomic)"
+    yield from (("Ignored", line.removeprefix("ignored: ")) for line in ignored_lines(run))
+    yield from (("Warnings", warning) for warning in run.warnings)
+    yield "What was run", _description_of(run)
+    yield from (("What was run", line) for line in watched_lines(run))
+    tracked = set(when.checkout.tracked())
+    own = [name for name in run.provenance.files if name not in tracked and not name.startswith(_SYSTEM_DIRECTORIES)]
+    for name in sorted(own, key=os.path.isabs)[:_MAX_LISTED_FILES]:
+        yield "What was run", f"{escape(name)} is not in the commit, and has the digest {run.provenance.files[name]}"
+    lines = [*exploration_lines(run), *coverage_lines(run)]
+    if run.extent and run.extent.classes:
+        share = f"{run.extent.classes_tried} of its {run.extent.classes} classes of points"
+        lines.insert(0, f"the floor of a pass is tried in {share}, in {plural(len(run.trials), 'trial')}.")
+    yield from (("Coverage", line.removeprefix("coverage: ")) for line in lines)
+
+
+def _in_short(finding: Finding) -> str:
+    in_files = f" in {', '.join(finding.files[:3])}" if finding.files else ""
+    return f"{title_of(finding)} ({finding.cause or 'cause unknown'}{in_files})"
+
+
+def _description_of(run: Report) -> str:
+    request = run.request
+    faults = ", ".join(dict.fromkeys(trial.fault for trial in run.trials if trial.fault)) or "none"
+    if isinstance(request, RunRequest):
+        return f"the target {request.target.rpartition('/')[2]}; faults: {faults}"
+    judge = "a comparison of its files"
+    if request.checker:
+        judge = f"{'--observe' if request.verify is None else '--verify'} {shlex.quote(request.checker)}"
+    return f"{shlex.join(request.command)}, judged by {judge}; faults: {faults}; model {request.model or DEFAULT_MODEL}"
 
 
 def _not_claimed(runs: Sequence[Report]) -> list[str]:
     """Lists what the sign-off does not prove, although a reader might assume that it does."""
     kernels = sorted({run.versions.get("kernel", "?") for run in runs})
-    lines = [
-        "Power loss is simulated, from a trace and a model, on a sample of the states. No real power was cut.",
-        "NFS is modelled. No NFS server was used.",
-        f"No platform was run but {' and '.join(kernels)}.",
-    ]
+    lines = ["Power loss is simulated, from a trace and a model, on a sample of the states. No real power was cut."]
+    if any(isinstance(run.request, RunRequest) for run in runs):
+        lines.append("NFS is modelled. No NFS server was used.")
+    lines.append(f"No platform was run but {' and '.join(kernels)}.")
     for run in runs:
-        lines += _limits_of(run)
+        label = run.request.label
+        lines += [f"{label}: {name} does not apply: {reason}" for name, reason in run.not_applicable.items()]
+        if run.untried:
+            lines.append(f"{label}: {run.untried} points were not tried.")
+    lines.append("A file that is not in the commit is known by its digest. Nothing shows what it was built from.")
     lines.append("The digests show a later edit. They are no cryptographic signature, and a forger can make new ones.")
     return lines
 
 
-def _limits_of(run: Report) -> list[str]:
-    request = run.request
-    label = request.label
-    lines = [f"{label}: {name} does not apply: {reason}" for name, reason in run.not_applicable.items()]
-    if run.untried:
-        lines.append(f"{label}: {run.untried} points were not tried.")
-    lines += [
-        f"{label}: {remark}"
-        for remark in (*run.warnings, *places_lines(run), *exploration_lines(run), *coverage_lines(run))
-    ]
-    if isinstance(request, CheckRequest):
-        lines.append(f"{label} is a check, and has no scenarios, load gates or mutants.")
-        lines += [f"{label} allows {kind}." for kind in request.allow]
-        if request.promise == "atomic":
-            lines.append(f"{label} does not promise durability.")
-    return lines
-
-
-def verify(path: Path, project: Project) -> tuple[Signoff, list[str]]:
+def verify(path: Path, project: Project, accepted: Baseline) -> tuple[Signoff, list[str]]:
     """Reads the sign-off at `path`, and gives it with a list of all that has changed since it was written."""
     signoff = stored.read(path, Signoff, "sign-off")
     page = path.with_suffix(".md")
@@ -108,7 +161,8 @@ def verify(path: Path, project: Project) -> tuple[Signoff, list[str]]:
         problems.append(f"{path} has been edited.")
     elif page.exists() and page.read_text("utf-8", errors="replace") != as_markdown(signoff):
         problems.append(f"{page} has been edited.")
-    if signoff.definitions != gate_definitions.digest(project, [gate.name for gate in signoff.gates]):
+    gate_names = [gate.name for gate in signoff.gates]
+    if signoff.definitions != gate_definitions.digest(project, accepted if signoff.signed else None, gate_names):
         problems.append("the gates or waivers are no longer those that it was judged by.")
     for name, seal in signoff.reports.items():
         try:
@@ -117,71 +171,3 @@ def verify(path: Path, project: Project) -> tuple[Signoff, list[str]]:
         except UsageError as error:
             problems.append(str(error))
     return signoff, problems
-
-
-def as_text(signoff: Signoff) -> str:
-    blocks = [f"{heading}\n{tabulate(rows, _HEADERS)}" for heading, rows in _tables(signoff).items()]
-    if remarks := [*_refusals(signoff), *signoff.waived]:
-        blocks.append("\n".join(remarks))
-    blocks.append(_decision(signoff))
-    blocks.append("\n- ".join(["Not claimed:", *signoff.not_claimed]))
-    return printable("\n\n".join(blocks))
-
-
-def as_markdown(signoff: Signoff) -> str:
-    """Gives the page for people.
-
-    `verify` renders the page again and compares it with the file. So for a document that an earlier chaoskit wrote,
-    this must go on giving the same text, byte for byte.
-    """
-    blocks = ["# Release sign-off", f"**{markdown.text(_decision(signoff))}**, {signoff.made:%Y-%m-%d %H:%M} UTC"]
-    for heading, rows in _tables(signoff).items():
-        blocks += [f"## {markdown.text(heading)}", markdown.table(rows, _HEADERS)]
-    sections = {
-        "Refusals": _refusals(signoff),
-        "Waived": signoff.waived,
-        "SHA-256 digests": _digests(signoff),
-        "Not claimed": signoff.not_claimed,
-    }
-    for heading, lines in sections.items():
-        if lines:
-            blocks += [f"## {heading}", "\n".join(f"- {markdown.text(line)}" for line in lines)]
-    return "\n\n".join(blocks) + "\n"
-
-
-def _tables(signoff: Signoff) -> dict[str, list[list[object]]]:
-    """Gives the rows of each table by its heading: one table for the reports together, and one for each label."""
-    tables: dict[str, list[list[object]]] = {}
-    for gate in signoff.gates:
-        measured = f"{gate.numerator}/{gate.denominator}"
-        row: list[object] = [gate.status, gate.name, measured, gate.minimum_sample, gate.threshold, gate.question]
-        tables.setdefault(gate.label or "the reports", []).append(row)
-    return tables
-
-
-def _refusing_gates(signoff: Signoff) -> list[Gate]:
-    return [gate for gate in signoff.gates if gate.status != "PASS"]
-
-
-def _refusals(signoff: Signoff) -> list[str]:
-    lines = []
-    for gate in _refusing_gates(signoff):
-        line = f"{gate.status}  {gate.name}"
-        if gate.label:
-            line += f" of {gate.label}"
-        if gate.why:
-            line += f": {gate.why}"
-        lines.append(line)
-    return lines
-
-
-def _decision(signoff: Signoff) -> str:
-    if signoff.accepted:
-        return "SIGNED OFF: every gate passes"
-    distinct_names = dict.fromkeys(gate.name for gate in _refusing_gates(signoff))
-    return f"REFUSED by {', '.join(distinct_names)}"
-
-
-def _digests(signoff: Signoff) -> list[str]:
-    lines = [f"{name}: {seal or 'edited'}" for name, seal in signoff.reports.items()]
-    return [*lines, f"gate definitions: {signoff.definitions}", f"this document: {signoff.seal}"]

@@ -1,14 +1,16 @@
-"""`chaoskit suite`: makes the pipeline's requests from a profile of chaoskit.toml, and applies waivers to verdicts."""
+"""`chaoskit suite`: makes the pipeline's requests from a profile of chaoskit.toml."""
 
-import datetime
+import msgspec
 
 from chaoskit.core.errors import UsageError, unknown_name
-from chaoskit.core.request import Request
-from chaoskit.core.result import Report, Verdict, overall
+from chaoskit.core.request import CheckRequest, Request
+from chaoskit.core.result import Provenance
 from chaoskit.project.config import Project
-from chaoskit.project.options import Settings
+from chaoskit.project.options import Settings, project_options_of
 from chaoskit.project.requests import check_request, run_request
-from chaoskit.project.waivers import unwaived
+
+# These differ from machine to machine, or are compared by their digests.
+_LOCAL_FIELDS = {"jobs", "shard", "origin", "tx", "name", "suite", "target_source", "case_sources"}
 
 
 def requests_of(project: Project, profile: str, given: Settings) -> list[Request]:
@@ -23,17 +25,33 @@ def requests_of(project: Project, profile: str, given: Settings) -> list[Request
 
 def _request(project: Project, profile_name: str, name: str, given: Settings) -> Request:
     profile = project.profile(profile_name)
-    size = profile.table.size or ("nightly" if profile_name == "nightly" else "quick")
     overrides = profile.settings | given | {"name": name, "suite": profile_name}
     if name in project.targets:
-        return run_request(project.targets[name] | overrides | {"profile": size})
+        return run_request(project.targets[name] | overrides | {"profile": project.size_of(profile_name)})
     check = project.checks[name]
     return check_request(check.command, check.settings | overrides)
 
 
-def verdict_with_waivers(report: Report, project: Project, today: datetime.date) -> Verdict:
-    """If every violation is waived, the rest of the report decides."""
-    if report.verdict != "violation" or unwaived(report, project, today):
-        return report.verdict
-    others = [trial for trial in report.trials if trial.verdict != "violation"]
-    return overall(others, report.reasons) if others or report.reasons else "pass"
+def differences(request: Request, then: Provenance, project: Project, now: Provenance) -> list[str]:
+    """Names the keys in which an earlier request differs from the one that the project gives today."""
+    profile = request.suite or "nightly"
+    if request.label not in project.labels(profile):
+        raise UsageError(f"the profile {profile} of chaoskit.toml has no check or target {request.label}.")
+    wanted = _request(project, profile, request.label, {})
+    earlier, present = _portable_fields(request, then), _portable_fields(wanted, now)
+    keys = {option.field: key for key, option in project_options_of(type(wanted)).items()}
+    return [keys.get(field, field) for field in present if earlier.get(field) != present[field]]
+
+
+def _portable_fields(request: Request, provenance: Provenance) -> dict[str, object]:
+    """Gives each path in the checkout from its root, as another clone has it too."""
+
+    def portable(value: object) -> object:
+        if isinstance(value, list):
+            return list(map(portable, value))
+        return value.replace(f"{provenance.checkout}/", "") if isinstance(value, str) and provenance.checkout else value
+
+    fields = msgspec.structs.asdict(request)
+    if isinstance(request, CheckRequest):
+        fields["copies"] = [copied.name for copied in request.copies]
+    return {name: portable(value) for name, value in fields.items() if name not in _LOCAL_FIELDS}

@@ -10,7 +10,10 @@ from collections.abc import Callable, Sequence
 from chaoskit.core.kinds import CAUSES, TITLES
 from chaoskit.core.request import RunRequest
 from chaoskit.core.result import Finding, Report, Step, Trial
+from chaoskit.core.schedule import is_a_sequence
 from chaoskit.core.timeline import GAP
+from chaoskit.report.excuses import Excuse
+from chaoskit.report.layout import UNLIMITED
 from chaoskit.targets.catalogue import descriptions
 
 # A function of this type says how to reproduce a finding.
@@ -19,7 +22,9 @@ Again = Callable[[Trial, Finding], str]
 FindingGroup = Sequence[tuple[Trial, Finding]]
 
 _HEADING_WIDTH = 58
+_OPERAND_COLUMN = 17
 _MAX_OPERAND_WIDTH = 44
+_MAX_SHOWN_FILES = 5
 
 
 def plural(count: int, noun: str) -> str:
@@ -35,20 +40,21 @@ def title_of_kind(kind: str) -> str:
     return TITLES.get(kind) or descriptions().KINDS.get(kind, kind)
 
 
-def timeline_lines(steps: Sequence[Step]) -> list[str]:
-    """Gives a line for each step. The notes line up, unless an operand is very long."""
+def timeline_lines(steps: Sequence[Step], width: int = UNLIMITED) -> list[str]:
+    """Gives the lines of the steps. The notes line up, unless an operand is long. One that does not fit goes below."""
     widest_noted_operand = max((len(step.operand) for step in steps if step.note), default=0)
     operand_width = min(widest_noted_operand, _MAX_OPERAND_WIDTH)
-    return [_step_line(step, operand_width) for step in steps]
+    return [line for step in steps for line in _step_lines(step, operand_width, width)]
 
 
-def _step_line(step: Step, operand_width: int) -> str:
+def _step_lines(step: Step, operand_width: int, width: int) -> list[str]:
     if step.number is None:
-        return f"  {GAP}" if step.op == GAP else f"  -- {step.op} --"
-    line = f"{step.number:4}  {step.op:10} {step.operand:{operand_width}}"
-    if step.note:
-        line += f"  <- {step.note}"
-    return line.rstrip()
+        return [f"  {GAP}" if step.op == GAP else f"  -- {step.op} --"]
+    line = f"{step.number:4}  {step.op:10} {step.operand}".rstrip()
+    if not step.note:
+        return [line]
+    noted = (f"{each}  <- {step.note}" for each in (line.ljust(_OPERAND_COLUMN + operand_width), line))
+    return next(([each] for each in noted if len(each) <= width), [line, f"{'':{_OPERAND_COLUMN}}<- {step.note}"])
 
 
 def repro_line(report: Report, trial: Trial, finding: Finding | None, source: str = "") -> str:
@@ -67,28 +73,54 @@ def repro_line(report: Report, trial: Trial, finding: Finding | None, source: st
     return shlex.join([*words, trial.id])
 
 
-def finding_lines(group: FindingGroup, again: Again) -> list[str]:
+def finding_lines(group: FindingGroup, again: Again, excuse: Excuse | None = None, width: int = UNLIMITED) -> list[str]:
     """Shows the group's first finding in full, and counts the others."""
     trial, finding = group[0]
-    heading = f"VIOLATION  {title_of(finding)}"
-    lines = [f"{heading:{_HEADING_WIDTH}}  {trial.id}"]
+    lines = _heading(f"{excuse.how.upper() if excuse else 'VIOLATION'}  {title_of(finding)}", trial.id, width)
     if trial.invariant:
         lines.append(f"  it must hold that {trial.invariant}")
-    lines += [f"    {line}" for line in finding.story] or timeline_lines(finding.timeline)
+    lines += [f"    {line}" for line in finding.story] or timeline_lines(finding.timeline, width)
     lines += [line for line in textwrap.indent(finding.detail, "  ").splitlines() if line]
     lines += _count_of_others(group)
     if finding.story and not finding.shrunk:
         lines.append("  (This story is not shrunk. `repro` goes on with that.)")
     if finding.story and finding.timeline:
-        lines += ["  In file operations:", *timeline_lines(finding.timeline)]
-    advice = {
-        "cause:": f"{CAUSES[finding.cause]} ({finding.cause})" if finding.cause in CAUSES else "",
-        "where:": finding.site,
-        "fix:": finding.fix,
-        "hint:": finding.hint,
-        "again:": again(trial, finding),
-    }
-    return lines + [f"  {label:8}{text}" for label, text in advice.items() if text]
+        lines += ["  In file operations:", *timeline_lines(finding.timeline, width)]
+    advice = [*advice_for(group), ("known", excuse.text if excuse else ""), ("again", again(trial, finding))]
+    return lines + [f"  {label + ':':8}{text}" for label, text in advice if text]
+
+
+def _heading(title: str, trial_id: str, width: int) -> list[str]:
+    room = width - len(trial_id) - 2
+    return [f"{title:{min(_HEADING_WIDTH, room)}}  {trial_id}"] if len(title) <= room else [title, f"  {trial_id}"]
+
+
+def advice_for(group: FindingGroup) -> list[tuple[str, str]]:
+    """Gives what is known of the mistake, each part with its label. A part that is not known is empty."""
+    _, finding = group[0]
+    files = list(dict.fromkeys(name for _, each in group for name in each.files))
+    more = [f"and {len(files) - _MAX_SHOWN_FILES} more"] if len(files) > _MAX_SHOWN_FILES else []
+    other_kinds = dict.fromkeys(title_of(each) for _, each in group if each.kind != finding.kind)
+    return [
+        ("cause", f"{CAUSES[finding.cause]} ({finding.cause})" if finding.cause in CAUSES else "unknown"),
+        ("files", ", ".join([*files[:_MAX_SHOWN_FILES], *more]) if len(files) > 1 else ""),
+        ("also", "; ".join(other_kinds)),
+        ("where", finding.site),
+        *(("fix", fix) for fix in _fixes_for(group)),
+        ("hint", finding.hint),
+    ]
+
+
+def _fixes_for(group: FindingGroup) -> list[str]:
+    """A further file has a fix of its own. Its numbers hold only if it is from the same run as the example."""
+    (example_trial, example), *others = group
+    fixes, covered = [example.fix], set(example.files)
+    for trial, finding in others if example.fix and example_trial.is_power_cut else ():
+        is_of_the_same_run = trial.fault == example_trial.fault and not is_a_sequence(trial.id)
+        if finding.fix and is_of_the_same_run and not covered.issuperset(finding.files):
+            fixes.append(finding.fix)
+            covered.update(finding.files)
+    return list(dict.fromkeys(fixes))[:_MAX_SHOWN_FILES]
 
 
 def _count_of_others(group: FindingGroup) -> list[str]:

@@ -3,6 +3,7 @@
 This is part of the report stage. The terminal, Markdown and HTML each draw this grid.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -10,10 +11,11 @@ from chaoskit.core.fault import row_of
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Report, Trial, Verdict
 from chaoskit.core.schedule import fault_name_in, is_a_round, names_a_phase
+from chaoskit.report.excuses import Excuses
 
 # A table shows each verdict as this word.
-WORDS = {"pass": "pass", "violation": "FAIL", "inconclusive": "?"}
-_WORST_FIRST: tuple[Verdict, ...] = ("violation", "inconclusive", "pass")
+WORDS = {"pass": "pass", "violation": "FAIL", "inconclusive": "?", "known": "known"}
+_WORST_FIRST = ("violation", "inconclusive", "known", "pass")
 
 
 @dataclass(frozen=True)
@@ -21,21 +23,20 @@ class Cell:
     """The trials of one fault in one row. A phase has at most one, and the row without a phase may have many."""
 
     trials: Sequence[Trial]
-    is_due: bool = False  # Some trial was planned here, and was not made.
+    excuses: Excuses
+    untried: int = 0  # So many trials were planned here, and were not made.
 
     @property
-    def verdict(self) -> Verdict | None:
-        """The worst verdict among the trials, or None if the cell is empty."""
-        verdicts = {trial.verdict for trial in self.trials}
-        return next((verdict for verdict in _WORST_FIRST if verdict in verdicts), None)
+    def status(self) -> str:
+        """The worst status among the trials. An empty cell is "untried" if something was planned there."""
+        statuses = set(map(self.excuses.status_of, self.trials))
+        return next((each for each in _WORST_FIRST if each in statuses), "untried" if self.untried else "n/a")
 
     def __str__(self) -> str:
-        verdict = self.verdict
-        if verdict is None:
-            return "untried" if self.is_due else "n/a"
-        if self.trials[0].phase:
-            return WORDS[verdict]
-        return f"{WORDS[verdict]} {count_of(verdict, self.trials)}/{len(self.trials)}"
+        if not self.trials or self.trials[0].phase:
+            return WORDS.get(self.status, self.status)
+        count = list(map(self.excuses.status_of, self.trials)).count(self.status)
+        return f"{WORDS[self.status]} {count}/{len(self.trials)}{f', {self.untried} untried' if self.untried else ''}"
 
 
 def count_of(verdict: Verdict, trials: Iterable[Trial]) -> int:
@@ -63,21 +64,21 @@ def without_fault(report: Report) -> list[Trial]:
     return [trial for trial in report.trials if not trial.fault and not is_a_round(trial.id)]
 
 
-def rows(report: Report) -> dict[str, list[Cell]]:
+def rows(report: Report, excuses: Excuses) -> dict[str, list[Cell]]:
     """Gives the cells of each row, by the row's heading. They are in the order of `by_fault`."""
     columns = by_fault(report)
     made = {trial.id for trial in report.trials} | report.not_applicable.keys()
     missing = [trial_id for trial_id in report.planned if fault_name_in(trial_id) and trial_id not in made]
-    due = {(fault_name_in(trial_id), _phase_in(trial_id)) for trial_id in missing}
+    due = Counter((fault_name_in(trial_id), _phase_in(trial_id)) for trial_id in missing)
     if isinstance(report.request, CheckRequest) and report.extent:
-        due |= {(fault, None) for fault in report.extent.untried}
+        due |= Counter({(fault, None): count for fault, count in report.extent.untried.items()})
     planned_phases = (_phase_in(trial_id) for trial_id in report.planned if fault_name_in(trial_id))
     phases = dict.fromkeys([*planned_phases, *(trial.phase for trial in report.trials if trial.fault)])
     heading_without_phase = "other operations" if len(phases) > 1 else "all operations"
     cells = {}
     for phase in phases:
         cells[phase or heading_without_phase] = [
-            Cell([trial for trial in trials if trial.phase == phase], (fault, phase) in due)
+            Cell([trial for trial in trials if trial.phase == phase], excuses, due[fault, phase])
             for fault, trials in columns.items()
         ]
     return cells

@@ -12,15 +12,14 @@ from importlib import resources
 import jinja2
 
 from chaoskit.core import evidence
-from chaoskit.core.grouping import grouped_findings
-from chaoskit.core.kinds import CAUSES
 from chaoskit.core.result import Report, Trial
 from chaoskit.core.timeline import printable
-from chaoskit.report import grid
-from chaoskit.report.findings import repro_line, title_of
+from chaoskit.report import drawing, grid
+from chaoskit.report.excuses import Excuses
+from chaoskit.report.findings import advice_for, repro_line, title_of
 from chaoskit.report.summary import remarks, verdict_line
 
-_SIGNS = {"pass": "\N{CHECK MARK}", "violation": "\N{BALLOT X}", "inconclusive": ""}
+_SIGNS = {"pass": "\N{CHECK MARK}", "violation": "\N{BALLOT X}", "inconclusive": "", "known": ""}
 # This bounds the trials that a cell's panel lists, and the dots in a row of the chart of recovery times.
 _MAX_LISTED = 500
 _SHOWN_LOG_BYTES = 4000
@@ -28,23 +27,26 @@ _SHOWN_LOG_BYTES = 4000
 _SHORTEST_DRAWN_MS = 0.1
 
 
-def render(report: Report) -> str:
+def render(report: Report, excuses: Excuses | None = None) -> str:
+    excuses = excuses or Excuses.none(report)
     return _template().render(
         report=report,
-        verdict=verdict_line(report),
+        excuses=excuses,
+        verdict=verdict_line(report, excuses),
         faults=grid.by_fault(report),
-        rows=grid.rows(report),
+        rows=grid.rows(report, excuses),
         scenarios=grid.without_fault(report),
         trial_numbers={trial.id: number for number, trial in enumerate(report.trials)},
-        findings=grouped_findings(report.trials),
-        remarks=remarks(report),
+        findings=excuses.findings_of(report),
+        advice_for=advice_for,
+        drawing=drawing,
+        remarks=[*remarks(report), *excuses.remarks],
         recoveries=_recovery_times_ms(report),
         axis_around=_TimeAxis.around,
         again=partial(repro_line, report, source="report.json"),
         title_of=title_of,
         passes_last=_passes_last,
         logs=_logs,
-        CAUSES=CAUSES,
         SIGNS=_SIGNS,
         WORDS=grid.WORDS,
         MAX_LISTED=_MAX_LISTED,

@@ -6,10 +6,10 @@ from functools import partial
 
 from tabulate import tabulate
 
-from chaoskit.core.grouping import grouped_findings
 from chaoskit.core.result import Report
 from chaoskit.core.timeline import printable
 from chaoskit.report import grid
+from chaoskit.report.excuses import Excuses
 from chaoskit.report.findings import finding_lines, repro_line
 from chaoskit.report.summary import remarks, verdict_line
 
@@ -17,16 +17,17 @@ from chaoskit.report.summary import remarks, verdict_line
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|#@~$!]|:(?=//)")
 
 
-def render(report: Report) -> str:
-    blocks = [f"## chaoskit: {text(report.request.label)}", f"**{text(verdict_line(report))}**"]
-    if phase_rows := [[phase, *cells] for phase, cells in grid.rows(report).items()]:
+def render(report: Report, excuses: Excuses | None = None) -> str:
+    excuses = excuses or Excuses.none(report)
+    blocks = [f"## chaoskit: {text(report.request.label)}", f"**{text(verdict_line(report, excuses))}**"]
+    if phase_rows := [[phase, *cells] for phase, cells in grid.rows(report, excuses).items()]:
         blocks.append(table(phase_rows, ["phase", *grid.by_fault(report)]))
     if scenarios := grid.without_fault(report):
-        scenario_rows = [[trial.id, grid.WORDS[trial.verdict], trial.invariant] for trial in scenarios]
+        scenario_rows = [[trial.id, grid.WORDS[excuses.status_of(trial)], trial.invariant] for trial in scenarios]
         blocks.append(table(scenario_rows, ["scenario", "verdict", "invariant"]))
-    for group in grouped_findings(report.trials):
-        blocks.append(_code_block(finding_lines(group, partial(repro_line, report))))
-    if remark_lines := remarks(report):
+    for shown in excuses.findings_of(report):
+        blocks.append(_code_block(finding_lines(shown.members, partial(repro_line, report), shown.excuse)))
+    if remark_lines := [*remarks(report), *excuses.remarks]:
         blocks.append(_code_block(remark_lines))
     return "\n\n".join(blocks) + "\n"
 

@@ -8,14 +8,15 @@ from typing import get_args
 
 from tabulate import tabulate
 
-from chaoskit.core.grouping import grouped_findings
 from chaoskit.core.pattern import escape, some_paths
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Coverage, DamageResult, Report
 from chaoskit.core.schedule import is_a_round
 from chaoskit.core.timeline import printable
+from chaoskit.report.excuses import Excuses
 from chaoskit.report.findings import plural
 from chaoskit.report.grid import count_of
+from chaoskit.report.layout import UNLIMITED
 
 _MAX_REASONS = 5
 _MAX_DAMAGED_FILES = 30
@@ -24,18 +25,30 @@ _VERIFIED_RESULTS = ("accepted", "rejected")
 _BAD_RESULTS = ("served", "crashed", "rejected")
 
 
-def verdict_line(report: Report) -> str:
-    parts = [*_trial_counts(report), *_extent(report)]
-    return f"{report.verdict.upper()}: {'; '.join(parts)} ({report.wall_s:.1f} s)"
+def verdict_line(report: Report, excuses: Excuses | None = None) -> str:
+    return verdict_lines(report, excuses or Excuses.none(report), UNLIMITED)[0]
 
 
-def _trial_counts(report: Report) -> list[str]:
+def verdict_lines(report: Report, excuses: Excuses, width: int) -> list[str]:
+    """The last line always begins with the verdict. What does not fit into it stands just above."""
+    parts = [*_trial_counts(report, excuses), *_extent(report)]
+    for count in range(len(parts), 0, -1):
+        last = f"{excuses.verdict.upper()}: {'; '.join(parts[:count])} ({report.wall_s:.1f} s)"
+        if len(last) <= width:
+            break
+    return [f"{'; '.join(parts[count:])}.", last] if parts[count:] else [last]
+
+
+def _trial_counts(report: Report, excuses: Excuses) -> list[str]:
     trials = report.trials
     if not trials:
         return ["no trial ran"]
     parts = [f"{count_of('pass', trials)} of {plural(len(trials), 'trial')} passed"]
     if failed := count_of("violation", trials):
-        parts.append(f"{failed} failed, in {plural(len(grouped_findings(trials)), 'finding')}")
+        findings = excuses.findings_of(report)
+        parts.append(f"{failed} failed, in {plural(len(findings), 'finding')}")
+        if known := Counter(each.excuse.how for each in findings if each.excuse):
+            parts.append(", ".join(f"{plural(count, 'finding')} {how}" for how, count in known.items()))
     if inconclusive := count_of("inconclusive", trials):
         parts.append(f"{inconclusive} inconclusive")
     if allowed := count_of("pass", (trial for trial in trials if trial.finding)):
@@ -73,7 +86,8 @@ def remarks(report: Report) -> list[str]:
         *_not_applicable(report),
         *_inconclusive(report),
         *warnings,
-        *places_lines(report),
+        *watched_lines(report),
+        *ignored_lines(report),
         *coverage_lines(report),
     ]
 
@@ -106,17 +120,16 @@ def exploration_lines(report: Report) -> list[str]:
     return [f"explored: {count_of('pass', rounds)} of {plural(len(rounds), 'round')} passed; {', '.join(totals)}."]
 
 
-def places_lines(report: Report) -> list[str]:
-    """Says which further directories were watched, and what --ignore has left out."""
-    lines = []
-    if report.watched:
-        lines.append(
-            f"watched: {', '.join(map(escape, report.watched))}, in a private copy. Each counts as its own disk."
-        )
-    if isinstance(report.request, CheckRequest) and report.request.ignore:
-        changed = some_paths(report.ignored) or "no file that the program changes"
-        lines.append(f"ignored: {changed} (--ignore {printable(' '.join(report.request.ignore))}).")
-    return lines
+def watched_lines(report: Report) -> list[str]:
+    paths = ", ".join(map(escape, report.watched))
+    return [f"watched: {paths}, in a private copy. Each counts as its own disk."] if paths else []
+
+
+def ignored_lines(report: Report) -> list[str]:
+    if not isinstance(report.request, CheckRequest) or not report.request.ignore:
+        return []
+    changed = some_paths(report.ignored) or "no file that the program changes"
+    return [f"ignored: {changed} (--ignore {printable(' '.join(report.request.ignore))})."]
 
 
 def coverage_lines(report: Report) -> list[str]:

@@ -1,35 +1,46 @@
 """The report stage for a terminal: it renders a Report as plain text."""
 
 import statistics
-import textwrap
 from collections.abc import Sequence
 from functools import partial
 
 from tabulate import tabulate
 
-from chaoskit.core.grouping import grouped_findings
 from chaoskit.core.result import Report, Trial, Verdict
 from chaoskit.core.schedule import Scenario, ScenarioKind, names_a_phase
 from chaoskit.core.timeline import printable
 from chaoskit.report import grid
+from chaoskit.report.excuses import Excuses
 from chaoskit.report.findings import Again, finding_lines, repro_line, timeline_lines
-from chaoskit.report.summary import remarks, verdict_line
+from chaoskit.report.layout import UNLIMITED, table_in_parts
+from chaoskit.report.summary import remarks, verdict_lines
 
-_LINE_WIDTH = 120
 _VERDICT_COLUMNS: tuple[Verdict, ...] = ("pass", "violation", "inconclusive")
 
 
-def render(report: Report, *, table: bool = True, again: Again | None = None) -> str:
-    """Renders the report. `table` asks for the table of faults, and `again` replaces the `chaoskit repro` lines."""
-    again = again or partial(repro_line, report)
-    blocks = ["\n".join(timeline_lines(trial.timeline)) for trial in report.trials if trial.timeline]
+def render(
+    report: Report,
+    *,
+    table: bool = True,
+    again: Again | None = None,
+    excuses: Excuses | None = None,
+    width: int = UNLIMITED,
+) -> str:
+    """Renders the report. `table` asks for the table of faults, and `again` replaces the `chaoskit repro` lines.
+
+    Tables, headings and timelines are laid out for the `width`. The caller fits the sentences to it.
+    """
+    again, excuses = again or partial(repro_line, report), excuses or Excuses.none(report)
+    blocks = ["\n".join(timeline_lines(trial.timeline, width)) for trial in report.trials if trial.timeline]
     if table:
         has_phases = any(trial.phase for trial in report.trials) or any(map(names_a_phase, report.planned))
-        blocks.append(_table_by_phase(report) if has_phases else _table_by_fault(report))
-    blocks.append(_scenarios_and_mutants(report))
-    blocks += ["\n".join(finding_lines(group, again)) for group in grouped_findings(report.trials)]
-    blocks.append("\n".join(remarks(report)))
-    blocks.append(verdict_line(report))
+        blocks.append(_table_by_phase(report, excuses, width) if has_phases else _table_by_fault(report))
+    blocks.append(_scenarios_and_mutants(report, width))
+    blocks += [
+        "\n".join(finding_lines(each.members, again, each.excuse, width)) for each in excuses.findings_of(report)
+    ]
+    blocks.append("\n".join([*remarks(report), *excuses.remarks]))
+    blocks.append("\n".join(verdict_lines(report, excuses, width)))
     return printable("\n\n".join(block for block in blocks if block))
 
 
@@ -45,11 +56,11 @@ def _table_by_fault(report: Report) -> str:
     return tabulate(padded, headers, colalign=["left", *["right"] * (len(headers) - 1)]) if rows else ""
 
 
-def _table_by_phase(report: Report) -> str:
+def _table_by_phase(report: Report, excuses: Excuses, width: int) -> str:
     columns = grid.by_fault(report)
-    rows = [[phase, *map(str, cells)] for phase, cells in grid.rows(report).items()]
+    rows = [[phase, *map(str, cells)] for phase, cells in grid.rows(report, excuses).items()]
     rows.append(["recovery ms, median/max", *map(_median_and_max_recovery, columns.values())])
-    return tabulate(rows, ["phase", *columns], disable_numparse=True)
+    return table_in_parts(rows, ["phase", *columns], width)
 
 
 def _median_and_max_recovery(trials: Sequence[Trial]) -> str:
@@ -57,14 +68,18 @@ def _median_and_max_recovery(trials: Sequence[Trial]) -> str:
     return f"{statistics.median(times_ms):.0f}/{max(times_ms):.0f}" if times_ms else "-"
 
 
-def _scenarios_and_mutants(report: Report) -> str:
+def _scenarios_and_mutants(report: Report, width: int) -> str:
     """Lists the scenarios and load gates, with what they have measured. The mutants are only counted."""
     scenarios = [trial for trial in grid.without_fault(report) if not _is_mutant(trial)]
     mutants = [trial for trial in report.trials if _is_mutant(trial)]
     lines = []
     if scenarios:
         rows = [_scenario_row(trial) for trial in scenarios]
-        lines.append(tabulate(rows, ["scenario", "", "recovery ms", "invariant"], disable_numparse=True))
+        headers = ["scenario", "", "recovery ms", "invariant"]
+        whole = tabulate(rows, headers, disable_numparse=True)
+        # A failure states its invariant, and `chaoskit list` has them all.
+        without_invariants = tabulate([row[:-1] for row in rows], headers[:-1], disable_numparse=True)
+        lines.append(whole if max(map(len, whole.splitlines())) <= width else without_invariants)
     lines += [_measures(trial) for trial in scenarios if trial.measures]
     if mutants:
         lines.append(f"mutants caught: {grid.count_of('pass', mutants)} of {len(mutants)}")
@@ -83,4 +98,4 @@ def _scenario_row(trial: Trial) -> list[object]:
 def _measures(trial: Trial) -> str:
     heading = f"{trial.id} (diagnostic)" if trial.diagnostic else trial.id
     figures = ", ".join(f"{name}={value}" for name, value in trial.measures.items())
-    return textwrap.fill(f"{heading}: {figures}", _LINE_WIDTH, subsequent_indent="  ")
+    return f"{heading}: {figures}"

@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 from chaoskit.core.errors import Inconclusive, Violation
+from chaoskit.core.excerpts import excerpt
 from chaoskit.core.history import BEFORE_THE_RUN, History, Printed
 from chaoskit.core.kinds import NEXT_RUN
 from chaoskit.core.op import Kind
 from chaoskit.core.pattern import some_paths
 from chaoskit.core.run import Completed, Run, State
 from chaoskit.core.schedule import CLEAN
-from chaoskit.core.timeline import excerpt
 from chaoskit.core.trace import Trace
 from chaoskit.core.tree import Tree
 from chaoskit.oracle.likeness import is_like

@@ -20,7 +20,7 @@ from chaoskit.core.naming import Naming
 from chaoskit.core.notices import Notices
 from chaoskit.core.op import Op
 from chaoskit.core.request import CheckRequest
-from chaoskit.core.result import Finding, Trial
+from chaoskit.core.result import Chart, Finding, Model, Trial
 from chaoskit.core.rule import locate
 from chaoskit.core.schedule import CLEAN, Schedule
 from chaoskit.crash.moments import point_before
@@ -30,6 +30,7 @@ from chaoskit.sweep.again import next_run_for
 from chaoskit.sweep.at_rest import AtRest
 from chaoskit.sweep.baselines import Baselines, without_data
 from chaoskit.sweep.calibrate import calibrate
+from chaoskit.sweep.charting import chart_of
 from chaoskit.sweep.check_plan import CheckPlan
 from chaoskit.sweep.check_repro import OneTrial
 from chaoskit.sweep.chosen_faults import can_follow_another, faults_of_check
@@ -338,6 +339,10 @@ class CheckRunner:
             self._system, self._baselines, self._at_rest, self._recovery_faults, reproduction, budget, search
         )
         return trial.attempt(schedule)
+
+    def chart(self, trials: Sequence[Trial]) -> Chart | None:
+        model = Model(self.request.model or DEFAULT_MODEL, self.request.block_bytes)
+        return chart_of(self._clean, model, trials) if self._is_prepared else None
 
     def call_site(self, trial: Trial, finding: Finding, budget: Budget) -> str:
         self._system.timeouts.budget = budget

@@ -16,7 +16,7 @@ from chaoskit.core.errors import Inconclusive, StartAgain
 from chaoskit.core.grouping import grouped_findings
 from chaoskit.core.notices import Notices
 from chaoskit.core.request import Request
-from chaoskit.core.result import Crash, Finding, Report, Trial, overall
+from chaoskit.core.result import Chart, Crash, Finding, Report, Trial, overall
 from chaoskit.core.schedule import Schedule, first_of, is_a_round, is_a_sequence
 from chaoskit.core.story import Act
 from chaoskit.sweep import verdict
@@ -77,6 +77,9 @@ class Runner(Restartable, Protocol):
     def doubts(self, trials: Sequence[Trial], budget: Budget) -> list[str]:
         """Gives the reasons why no number of passing trials would prove anything, such as a blind checker."""
 
+    def chart(self, trials: Sequence[Trial]) -> Chart | None:
+        """Gives what a page needs to draw the clean run, with the faults of these trials' findings."""
+
     def call_site(self, trial: Trial, finding: Finding, budget: Budget) -> str:
         """Says where the program's code makes the call that is to blame, if that can be told."""
 
@@ -105,6 +108,7 @@ def sweep(runner: Runner, progress: Progress, only: Schedule | None = None, budg
             untried=tally.untried.total(),
             not_applicable={**plan.not_applicable, **{trial.id: trial.reason for trial in tally.not_applicable}},
             extent=tally.extent() if plan.schedules and not only else None,
+            chart=runner.chart(trials) if plan.schedules and not only else None,
             planned=[str(schedule) for schedule in plan.required],
             wall_s=round(budget.elapsed_s, 2),
             versions=versions(),
@@ -114,6 +118,7 @@ def sweep(runner: Runner, progress: Progress, only: Schedule | None = None, budg
         """After a restart, the trials that are finished stay. None of them has touched the place that is new."""
         nonlocal plan
         runner.prepare(budget)
+        progress.prepared(runner.notices)
         plan = Plan([only]) if only else runner.plan()
         loop.run(_in_shard(plan, shard))
         for _ in range(0 if only else _MAX_REPLANS):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from chaoskit.core.notices import Notices
 from chaoskit.core.result import Trial
 
 
@@ -11,6 +12,9 @@ class Progress:
     def earlier_trials(self) -> Mapping[str, Trial]:
         """Gives, by id, the trials of an interrupted run that this one resumes. They are not run again."""
         return {}
+
+    def prepared(self, notices: Notices) -> None:
+        """The clean runs are made, so the files that the program depends on are known."""
 
     def expect(self, count: int) -> None:
         """There are `count` more things to do."""

@@ -4,13 +4,13 @@ import time
 
 from chaoskit.core.content import Content
 from chaoskit.core.errors import Inconclusive
+from chaoskit.core.excerpts import excerpt
 from chaoskit.core.fault import faults_named
 from chaoskit.core.naming import Naming
 from chaoskit.core.op import CHANGES, READS, Kind
 from chaoskit.core.pattern import some_paths
 from chaoskit.core.run import Run
 from chaoskit.core.schedule import CLEAN, Schedule
-from chaoskit.core.timeline import excerpt
 from chaoskit.core.trace import Trace, require_understood
 from chaoskit.core.tree import summary
 from chaoskit.sweep.verify import VerifiedRun, verify
@@ -32,9 +32,9 @@ def record_clean_runs(system: System) -> list[VerifiedRun]:
     # The run may have saved the same time as --setup has. Whether a second has ticked must not decide what is judged.
     if system.request.checker is None and _rewrites_a_file_unchanged(runs[0].trace):
         time.sleep(max(0, min(_TICK_S - runs[0].run.wall_s, system.timeouts.budget.left_s)))
-        runs.insert(0, record(system))
+        runs.insert(0, record(system, notes_opens=True))
     else:
-        runs.append(record(system))
+        runs.append(record(system, notes_opens=True))
     if Naming([run.trace.ops for run in runs]).found_temporary_names:
         runs.append(record(system))
     return runs
@@ -63,11 +63,11 @@ def _first_run(system: System) -> VerifiedRun:
     return record(system)
 
 
-def record(system: System, schedule: Schedule = CLEAN) -> VerifiedRun:
+def record(system: System, schedule: Schedule = CLEAN, *, notes_opens: bool = False) -> VerifiedRun:
     """Makes one clean run. Raises Inconclusive unless it succeeds, changes the directory and can be verified."""
     usage = system.meter()
     with system.timeouts.learning():
-        run = system.run(schedule, whole=schedule.holds_syncs)
+        run = system.run(schedule, whole=schedule.holds_syncs, looks={Kind.OPENED} if notes_opens else frozenset())
     limit_bytes = system.request.max_memory_bytes
     if limit_bytes and usage().peak_bytes > limit_bytes:
         raise Inconclusive(

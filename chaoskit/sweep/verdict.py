@@ -12,7 +12,7 @@ from dataclasses import replace as replace_parts
 from msgspec.structs import replace
 
 from chaoskit.core.errors import Inconclusive, NotApplicable
-from chaoskit.core.fingerprints import fingerprints_of, scenario_of
+from chaoskit.core.fingerprints import fingerprints_in
 from chaoskit.core.request import Request
 from chaoskit.core.result import Damaged, Evidence, Finding, Step, Trial, Usage, Verdict
 from chaoskit.core.rule import Rule
@@ -118,15 +118,11 @@ def without_findings(trial: Trial, dropped: Container[Finding]) -> Trial | None:
 
 def conclude(attempt: Attempt, request: Request) -> Trial:
     verdict, reason, findings = _decide(attempt, request)
+    findings = [replace(finding, then="", then_in_recovery="") for finding in findings]
     schedule = attempt.filed_as or attempt.schedule
-    scenario = scenario_of(str(schedule), attempt.invariant)
-    findings = [
-        replace(finding, then="", then_in_recovery="", fingerprint=next(iter(fingerprints_of(finding, scenario))))
-        for finding in findings
-    ]
     death = attempt.search.death if attempt.search and not attempt.died_of else None
     is_inconclusive = verdict == "inconclusive"
-    return Trial(
+    trial = Trial(
         id=str(schedule),
         fault=schedule.fault.name if schedule.fault else None,
         phase=schedule.phase,
@@ -153,6 +149,8 @@ def conclude(attempt: Attempt, request: Request) -> Trial:
         died_of=death.signal if death else attempt.died_of,
         died_in=str(_sequence_with(schedule, death)) if death else "",
     )
+    named = [replace(finding, fingerprint=next(iter(fingerprints_in(trial, finding)))) for finding in findings]
+    return replace(trial, finding=named[0], more_findings=named[1:]) if named else trial
 
 
 def _sequence_with(schedule: Schedule, death: Death) -> Schedule:

@@ -29,7 +29,7 @@ from chaoskit.core.schedule import CLEAN, Schedule
 from chaoskit.core.trace import LONG_OPS, Trace
 from chaoskit.core.tree import Tree
 from chaoskit.interpose.interposers import INTERPOSERS
-from chaoskit.interpose.launch import WATCHING_INTERPOSER, Detail
+from chaoskit.interpose.launch import WATCHING_INTERPOSER, Detail, Watch
 from chaoskit.interpose.recording import Recording, RecordingOptions
 from chaoskit.interpose.view import View
 from chaoskit.system import copies, disk, environment, users
@@ -67,6 +67,7 @@ class CommandSystem:
         self._needs_terminal = request.verify is not None and request.ack is None
         self._checker: Script | None = None
         self._makes_long_traces = False
+        self._has_watched_checker = False
         self._directory = scratch.root / "0" / "data"
         self.request = self._bring_in_copies(request)
 
@@ -170,7 +171,13 @@ class CommandSystem:
         looks = schedule.looks.union(looks, READS if self.request.reads else ())
         interposer = WATCHING_INTERPOSER if schedule.holds_syncs else self.request.interposer
         options = RecordingOptions(
-            interposer, looks=looks, stacks=stacks, abridges=abridges, detail=detail, holds_syncs=schedule.holds_syncs
+            interposer,
+            looks=looks - {Kind.OPENED},
+            watch=Watch.OPENS if Kind.OPENED in looks else None,
+            stacks=stacks,
+            abridges=abridges,
+            detail=detail,
+            holds_syncs=schedule.holds_syncs,
         )
         extra_env = _PLAIN_TERMINAL if self._needs_terminal else {}
         initial = start or self.initial
@@ -201,6 +208,7 @@ class CommandSystem:
             run = self._workload.finish(recording, self.timeouts.limit_s)
         self.workspace.note_run(run.trace)
         self.notices.take_from(run.trace)
+        self.notices.take_opened_from(run.trace, self.home)
         self.timeouts.note(run.wall_s, timed_out=run.timed_out)
         self._makes_long_traces |= len(run.trace.ops) > LONG_OPS
         return run
@@ -257,6 +265,9 @@ class CommandSystem:
         self.timeouts.require_time()
         observation = self.workspace.recover(self._checker, state, self.timeouts.limit_s, watch=watch)
         assert observation.checker
+        if observation.footprint and not self._has_watched_checker:
+            self._has_watched_checker = True
+            self.notices.note_opened(observation.footprint.outside, self.home)
         self.timeouts.note(observation.checker.wall_s, timed_out=observation.checker.status is None)
         return observation
 

@@ -171,7 +171,7 @@ class InMemorySystem:
         looks: Set[Kind] = frozenset(),
     ) -> Run:
         assert not hold, "only `repro` holds a program, and it never uses the fake disk"
-        return self._record(_Order(self._program, start or self._initial, schedule.armed_rules, looks))
+        return self._record(_Order(self._program, start or self._initial, schedule.armed_rules, looks - {Kind.OPENED}))
 
     def recover(self, state: State, *, watch: bool = False) -> Observation:
         tree = self._left if state.in_place else state.tree

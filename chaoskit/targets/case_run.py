@@ -17,6 +17,7 @@ from chaoskit.core.run import Run, Start
 from chaoskit.core.schedule import Schedule
 from chaoskit.core.tree import Tree
 from chaoskit.interpose.forks import WarmParent
+from chaoskit.interpose.launch import Watch
 from chaoskit.interpose.process_tree import Firing
 from chaoskit.interpose.recording import Recording, RecordingOptions
 from chaoskit.interpose.view import View
@@ -69,6 +70,7 @@ class CaseRun:
         self.replaying: Replaying | None = None  # Under `repro`, this is the fault that is to strike a recovery.
         self.untried: set[Schedule] = set()  # The budget has ended before these power cuts or damages were tried.
         self.ports: set[int] = set()  # These have been handed to the script, so its store may serve them.
+        self.notes_opens = False
         self.is_concluded = False
         self.has_killed = False  # The script has killed one of its programs.
         self.figures = Figures()
@@ -108,7 +110,11 @@ class CaseRun:
     def new_recording(self, command: Sequence[str], directory: Path, looks: Set[Kind] = frozenset()) -> Recording:
         holds_syncs = self.schedules[0].holds_syncs or (self.config.holds_syncs and self.schedules[0].cuts_power)
         options = RecordingOptions(
-            self.config.request.interposer, looks=frozenset(looks), stacks=self.config.stacks, holds_syncs=holds_syncs
+            self.config.request.interposer,
+            looks=frozenset(looks),
+            watch=Watch.OPENS if self.notes_opens else None,
+            stacks=self.config.stacks,
+            holds_syncs=holds_syncs,
         )
         start = Start(directory, *disk.load(directory, self.volumes), disk.copies_of(self.volumes, directory))
         return Recording(self.scratch, command, start, os.environ, options, self.view_of(directory))

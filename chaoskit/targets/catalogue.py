@@ -42,6 +42,8 @@ class Descriptions(Protocol):
     LOAD_GATES: Mapping[str, LoadGate]
     # The title of each kind of finding that only a case script raises.
     KINDS: Mapping[str, str]
+    # This file explains those and all other kinds and causes. report/guide.py reads it.
+    GUIDE: Path
     # What `chaoskit report` counts in logs by default. Each value has the keys of a [logs.incidents.NAME] table.
     INCIDENTS: Mapping[str, Mapping[str, str | float]]
 

@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 from chaoskit.core.calls import Entries
 from chaoskit.core.errors import Inconclusive
+from chaoskit.core.excerpts import excerpt
 from chaoskit.core.fault import PAUSE, Fault
 from chaoskit.core.op import CHANGES, SYNCS, Flag, Op
 from chaoskit.core.pattern import escape
 from chaoskit.core.rule import Rule
 from chaoskit.core.story import Call, Calls, Ending
-from chaoskit.core.timeline import excerpt
 from chaoskit.interpose.activity import is_anything_at_work
 from chaoskit.interpose.recording import Recording
 from chaoskit.oracle.key_values import possible_values

@@ -70,7 +70,7 @@ class CaseRunner:
 
     def prepare(self, budget: Budget) -> None:
         started = time.monotonic()
-        self._survey = self._survey or self._surveyor.survey()
+        self._survey = self._survey or self._surveyor.survey(self.notices)
         self.notices.watched = [place.root for place in self._survey.confinement.places]
         self.notices.take_from(self._survey.run.trace)
         budget.trial_s = (time.monotonic() - started) / 2
@@ -83,6 +83,9 @@ class CaseRunner:
 
     def replan(self) -> None:
         """Offers no new plan. The target declares its phases, so more clean runs would not identify them better."""
+
+    def chart(self, trials: Sequence[Trial]) -> None:
+        """A target has no one clean run. Its page has the grid of phases instead."""
 
     def doubts(self, trials: Sequence[Trial], budget: Budget) -> list[str]:
         """The case scripts are their own checkers, and the mutants show that they can see."""

@@ -4,8 +4,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from chaoskit.core.errors import Inconclusive
+from chaoskit.core.excerpts import excerpt
 from chaoskit.core.schedule import CLEAN
-from chaoskit.core.timeline import excerpt
 from chaoskit.interpose.forks import WarmParent
 from chaoskit.system.ports import free_port
 from chaoskit.targets.case import Case

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from chaoskit.core.errors import ChangeStopped, Inconclusive, StartAgain, UsageError
 from chaoskit.core.naming import Naming
+from chaoskit.core.notices import Notices
 from chaoskit.core.op import Op
 from chaoskit.core.request import RunRequest
 from chaoskit.core.schedule import CLEAN
@@ -59,14 +60,14 @@ class Surveyor:
         else:
             self._confinement = replace(self._confinement, traces_helpers=True)
 
-    def survey(self) -> Survey:
+    def survey(self, notices: Notices | None = None) -> Survey:
         """Records two clean runs. The plan is made from the first, and the second shows which names are temporary."""
         target = load_target(self._request)
         if missing := catalogue().missing_for(target):
             raise UsageError(missing)
         self._abilities, left_out = abilities_of(target, self._probe)
         run, phases_span = self._clean_run(catalogue().exercise)
-        second_run, _ = self._clean_run(catalogue().exercise)
+        second_run, _ = self._clean_run(catalogue().exercise, notices)
         if not any(op.changes for op in run.trace.ops):
             raise Inconclusive(
                 "the store changed nothing in its directory. Make the target keep its data in self.directory."
@@ -85,10 +86,15 @@ class Surveyor:
         with self._case_run() as case_run:
             return catalogue().why_it_cannot_take(Case(case_run), values, key_count)
 
-    def _clean_run(self, work: Callable[[Case], None]) -> tuple[VerifiedRun, range]:
+    def _clean_run(self, work: Callable[[Case], None], notices: Notices | None = None) -> tuple[VerifiedRun, range]:
+        """With `notices`, the files that the store opens or runs are noted there."""
         with self._case_run() as case_run:
+            case_run.notes_opens = notices is not None
             work(Case(case_run))
             run = case_run.verified_run()
+            if notices:
+                for recording in case_run.recordings:
+                    notices.take_opened_from(recording.trace(), str(case_run.scratch.root))
             return run, range(case_run.phases_start, case_run.phases_end or len(run.trace.ops))
 
     @contextmanager

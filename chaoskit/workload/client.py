@@ -29,7 +29,7 @@ class ClientWorkload:
     def adjust(self, options: RecordingOptions) -> RecordingOptions:
         options = BatchWorkload(self.ack_pattern, needs_terminal=self.needs_terminal).adjust(options)
         # The trace must not be abridged, since `finish` builds a new one from its operations.
-        return replace(options, has_client=True, abridges=False, watch=Watch.HANGUPS)
+        return replace(options, has_client=True, abridges=False, watch=Watch.HANGUPS | (options.watch or 0))
 
     def start(self, recording: Recording) -> None:
         marker = shlex.quote(str(_end_marker(recording)))

@@ -208,6 +208,7 @@ static void handle_stop(struct task *task, int signal, int event) {
     if (event == PTRACE_EVENT_EXIT || event == PTRACE_EVENT_EXEC)
         watch_exit();
     if (event == PTRACE_EVENT_EXEC) {
+        watch_executed(task->tid);
         after_exec(task->tid);
     } else if (task->state == TASK_IN_CALL && (signal == SYSCALL_STOP_SIGNAL || event == PTRACE_EVENT_EXIT)) {
         leave_call(task);

@@ -14,6 +14,7 @@
 
 #include <fcntl.h>
 #include <linux/ioctl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -56,6 +57,12 @@ const struct call WATCHED_CALLS[] = {
     CALL(fcntl, LOCK, .fd = 1, .only = {2, .equals = F_OFD_SETLK}),
     CALL(fcntl, LOCK, .fd = 1, .only = {2, .equals = F_OFD_SETLKW}),
 
+    CALL(openat, OPEN, .fd = 1, .path = 2, .only = {3, .no_bit = O_WRONLY | O_RDWR | O_CREAT | O_TRUNC | O_DIRECTORY}),
+    CALL(openat2, OPEN, .fd = 1, .path = 2),
+#ifdef SYS_open
+    CALL(open, OPEN, .path = 1, .only = {2, .no_bit = O_WRONLY | O_RDWR | O_CREAT | O_TRUNC | O_DIRECTORY}),
+#endif
+
     CALL(close, HANGUP, .fd = 1),
     CALL(shutdown, HANGUP, .fd = 1),
     CALL(close_range, HANGUP, .fd = 0),
@@ -74,6 +81,8 @@ void watch_start(unsigned watches) {
 }
 
 bool watch_wants(const struct call *call) {
+    if (call->kind == OP_OPEN)
+        return active_watches & WATCH_OPENS;
     return active_watches & (call->kind == OP_HANGUP ? WATCH_HANGUPS : WATCH_READS);
 }
 
@@ -148,6 +157,11 @@ bool watch_call(const struct call *call, pid_t tid, const uint64_t arguments[6],
     }
     if (!find_operand(call, tid, arguments, &place) || !place.exists)
         return false;
+    if (call->kind == OP_OPEN) {
+        if (place_is_regular_file(&place) && place.path[0] == '/' && is_first_read_outside(&place.status))
+            trace_note(OP_OPENED, place.path, 0);
+        return false;
+    }
     if (place_is_regular_file(&place)) {
         if (call->kind != OP_HANGUP)
             note_read(call, tid, arguments, &place);
@@ -164,6 +178,15 @@ bool watch_call(const struct call *call, pid_t tid, const uint64_t arguments[6],
 void watch_received(uint64_t connection, int64_t result) {
     if (result >= 0)
         trace_note(result > 0 ? OP_RECEIVE : OP_RECEIVE_END, "", connection);
+}
+
+/* The kernel opens an executable itself, and also the interpreter that a script names. */
+void watch_executed(pid_t tid) {
+    static char executable[PATH_MAX];
+    char link[sizeof "/proc/2147483647/exe"];
+    snprintf(link, sizeof link, "/proc/%d/exe", tid);
+    if ((active_watches & WATCH_OPENS) && locate_read_link(link, executable))
+        trace_note(OP_OPENED, executable, 0);
 }
 
 void watch_exit(void) {
