@@ -28,7 +28,7 @@ def command(topic: str | None, target: str | None) -> None:
     for title, entries in topics.items():
         click.echo(f"{title}:")
         for name, description in entries.items():
-            screen.show(f"  {name:30}{description}")
+            click.echo(f"  {name:30}{description}")
 
 
 def _explain(kinds: Iterable[str]) -> None:

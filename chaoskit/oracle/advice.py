@@ -36,8 +36,8 @@ _FOR_A_LOG = "give each record a length and a checksum, and let recovery drop a 
 def hint_for(cause: str, path: str, intended: Trace) -> str:
     """`intended` is a run without the fault, which shows all that the program means to do with the file."""
     name = escape(path)
-    if engine := _engine_of(path, intended):
-        return f"{name} is managed by {engine}: look at that engine's settings for its journal, syncs and recovery"
+    if about_the_engine := hint_for_an_engine(path, intended):
+        return about_the_engine
     is_directory = isinstance(intended.final.bodies.get(intended.final.node_at(path)), dict)
     match cause:
         case "removed-before-replaced" if is_directory:
@@ -61,6 +61,12 @@ def hint_for(cause: str, path: str, intended: Trace) -> str:
         case "renamed-before-written":
             return f"flush and sync the file before it gets the name {name}"
     return ""
+
+
+def hint_for_an_engine(path: str, intended: Trace) -> str:
+    """Gives nothing unless a storage engine manages the file. Its user can change the settings, and not the calls."""
+    engine = _engine_of(path, intended)
+    return engine and f"{escape(path)} is managed by {engine}: look at its settings for journals, syncs and recovery"
 
 
 def is_used_as_a_log(path: str, trace: Trace) -> bool:

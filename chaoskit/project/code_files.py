@@ -11,6 +11,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from importlib import util
 from pathlib import Path
@@ -35,8 +36,7 @@ def named_by(request: Request) -> list[str]:
     paths = [str(origin / word) for word in (*request.command, *words)]
     paths += filter(None, [shutil.which(request.command[0])])
     for copied in request.copies:
-        below = (os.path.join(parent, name) for parent, _, names in os.walk(copied.source) for name in sorted(names))
-        paths += [copied.source, *filter(_is_code, itertools.islice(below, _MAX_COPIED_FILES))]
+        paths += [copied.source, *_code_below(copied.source)]
     sources = {copied.source for copied in request.copies}
     files = (path for path in dict.fromkeys(paths) if os.path.isfile(path))
     return [path for path in files if path in sources or _is_code(path) or Path(path).is_relative_to(origin)]
@@ -52,8 +52,14 @@ def _worth_a_digest(opened: Iterable[str], checkout: Checkout) -> Iterator[str]:
 
 
 def holds_code(path: str) -> bool:
-    below = (os.path.join(parent, name) for parent, _, names in os.walk(path) for name in names)
-    return _is_code(path) or any(map(_is_code, itertools.islice(below, _MAX_COPIED_FILES)))
+    return _is_code(path) or any(_code_below(path))
+
+
+def _code_below(directory: str) -> Iterator[str]:
+    """A tree that is too deep to walk is refused later, when it is copied."""
+    below = (os.path.join(parent, name) for parent, _, names in os.walk(directory) for name in sorted(names))
+    with suppress(RecursionError):
+        yield from filter(_is_code, itertools.islice(below, _MAX_COPIED_FILES))
 
 
 @cache

@@ -98,6 +98,8 @@ def _heading(title: str, trial_id: str, width: int) -> list[str]:
 def advice_for(group: FindingGroup) -> list[tuple[str, str]]:
     """Gives what is known of the mistake, each part with its label. A part that is not known is empty."""
     _, finding = group[0]
+    # chaoskit 0.1.0 has stored untested advice as the fix of a real fault. Its findings have no fingerprint.
+    is_untested = bool(finding.fix) and not (finding.fingerprint or finding.crashes or finding.story)
     files = list(dict.fromkeys(name for _, each in group for name in each.files))
     more = [f"and {len(files) - _MAX_SHOWN_FILES} more"] if len(files) > _MAX_SHOWN_FILES else []
     other_kinds = dict.fromkeys(title_of(each) for _, each in group if each.kind != finding.kind)
@@ -106,8 +108,8 @@ def advice_for(group: FindingGroup) -> list[tuple[str, str]]:
         ("files", ", ".join([*files[:_MAX_SHOWN_FILES], *more]) if len(files) > 1 else ""),
         ("also", "; ".join(other_kinds)),
         ("where", finding.site),
-        *(("fix", fix) for fix in _fixes_for(group)),
-        ("hint", finding.hint),
+        *(("fix", fix) for fix in _fixes_for(group) if not is_untested),
+        ("hint", finding.fix if is_untested else finding.hint),
     ]
 
 

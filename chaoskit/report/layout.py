@@ -10,7 +10,7 @@ UNLIMITED = 1 << 30
 _KEPT_SPACE = "\0"  # No printable text has this, and textwrap does not break at it.
 _COMMAND_LABELS = ("  again:", "  try:")
 # A continued line is indented as far as what follows a label, or a bullet.
-_OPENING = re.compile(r"  \w+( in)?: +|  [\w:=-]+  +|- | +")
+_OPENING = re.compile(r"  \w+( in)?: +|- | +")
 # A person looks for these as a whole, and so may a script.
 _PHRASES = re.compile(r"after \d+ and before \d+|`[^`]{1,40}`|--budget \d+")
 

@@ -22,6 +22,7 @@ from chaoskit.crash.diagnosis import MissingSync
 from chaoskit.crash.explore import CrashState
 from chaoskit.crash.moments import Moment, moments_of, point_before, unsynced_at
 from chaoskit.crash.unsynced import Change, Part
+from chaoskit.oracle.advice import hint_for_an_engine
 from chaoskit.oracle.causes import Cause
 from chaoskit.oracle.run_causes import RunCauses
 from chaoskit.oracle.windows import Window
@@ -199,9 +200,10 @@ class CrashCauses:
         is_exact = bool(self._all_moments()) or by_ack or diagnosis.publishes(self._ops[before], lost.op)
         words = self._syncs_in_words(syncs)
         paths = self._paths_at_stake(first, syncs, before, is_harmless)
+        hint = hint_for_an_engine(paths[0], self._trace)
         return Reason(
             shown,
-            Cause(cause, paths, words if is_exact else "", "" if is_exact else words, notes),
+            Cause(cause, paths, words if is_exact else "", hint if is_exact else words, notes),
             lost.index,
             lambda change: change.index == lost.index or any(sync.is_for(change) for sync in syncs),
             frozenset(losses.keys() - {before}),

@@ -9,8 +9,8 @@ import pytest
 from msgspec.structs import replace
 
 from chaoskit.core.request import RunRequest
-from chaoskit.core.result import Finding, Provenance, Report, Step, Trial
-from chaoskit.project import gate_definitions, gates, records, signoff, stored
+from chaoskit.core.result import Finding, Report, Step, Trial
+from chaoskit.project import baseline, gate_definitions, records, signoff, stored
 from chaoskit.project.config import Gates, Project, Waiver
 
 NOW = datetime.datetime(2030, 1, 1, tzinfo=datetime.UTC)
@@ -80,18 +80,18 @@ def test_recording_an_old_report_again_leaves_its_seal():
 
 def test_a_signoff_from_before_a_field_was_added_still_verifies():
     Path("r.json").write_text(stored.encode(REPORT))
-    signed = signoff.draw_up([Path("r.json")], gates.Circumstances(Project(), Provenance(), NOW), Path())
+    signed = signoff.draw_up([Path("r.json")], signoff.circumstances_here(Project()), Path())
     record = msgspec.to_builtins(signed)
     # `why` stands for a field that the writer did not have yet.
     del record["gates"][0]["why"]
     old_seal = write_sealed(Path("signoff.json"), record)
     Path("signoff.md").write_text(signoff.as_markdown(signed).replace(signed.seal, old_seal))
-    _, problems = signoff.verify(Path("signoff.json"), Project())
+    _, problems = signoff.verify(Path("signoff.json"), Project(), baseline.load())
     assert problems == []
 
 
 def test_the_digest_of_definitions_is_the_one_that_0_1_0_computed():
-    digest = gate_definitions.digest(Project(waivers=[WAIVER]))
+    digest = gate_definitions.digest(Project(waivers=[WAIVER]), None, [])
     assert digest == "1b7cc24d9347f510c6352d17e3ae910f079979f95400df0fcbb3e39db34ddebd"
 
 
@@ -103,7 +103,7 @@ def test_a_new_key_changes_the_digest_of_definitions_only_once_it_is_set():
         owners: list[str] = msgspec.field(default_factory=list)
 
     def digest(gates, waiver):
-        return gate_definitions.digest(Project(gates=gates, waivers=[waiver]))
+        return gate_definitions.digest(Project(gates=gates, waivers=[waiver]), None, [])
 
     later_waiver = LaterWaiver(**msgspec.structs.asdict(WAIVER))
     before = digest(Gates(), WAIVER)

@@ -129,7 +129,8 @@ def test_every_drawing_shows_a_finding_with_its_cause_fix_and_repro_line(user):
 )
 def test_the_page_marks_exactly_the_lost_operations(user, name, lost):
     user("report", f"written/{name}.json", "--html", "out.html")
-    rows = re.findall(r'<tr class="lost">(.*?)</tr>', (user.home / "out.html").read_text(), re.DOTALL)
+    _, _, panels = (user.home / "out.html").read_text().partition('<section class="panel"')
+    rows = re.findall(r'<tr class="lost">(.*?)</tr>', panels, re.DOTALL)
     texts = [re.sub(r"<.*?>", "", row.replace("</td>", " ")) for row in rows]
     assert [" ".join(html.unescape(text).split()) for text in texts] == lost
 
@@ -145,7 +146,7 @@ def test_the_page_words_every_released_kind_and_cause(user):
     write_sealed(user.home / "kinds.json", report)
     assert user("report", "kinds.json", "--html", "out.html").status == 0
     page = html.unescape((user.home / "out.html").read_text())
-    assert [name for name, words in wording.items() if f">{words}<" not in page] == []
+    assert [name for name, words in wording.items() if f">{words}<" not in page and f">{words} (" not in page] == []
 
 
 def test_evidence_is_printed(user):
@@ -309,14 +310,15 @@ def test_verify_finds_an_edit(user, file, old, new, problem):
     assert (outcome.status, outcome.out) == (1, f"FAIL  {problem}\n")
 
 
-def test_a_released_report_passes_the_same_gates_today(user):
-    """The project's `max-age-days` is a thousand years, so the report stays fresh."""
+def test_a_released_report_gets_no_new_signoff_since_it_does_not_say_what_has_run(user):
+    """The project's `max-age-days` is a thousand years, and there is no git checkout here."""
     add_project_file(user)
     outcome = user("signoff", "written/nightly/safe.json", "--out", "written/again")
-    assert outcome.status == 0, outcome.out
-    keys = ("accepted", "gates", "reports")
-    released = read_json(WRITTEN / "accepted.json")
-    assert_holds(read_json(user.home / "written/again.json"), {key: released[key] for key in keys})
+    assert outcome.status == 3 and "REFUSED by fresh, same-files, coverage" in outcome.out
+    present = {gate["name"]: gate for gate in read_json(user.home / "written/again.json")["gates"]}
+    for gate in read_json(WRITTEN / "accepted.json")["gates"]:
+        if gate["name"] != "fresh":
+            assert_holds(present[gate["name"]], gate)
 
 
 # chaoskit.toml

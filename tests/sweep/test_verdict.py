@@ -67,6 +67,9 @@ class ScriptedRunner:
     def replan(self):
         return None
 
+    def chart(self, trials):
+        return None
+
     def doubts(self, trials, budget):
         return []
 
