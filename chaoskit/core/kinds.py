@@ -43,6 +43,7 @@ CAUSES = {
     "removed-before-synced": "the old copy is removed before the new one is synced",
     "renamed-before-written": "the file gets its name before it is whole",
     "attributes-set-late": "the file gets its name before its mode, owner or time",
+    "split-commit": "one change is committed in several steps",
     "wrong-order": "a change is made before another that it relies on",
     "harmful-clean-up": "what the program does after the error or the signal harms the data",
     "damage-undetected": "the damage is not noticed",

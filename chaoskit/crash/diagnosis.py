@@ -118,6 +118,7 @@ class _Replay:
         self._is_harmless = is_harmless
         self._replays_left = _MAX_REPLAYS_OF_A_LONG_TRACE if len(trace.ops) > LONG_OPS else _MAX_REPLAYS
         self._loses_names = any(root.op.kind in CHANGES_NAMES for root in self.roots)
+        self._last_renamed_at = {op.node: at for at, op in enumerate(trace.ops[:before]) if op.kind in TWO_NAMES}
         self._files = {root.op.node for root in self.roots if root.op.kind not in CHANGES_NAMES}
 
     @property
@@ -129,8 +130,13 @@ class _Replay:
         if change.op.kind in CHANGES_NAMES:
             is_of_the_sort = self._loses_names
         else:
-            is_of_the_sort = change.op.node in self._files or (bool(self._files) and not change.is_metadata)
+            is_other_data = bool(self._files) and not change.is_metadata and not self._was_published(change)
+            is_of_the_sort = change.op.node in self._files or is_other_data
         return is_of_the_sort and change.index < self._before
+
+    def _was_published(self, change: Change) -> bool:
+        """A file that was renamed earlier needs its sync before that, and has a finding of its own."""
+        return self._last_renamed_at.get(change.op.node, -1) > change.index
 
     def is_cured_by(self, syncs: Sequence[MissingSync]) -> bool:
         """Says whether no harm is done if all the suspect changes that these syncs leave unsynced are lost."""

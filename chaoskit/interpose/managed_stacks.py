@@ -11,6 +11,7 @@ from chaoskit.interpose.frames import Frame
 
 _NODE_HOOK = "node_stacks.cjs"
 _NODE_FRAME = re.compile(r"^ +at (?:async )?(?:(.*?) \()?(?:file://)?(/[^\n]*?):(\d+):\d+\)?$", re.MULTILINE)
+_NODE_DECORATION = re.compile(r"^(Object|(Async)?Function)\.| \[as .*\]$")
 _JAVA_THREAD = re.compile(r'^".*" .*\bnid=(\w+) .*\n((?:[ \t].*\n)+)\n', re.MULTILINE)
 _JAVA_FRAME = re.compile(r"^\tat ([\w.$]+)\.([\w$<>]+)\((?:[^/()]*/)*([^/:()]+):(\d+)\)", re.MULTILINE)
 _JAVA_LIBRARY = ("java.", "javax.", "jdk.", "sun.", "com.sun.", "kotlin.", "scala.")
@@ -35,7 +36,7 @@ def node_frames(stack_file: Path, pid: int, tid: int) -> Iterator[Frame]:
     candidates = [call for call in calls if call["blocks"] == (tid == pid)]
     for function, path, line in _NODE_FRAME.findall(candidates[0]["stack"]) if len(candidates) == 1 else ():
         if os.path.basename(path) != _NODE_HOOK:
-            yield Frame(function.removeprefix("Object.") or "<anonymous>", path, int(line))
+            yield Frame(_NODE_DECORATION.sub("", function) or "<anonymous>", path, int(line))
 
 
 def java_frames(dump: str, tid: int) -> list[Frame] | None:

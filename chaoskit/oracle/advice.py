@@ -65,7 +65,7 @@ def hint_for(cause: str, path: str, intended: Trace) -> str:
 
 def hint_for_an_engine(path: str, intended: Trace) -> str:
     """Gives nothing unless a storage engine manages the file. Its user can change the settings, and not the calls."""
-    engine = _engine_of(path, intended)
+    engine = engine_of(path, intended)
     return engine and f"{escape(path)} is managed by {engine}: look at its settings for journals, syncs and recovery"
 
 
@@ -115,7 +115,7 @@ def _is_written_whole(path: str, trace: Trace) -> bool:
     return end == size
 
 
-def _engine_of(path: str, trace: Trace) -> str:
+def engine_of(path: str, trace: Trace) -> str:
     main_file = re.sub(_COMPANION_SUFFIX, "", path)
     for tree in (trace.final, trace.initial):
         if engine := _engine_by_magic(main_file, tree) or _engine_by_marker(path, tree):

@@ -20,7 +20,7 @@ from chaoskit.core.run import State
 from chaoskit.core.timeline import numbered_step, operand_of
 from chaoskit.core.trace import Trace
 from chaoskit.core.tree import NO_ATTRIBUTES, Tree, summary
-from chaoskit.oracle.advice import hint_for, is_used_as_a_log
+from chaoskit.oracle.advice import engine_of, hint_for, is_used_as_a_log
 from chaoskit.oracle.leftovers import blocking_strays
 from chaoskit.oracle.windows import Prefixes, Window
 
@@ -87,6 +87,8 @@ class WindowCauses:
             return self._with_early_ack(state, done, kind)
         if self._wrong_order and self._is_cured(state, self._wrong_order.paths):
             return [self._wrong_order]
+        if kind != "recovery-failed" and self.split_commit:
+            return [self.split_commit]
         return self._by_files(state, done, kind) or [self._unknown()]
 
     def _unknown(self) -> Cause:
@@ -104,7 +106,8 @@ class WindowCauses:
             return self.prefixes.accepts(replace(state, tree=tree))
 
         strays = blocking_strays(state.tree, usual, is_acceptable, tries_each=kind == NEXT_RUN)
-        if not strays:
+        # Without its journal a database may look right, but to remove that would destroy data.
+        if not strays or any("lock" not in path.lower() and engine_of(path, self.intended) for path in strays):
             return None
         made = (at for at, op in enumerate(self._ops[:done]) if op.changes and op.parent and op.path in strays)
         made_at = {self._ops[at].path: at for at in made if self._ops[at].kind not in CHANGES_CONTENT}
@@ -159,6 +162,25 @@ class WindowCauses:
         return Cause(
             name, (opener.path,), self._postponing_in_words(), "", {self.window.opened_at: "this is too early"}
         )
+
+    @cached_property
+    def split_commit(self) -> Cause | None:
+        """Recognises a log or a database that is synced and then written again, and is right only after that."""
+        if self.window.closed_at is None or self.window.is_opened_by_ack:
+            return None
+        opener, ops = self._opener, self._ops[self.window.opened_at : self.window.closed_at + 1]
+        first_sync = next((at for at, op in enumerate(ops) if op.kind in SYNCS and not op.error), len(ops))
+        later_writes = [op for op in ops[first_sync:] if op.kind is Kind.WRITE and not op.error]
+        if not later_writes:
+            return None
+        is_a_log = opener.kind is Kind.WRITE and opener.offset >= self.before.content(opener.node).size
+        is_one_log = is_a_log and opener.node == ops[first_sync].node == ops[-1].node
+        # An engine may go on in the next segment of its log, or commit by removing a journal.
+        is_like_the_first = ops[-1].kind is opener.kind and opener.kind in (Kind.WRITE, Kind.UNLINK, Kind.TRUNCATE)
+        if not is_one_log and not (is_like_the_first and engine_of(opener.path, self.intended)):
+            return None
+        hint = "make all that belongs together one transaction, one batch or one record"
+        return Cause("split-commit", (opener.path,), "", hint, {self.window.opened_at: "a part is committed"})
 
     def _postponing_in_words(self) -> str:
         """The operation goes after the syncs of what it relies on, and before its own, or takes that along."""

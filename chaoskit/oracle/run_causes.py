@@ -56,7 +56,9 @@ class RunCauses:
             return None
         if op.error:
             name, hint = "error-ignored", f"check the result of the {op.kind}"
-            if op.kind is Kind.WRITE:
+            if any(each.flags & Flag.CUT for each in faulted):
+                hint += ", and whether it has taken every byte"
+            elif op.kind is Kind.WRITE:
                 hint += ", and of any flush or close that makes it"
         elif op.kind is Kind.READ:
             name, hint = "short-read-ignored", "repeat the read until it returns 0, or all that is due"
@@ -90,23 +92,41 @@ class RunCauses:
 
     def _if_stopped_in_a_window(self, state: State, done: int, kind: str, struck_at: int | None) -> list[Cause]:
         """A fault that stops the program inside a window only shows that window, and the clean run tells its end."""
-        if not self._clean:
+        stop = self._stop_of(done, struck_at)
+        if not (place := self._place_in_clean_run(stop)):
             return []
-        ops, clean_ops, stop = self._trace.ops, self._intended.ops, done
-        if struck_at is not None and struck_at < done:
-            has_failed = ops[struck_at].error or ops[struck_at].flags & Flag.CUT
-            stop = struck_at if has_failed else self.prefixes.end_of_call(struck_at)
+        clean_done, own_indexes = place
+        has_gone_on = any(op.changes and not op.flags & Flag.FAULTED for op in self._trace.ops[stop:done])
+        causes = self.as_in_clean_run(state, clean_done, kind, has_gone_on=has_gone_on)
+        return [_renumbered(cause, own_indexes) for cause in causes] or self.half_committed(state, done, struck_at)
+
+    def half_committed(self, state: State, done: int, struck_at: int | None) -> list[Cause]:
+        """An error in the last part of a split commit makes the store give that part up, and keep the earlier ones."""
+        clean, place = self._clean, self._place_in_clean_run(self._stop_of(done, struck_at))
+        if not clean or not place:
+            return []
+        changes = [at for at in clean.prefixes.trace.changing_calls if at < place[0]]
+        for clean_done in (place[0], *changes[-1:]):
+            window = clean.prefixes.window_around(clean_done)
+            cause = clean.in_window(window).split_commit if window else None
+            if cause and self.prefixes.fail_alike(state, clean.prefixes.state_before(clean_done)):
+                return [_renumbered(cause, place[1])]
+        return []
+
+    def _stop_of(self, done: int, struck_at: int | None) -> int:
+        """Counts the operations that the program has made as it does without the fault."""
+        if struck_at is None or struck_at >= done:
+            return done
+        struck = self._trace.ops[struck_at]
+        return struck_at if struck.error or struck.flags & Flag.CUT else self.prefixes.end_of_call(struck_at)
+
+    def _place_in_clean_run(self, stop: int) -> tuple[int, dict[int, int]] | None:
+        """Gives the same place in the clean run, and our index for each of its operations, if the two agree so far."""
+        ops, clean_ops = self._trace.ops, self._intended.ops
         ours, theirs = _comparable(ops[:stop]), _comparable(clean_ops)
         own_indexes = dict(zip(theirs, ours, strict=False))
-        if len(theirs) <= len(ours) or any(
-            clean_ops[one].kind is not ops[own].kind for one, own in own_indexes.items()
-        ):
-            return []
-        has_gone_on = any(op.changes and not op.flags & Flag.FAULTED for op in ops[stop:done])
-        return [
-            replace(cause, notes={own_indexes[at]: note for at, note in cause.notes.items() if at in own_indexes})
-            for cause in self.as_in_clean_run(state, theirs[len(ours)], kind, has_gone_on=has_gone_on)
-        ]
+        agree = all(clean_ops[one].kind is ops[own].kind for one, own in own_indexes.items())
+        return (theirs[len(ours)], own_indexes) if self._clean and agree and len(ours) < len(theirs) else None
 
     def as_in_clean_run(self, state: State, clean_done: int, kind: str, *, has_gone_on: bool) -> list[Cause]:
         """Gives the causes of the clean run's prefix, unless the program `has_gone_on` to do further harm."""
@@ -137,6 +157,10 @@ class RunCauses:
             note = f"this is done after the {'error' if has_failed else 'signal'}"
             return Cause("harmful-clean-up", (opener.path,), "", _CLEAN_UP_HINT, {window.opened_at: note})
         return cause
+
+
+def _renumbered(cause: Cause, own_indexes: dict[int, int]) -> Cause:
+    return replace(cause, notes={own_indexes[at]: note for at, note in cause.notes.items() if at in own_indexes})
 
 
 def _comparable(ops: Sequence[Op]) -> list[int]:

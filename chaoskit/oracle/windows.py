@@ -78,6 +78,11 @@ class Prefixes:
         """A state on which the oracle can't decide is neither accepted nor rejected."""
         return isinstance(self._judge(state), Violation)
 
+    def fail_alike(self, state: State, other: State) -> bool:
+        """Says whether the oracle rejects both in the very same words."""
+        one, another = self._judge(state), self._judge(other)
+        return isinstance(one, Violation) and isinstance(another, Violation) and one.args == another.args
+
     def window_around(self, done: int) -> Window | None:
         """Gives the window that is open once so many operations are done, if there is one."""
         turns = self.turns

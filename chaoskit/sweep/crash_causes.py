@@ -60,6 +60,10 @@ class CrashCauses:
         """`crash` is the smallest and earliest form of a state that has failed at the moment `seen_at`."""
         roots = crash.unsynced.roots(crash.lost)
         failed_sync = next((at for at, op in enumerate(self._ops[: crash.moment.done]) if op.is_failed_sync), None)
+        if failed_sync is not None and not any(at > failed_sync for at in self._run.history.acknowledged_at):
+            causes = self._causes.half_committed(self._run.crash_state(crash), crash.moment.done, failed_sync)
+            if causes:
+                return [Reason(crash, cause, failed_sync) for cause in causes]
         is_lost_with_it = failed_sync is not None and self._passes_if_failed_syncs_keep_data(crash)
         if failed_sync is not None and self._has_stopped_at(failed_sync, crash, violation):
             if is_lost_with_it and not roots:

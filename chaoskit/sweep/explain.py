@@ -27,6 +27,8 @@ from chaoskit.sweep.plan import ops_done_at_kill
 
 _EXITS_AS_IF_DONE = "After a signal, exit with an error. Or else name the line that acknowledges with --ack."
 _MAX_NAMED_FILES = 200
+_NUMBER = re.compile(r"(?P<escaped>%[0-9A-F]{2})|(?<![0-9A-Za-z])[0-9a-f]{8,}(?![0-9A-Za-z])|[0-9]+")
+_HASH_PREFIX = re.compile(r"(?<=/)[*a-f]{2}(?=/\*$)")  # A store of objects spreads them over such directories.
 
 
 def causes_of(run: Run, judge: Judge, clean: Run | None, budget: Budget | None = None) -> RunCauses:
@@ -47,8 +49,9 @@ def files_of(cause: Cause, naming: Naming) -> list[str]:
 
 
 def numberless(pattern: str) -> str:
-    """Numbered files, like the segments of a log, are written by the same code. An escaped character is no number."""
-    return re.sub(r"(%[0-9A-F]{2})|[0-9*]+", lambda found: found[1] or "*", pattern)
+    """Files that are named by a number or a hash, like the segments of a log, are written by the same code."""
+    plain = _NUMBER.sub(lambda found: found["escaped"] or "*", pattern)
+    return _HASH_PREFIX.sub("*", re.sub(r"\*+", "*", plain))
 
 
 @dataclass(frozen=True)

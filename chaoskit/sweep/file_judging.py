@@ -12,6 +12,8 @@ from chaoskit.core.op import TWO_NAMES
 from chaoskit.core.pattern import escape, some_paths
 from chaoskit.core.run import Observation, Run
 from chaoskit.core.schedule import CLEAN
+from chaoskit.core.trace import Trace
+from chaoskit.oracle.advice import engine_of
 from chaoskit.oracle.counterparts import CleanSaves, counterparts_of
 from chaoskit.oracle.files import FileOracle
 from chaoskit.oracle.output import OutputOracle
@@ -41,7 +43,7 @@ class FileJudging:
         if not self.oracle.touched and not self.readers.databases and not self._output:
             raise Inconclusive(f"the clean run leaves every file as it was, so old and new look alike. {_ADVICE}")
         _require_acks_after_saves(self._saves[0])
-        system.notices.warn(*self.readers.warnings, *self._assumptions(), *self._lingering())
+        system.notices.warn(*self.readers.warnings, *self._assumptions(), *self._lingering(), *self._engines(clean))
 
     def _output_to_require(self, system: System, runs: Sequence[VerifiedRun]) -> bytes:
         """With --reads, a program that stores nothing but empty files, such as locks, is there for what it prints."""
@@ -79,6 +81,15 @@ class FileJudging:
         if len(self.oracle.groups) > 1 and not self._request.per_file:
             text += " Files need keep step only if they are saved equally often."
         return [f"{text} If that is too lenient, give --observe or --verify."]
+
+    def _engines(self, clean: Trace) -> list[str]:
+        unread = [path for path in self.oracle.touched if path not in self.readers.databases][:1]
+        return [
+            f"{escape(path)} is managed by {engine}, and is judged by its bytes, so a correct commit may look like a "
+            "violation. Give --observe."
+            for path in unread
+            if (engine := engine_of(path, clean))
+        ]
 
     def _lingering(self) -> list[str]:
         lingering = self.oracle.lingering if self._request.promise == "durable" else []
