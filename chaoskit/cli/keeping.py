@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-_MAX_NAME_LENGTH = 40
+_MAX_NAME_LENGTH = 36  # The line that names the directory then fits 80 columns.
 
 
 def place_to_keep(name: str) -> Path:

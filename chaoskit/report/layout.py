@@ -1,13 +1,12 @@
 """Fits text to the width of a terminal. It breaks a line only between words, and never inside an id or a command."""
 
 import re
-import textwrap
 from collections.abc import Collection, Sequence
 
 from tabulate import tabulate
 
 UNLIMITED = 1 << 30
-_KEPT_SPACE = "\0"  # No printable text has this, and textwrap does not break at it.
+_KEPT_SPACE = "\0"  # No printable text has this.
 _COMMAND_LABELS = ("  again:", "  try:")
 # A continued line is indented as far as what follows a label, or a bullet.
 _OPENING = re.compile(r"  \w+( in)?: +|- | +")
@@ -27,8 +26,16 @@ def _fitted_line(line: str, width: int, ids: Collection[str]) -> str:
         line = line.replace(phrase, phrase.replace(" ", _KEPT_SPACE))
     opening = _OPENING.match(line)
     indent = len(opening[0]) + (2 if opening[0].isspace() else 0) if opening else 2
-    filled = textwrap.fill(line, width, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False)
-    return filled.replace(_KEPT_SPACE, " ")
+    first, *words = re.findall(" *[^ ]+", line) or [""]
+    lines = [first]
+    for word in words:
+        # A word that is too long for any line, such as a path, stays where it is.
+        below = " " * indent + word.lstrip()
+        if len(lines[-1] + word) > width >= len(below):
+            lines.append(below)
+        else:
+            lines[-1] += word
+    return "\n".join(lines).replace(_KEPT_SPACE, " ")
 
 
 def table_in_parts(rows: Sequence[Sequence[str]], headers: Sequence[str], width: int) -> str:

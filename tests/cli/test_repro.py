@@ -65,3 +65,36 @@ def test_gdb_opens_at_the_point_and_continues_into_the_fault(user, compile_c):
     assert user("check", "--setup", "echo old > f", "--faults", "eio", "--", compile_c(source, "-g")).status == 1
     done = user("repro", "eio@write:f#1", "--gdb", typed="continue\n")
     assert done.status == 1 and "save_it () at program.c" in done.out and "exited with code 01" in done.out
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--", "python", "-Sm", "save"],
+        ["--", "python", "-S", "{home}/save.py"],
+        ["--copy", "save.py", "--", "python", "-S", "save.py"],
+    ],
+    ids=["module", "absolute path", "copy"],
+)
+def test_a_report_runs_the_code_where_the_user_stands(user, other_user, words):
+    buggy, fixed = "open('f', 'w').write('new')", "open('f', 'a').write('new')"
+    user.write("save.py", buggy)
+    user("check", "--setup", "echo old > f", "--faults=kill", *(word.format(home=user.home) for word in words))
+    shutil.copy(user.home / "report.json", other_user.home / "r.json")
+    for theirs, ours, status in ((fixed, buggy, 1), (buggy, fixed, 3)):
+        user.write("save.py", theirs)
+        other_user.write("save.py", ours)
+        done = other_user("repro", "--from", "r.json", "--yes", "kill@write:f#1")
+        assert done.status == status, done.out
+        assert status == 3 or "again:  chaoskit repro --from r.json --yes 'kill@write:f#1'" in done.out
+
+
+def test_it_is_said_if_the_code_of_the_other_checkout_has_run(user, other_user):
+    user.write("save.sh", "echo 2 > f")
+    for each in (user, other_user):
+        each.env["SCRIPT"] = str(user.home / "save.sh")
+    user("check", "--setup", "echo 1 > f", "--faults=kill", "--", "sh", "-c", '. "$SCRIPT"')
+    words = ("repro", "--from", str(user.home / "report.json"), "--yes", "kill@write:f#1")
+    assert f"this is of the code in {user.home}" in other_user(*words).out
+    other_user.write("save.sh", "echo 2 >> f")
+    assert "and not this checkout's" in other_user(*words).out

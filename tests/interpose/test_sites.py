@@ -8,6 +8,7 @@ import traceback
 import pytest
 from elftools.elf.elffile import ELFFile
 
+from chaoskit.interpose import managed_stacks
 from chaoskit.interpose.native_stacks import users_frames
 from chaoskit.interpose.sites import own_site
 
@@ -178,3 +179,21 @@ def test_a_site_in_python_is_found_without_importing_pyelftools(user):
         """,
     )
     assert subprocess.check_output([sys.executable, script], cwd=user.home, env=user.env, text=True) == "True False\n"
+
+
+@pytest.mark.needs("node")
+@pytest.mark.parametrize("call", ["fs.writeFileSync", "await fs.promises.writeFile"])
+def test_a_node_program_is_placed_by_its_javascript_line(user, call):
+    user.write("save.js", f"const fs = require('fs');\nasync function save() {{\n  {call}('f', 'new');\n}}\nsave();\n")
+    done = user("check", "--faults=kill", "--setup", "echo old > f", "--", "node", "save.js")
+    assert "where:  save.js:3 in save" in done.out
+
+
+def test_a_java_frame_is_that_of_the_paused_thread_and_of_the_users_code():
+    def thread(native_id, owner):
+        frames = "\tat sun.nio.ch.IOUtil.write(java.base@17/IOUtil.java:132)\n" + f"\tat {owner}.save(Store.java:7)\n"
+        return f'"t" #1 tid=0x7f nid={native_id} runnable  [0x7f]\n   java.lang.Thread.State: RUNNABLE\n{frames}\n'
+
+    dump = thread("0x10", "app.Other") + thread("17", "app.Store")
+    assert list(map(str, managed_stacks.java_frames(dump, 17))) == ["Store.java:7 in Store.save"]
+    assert managed_stacks.java_frames(dump[:-1], 17) is None

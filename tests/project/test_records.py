@@ -20,6 +20,7 @@ from chaoskit.system.ports import free_port
 pytestmark = pytest.mark.slow
 
 CARELESS = ("--setup", "echo old > f", "--", "sh", "-c", "echo oops >&2; echo new > f")
+SUITE = "[checks.c]\ncommand = ['sh', 'main.sh']\nfaults = ['eio']\n"
 
 
 def verdicts(report):
@@ -61,7 +62,7 @@ def test_an_interrupted_run_is_completed_without_repeating_a_trial(user, number)
         running.wait()
     stuck.unlink()
     user("doctor")
-    assert "1 interrupted" in user("report").out
+    assert "UTC: interrupted" in user("report").out
     aside = user.temporary / "aside"
     verifier.rename(aside)
     user.write("verify.sh", "false")
@@ -70,6 +71,29 @@ def test_an_interrupted_run_is_completed_without_repeating_a_trial(user, number)
     done = user("check", "--resume")
     assert done.status == 0 and len(done.report["trials"]) == 3 and tries.read_text() == "a\nb\n"
     assert user("check", "--resume").status == 2 and not list(user.home.glob(".chaoskit/runs/*.journal"))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("part.sh", "echo 2 > f", "part.sh has changed"),
+        ("chaoskit.toml", f"{SUITE}seed = 1", "chaoskit.toml says of c"),
+    ],
+    ids=["script", "settings"],
+)
+def test_a_run_is_not_resumed_once_what_it_has_opened_or_its_settings_have_changed(user, name, text, message):
+    # The script that is changed is named by no word of the command. The first trial blocks on the pipe.
+    stuck = user.temporary / "stuck"
+    os.mkfifo(stuck)
+    user.write("main.sh", '. "${0%main.sh}part.sh"')
+    user.write("part.sh", f"true > f || cat {stuck}")
+    user.write("chaoskit.toml", SUITE)
+    with user.start("suite") as running, stuck.open("w"):
+        running.send_signal(signal.SIGINT)
+        running.wait()
+    user.write(name, text)
+    done = user("check", "--resume")
+    assert done.status == 2 and message in done.err
 
 
 def test_an_abandoned_journal_is_readable_before_its_process_ends(tmp_path, monkeypatch):

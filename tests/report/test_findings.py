@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from chaoskit.core.request import RunRequest
-from chaoskit.core.result import Finding, Report, Step, Trial
+from chaoskit.core.request import CheckRequest, RunRequest
+from chaoskit.core.result import Extent, Finding, Report, Step, Trial
 from chaoskit.report import html
 from chaoskit.report.findings import title_of
 
@@ -35,6 +35,13 @@ def test_the_title_of_an_engine_kind_does_not_load_the_cases():
 def test_the_page_marks_a_step_as_lost_by_its_field_and_not_by_its_note():
     assert "<b>LOST</b>: gone" in page_of(context=[Step(1, "write", "f", "gone", lost=True)])
     assert "LOST" not in page_of(context=[Step(1, "write", "f", "not on disk")])
+
+
+def test_a_cell_with_trials_that_were_left_out_says_so():
+    trial = Trial(id="kill@write:f#1", fault="kill", phase=None, fired=True, verdict="pass")
+    request, extent = CheckRequest(command=["x"], origin="/"), Extent(untried={"kill": 5, "eio": 2})
+    page = html.render(Report(verdict="pass", request=request, trials=[trial], extent=extent))
+    assert "pass 1/1, 5 untried" in page and '<td class="untried">untried<' in page
 
 
 def test_the_latency_chart_draws_only_a_limit_that_the_trial_has_stated():

@@ -39,6 +39,19 @@ def test_junit_never_shows_an_inconclusive_run_as_a_pass(user):
     assert ElementTree.parse(user.home / "r.xml").getroot()[0].get("errors") == "1"
 
 
+def test_the_chart_has_what_each_step_leaves_unsynced(user):
+    done = user("check", "--faults=power-loss", "--", "sh", "-c", "echo 1 > t; sync t; mv t f")
+    steps = [(step["op"], step.get("row"), step.get("unsynced")) for step in done.report["chart"]["steps"]]
+    assert steps == [
+        ("create", "./", ["./"]),
+        ("write", "f", ["./", "f"]),
+        ("fsync", "f", None),
+        ("rename", "./", ["./"]),
+        ("exit", None, ["./"]),
+    ]
+    assert done.report["chart"]["faults"] == {"power-loss@rename:f#1": 5}
+
+
 @pytest.fixture
 def browser(tmp_path):
     options = webdriver.ChromeOptions()
@@ -61,6 +74,12 @@ def test_in_chromium_a_click_on_a_cell_opens_its_timeline(user, failed, browser)
 
     browser.get((user.home / "r.html").as_uri())
     assert not browser.find_elements(By.CSS_SELECTOR, "img, script, link, .panel:target")
+    first = browser.find_element(By.CSS_SELECTOR, "article")
+    assert "Cause" in first.text and first.location["y"] < browser.find_element(By.CSS_SELECTOR, ".grid").location["y"]
+    assert all(browser.find_elements(By.CSS_SELECTOR, f".files .{mark}") for mark in ("span", "ack", "fault", "gone"))
+    browser.set_window_size(380, 800)
+    assert browser.execute_script("return document.documentElement.scrollWidth <= window.innerWidth")
+    browser.set_window_size(1400, 1000)
     browser.find_elements(By.CSS_SELECTOR, ".grid .violation a")[-1].click()
     open_panel().find_element(By.PARTIAL_LINK_TEXT, "power-loss@rename:<img src=x").click()
     assert "LOST" in open_panel().text and "<script><img" in open_panel().text

@@ -1,0 +1,133 @@
+"""A cause is named only on evidence, and no advice is given that is done already or that would do harm."""
+
+import re
+
+import pytest
+
+from chaoskit.sweep.explain import numberless
+
+DATABASE = """
+    import sqlite3, sys
+    db = sqlite3.connect("app.db", isolation_level=None)
+    db.execute(f"pragma journal_mode={sys.argv[1]}")
+    db.execute("create table if not exists t(v)")
+    for _ in range(int(sys.argv[2])):
+        db.execute("insert into t values(zeroblob(5000))")
+    if sys.argv[2] == "0":
+        print(db.execute("select count(*) from t").fetchall(), db.execute("pragma integrity_check").fetchall())
+"""
+
+
+def shell(user, script, *options, setup="echo old > f"):
+    return user("check", "--setup", setup, *options, "--", "sh", "-ec", script)
+
+
+def causes(done):
+    return sorted(re.findall(r"cause: +(?:.*\()?([\w-]+)", done.out))
+
+
+def fixes(done):
+    return re.findall(r"fix: +(.*)", done.out)
+
+
+@pytest.mark.parametrize(
+    ("script", "fix"),
+    [
+        ("echo 1 > t; mv t new; sync .", "fsync t after 2 and before 3"),
+        ("echo 1 > t; echo 2 >> t; echo 3 >> t; mv t f; sync .", "fsync t after 4 and before 5"),
+        ("echo 1 > t; sync t; mv t f; : > u; rm u", "fsync the directory after 4 and before 7"),
+        (
+            "mkdir t; echo 1 > t/a; echo 2 > t/b; mv t d; sync .",
+            "fsync t/a after 3 and before 6; fsync t/b after 5 and before 6",
+        ),
+    ],
+)
+def test_the_range_of_a_fix_is_exact(user, script, fix):
+    assert fixes(shell(user, script, "--faults=power-loss")) == [fix]
+
+
+def test_an_installer_that_builds_in_place_has_one_finding_for_that(user):
+    script = "mv pkg old; mkdir pkg; for f in a b; do echo 2 > pkg/$f; done; echo 2 > pkg/t; mv pkg/t pkg/c; sync"
+    done = shell(user, script, "--states=100", setup="mkdir pkg; for f in a b c; do echo 1 > pkg/$f; done")
+    assert "removed-before-replaced" in causes(done) and len(causes(done)) <= 2, done.out
+
+
+@pytest.mark.parametrize(("sync", "status"), [("", 1), ("; sync f", 0)])
+@pytest.mark.parametrize("block_size", ["8k", "4k"])
+def test_an_allowed_overwrite_does_not_hide_a_missing_sync(user, block_size, sync, status):
+    verify = 'n=$(tr -d "\\0" < f | wc -c); [ $n = 8192 ] || { [ $n = 0 ] && [ -z "$CHAOSKIT_EXIT" ]; }'
+    script = f"yes | dd of=f bs={block_size} count=8192 iflag=fullblock,count_bytes conv=notrunc{sync}"
+    options = ("--allow=overwrite-in-place", "--faults=power-loss", "--verify", verify)
+    done = shell(user, script, *options, setup="head -c 8192 /dev/zero > f")
+    assert (done.status, causes(done)) == (status, ["ack-before-sync"] * status), done.out
+
+
+def test_an_allowed_cause_does_not_hide_another_in_its_window(user):
+    script = "{ mv g aside; mv aside g; echo new; } > f"
+    options = ("--allow=overwrite-in-place", "--faults=kill", "--verify", "grep . f && grep . g")
+    assert causes(shell(user, script, *options, setup="echo old > f; echo old > g")) == ["removed-before-replaced"]
+
+
+def test_a_file_that_recovery_does_not_read_is_not_blamed(user):
+    done = shell(user, ": > g; : > f; echo 1 > f; echo 1 > g", "--faults=kill", "--verify", "grep . f")
+    assert {name for finding in done.findings.values() for name in finding["files"]} == {"f"}
+
+
+def test_without_evidence_the_cause_is_unknown(user):
+    done = shell(user, "chmod +x f; chmod -x f", "--faults=kill", "--verify", "! test -x f")
+    assert causes(done) == ["unknown"] and "hint:" not in done.out and "the state is wrong from here on" in done.out
+
+
+@pytest.mark.parametrize(
+    ("journal", "commits", "cause"), [("off", 1, "overwrite-in-place"), ("wal", 2, "split-commit")]
+)
+def test_a_database_gets_no_advice_to_rename_or_to_remove(user, journal, commits, cause):
+    user.write("db.py", DATABASE)
+    run = f"python -IS db.py {journal}"
+    done = shell(user, f"{run} {commits}", "--faults=kill", "--observe", f"{run} 0", setup=f"{run} 1")
+    assert causes(done) == [cause] and not re.search("rename|remove|fix:", done.out), done.out
+
+
+@pytest.mark.parametrize(
+    ("setup", "script"),
+    [
+        ("echo 1234 > f", "printf a 1<> f; printf bc 1<> f"),
+        (":", "echo 1 > LOG; echo x > data; echo 2 >> LOG; rm data"),
+        ("touch MANIFEST-000001; echo 1 > LOG", "mv LOG LOG.old; echo 2 > LOG"),
+    ],
+)
+def test_a_rename_is_advised_only_for_a_file_that_is_saved_whole(user, setup, script):
+    done = shell(user, script, "--faults=kill", setup=setup)
+    assert done.status == 1 and not re.search("hint: .*renam", done.out), done.out
+
+
+def test_the_first_append_to_a_log_is_no_partial_file(user):
+    observe = "[ ! -e log ] || { tr -d '\\000' < log | cmp -s - log && cat log; }"
+    script = ": >> log; sync .; for n in 1 2; do echo $n >> log; sync log; echo ack; done"
+    assert causes(shell(user, script, "--faults=power-loss", "--ack=ack", "--observe", observe)) == ["torn-append"]
+
+
+def test_a_worse_state_with_the_same_cause_is_the_one_that_is_shown(user):
+    done = shell(user, "echo 1 > t; mv t new; sync .; : > u; rm u", "--faults=power-loss")
+    assert re.findall("VIOLATION  (.*?)  ", done.out) == ["acknowledged write lost"]
+
+
+def test_one_mistake_of_a_store_is_one_finding_across_faults(user):
+    done = user(
+        "run", "--mutant=delete-not-logged", "--faults=kill,enospc,power-loss", "--phases=write-blob", "--states=1"
+    )
+    assert causes(done) == ["ack-before-write"], done.out
+
+
+@pytest.mark.parametrize(
+    ("path", "pattern"),
+    [
+        ("wal/000012.log", "wal/*.log"),
+        ("objects/ba/a3c9c0ffeead4fb1", "objects/*/*"),
+        ("objects/4f/deadbeefcafe", "objects/*/*"),
+        ("db/7", "db/*"),
+        ("my%20file2", "my%20file*"),
+    ],
+)
+def test_a_number_or_a_hash_in_a_name_does_not_make_another_file(path, pattern):
+    assert numberless(path) == pattern
