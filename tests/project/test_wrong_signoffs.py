@@ -30,7 +30,7 @@ class Project:
         self.user = user
         user.env["PATH"] = f"{user.home}/build:{user.env['PATH']}"
         self.build(SAFE)
-        user.write(".gitignore", "build\nout\n")
+        user.write(".gitignore", "build\nout\nsignoff.*\n")
         user.write("main.sh", "app")
         self.git("init", "-q")
         self.commit("chaoskit.toml", SETTINGS)
