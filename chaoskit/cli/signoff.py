@@ -48,7 +48,8 @@ def _draw_up(sources: tuple[Path, ...], document: Path) -> int:
     project = project_file.load()
     if document.resolve() in map(Path.resolve, sources):
         raise UsageError(f"{document} would be written over. Choose another --out, or add --verify.")
-    circumstances = signoff.circumstances_here(project)
+    signoff.require_room_for(document)
+    circumstances = signoff.circumstances_here(project, [document, document.with_suffix(".md")])
     signed = signoff.draw_up(sources or records.newest_of(project.labels("nightly")), circumstances, document.parent)
     screen.show(signoff_text.as_text(signed))
     document.write_text(stored.encode(signed))

@@ -41,13 +41,13 @@ def command(profile: str, out: Path | None, reason: str | None, settings: "Setti
         report = run_with_progress(RecordedSweep.new(request), project)
         today = datetime.datetime.now(datetime.UTC).date()
         if reason:
-            accepted = known.with_findings_of(report, accepted, project, reason, today)
+            accepted = known.with_findings_of(report, accepted, reason, today)
         excuses = known.excuses_for(report, project, accepted, today)
         screen.show(f"== {printable(request.label)}")
         deliver(report, _files_for(request, out) if out else {}, excuses)
         reports.append(report)
         verdicts[request.label] = excuses.verdict
-    remarks = list(known.on_idle_waivers(reports, project))
+    remarks = [*known.on_idle_waivers(reports, project), *known.on_idle_entries(accepted, project)]
     if reason:
         remarks.append(baseline.replace_file(at_first, accepted))
     lines = [f"{verdict.upper():14}{label}" for label, verdict in verdicts.items()]

@@ -16,6 +16,7 @@ class Notices:
         self.ignore_patterns = ignore_patterns
         self.watched: list[str] = []  # These directories are watched besides the one under test.
         self.opened: dict[str, None] = {}  # The program or its checker has opened or run these files outside.
+        self.inputs: dict[str, None] = {}  # It has opened these files in its directory, and left them as they were.
         self.has_seen_opens = False
         self._warnings: dict[str, None] = {}
         self._ignored: dict[str, None] = {}
@@ -43,7 +44,11 @@ class Notices:
         if opened := trace.notes(Kind.OPENED):
             self.has_seen_opens = True
             made = set(trace.notes(Kind.OUTSIDE))
-            self.note_opened((path for path in opened if path not in made), scratch_root)
+            self.note_opened((path for path in opened if path.startswith("/") and path not in made), scratch_root)
+            inside = (
+                path for path in opened if not path.startswith("/") and not is_ignored(path, self.ignore_patterns)
+            )
+            self.inputs |= dict.fromkeys(path for path in inside if path not in trace.changed_paths)
 
     def note_opened(self, paths: Iterable[str], scratch_root: str) -> None:
         lasting = (path for path in paths if not path.startswith(f"{scratch_root}/"))

@@ -57,7 +57,7 @@ class Kind(enum.IntEnum):
     CAVEAT = enum.auto()  # `path` is a sentence that limits the verdict, and is printed beside it.
     CONCURRENT = enum.auto()  # A sync has run while the program could go on beside it.
     CRASH = enum.auto()  # A process has died of the signal `length`, which its own code has caused.
-    OPENED = enum.auto()  # A watched program has opened or run the file at `path`, which is outside its directory.
+    OPENED = enum.auto()  # A watched program has opened or run the file at `path`.
     # These mark the other end of an operation that takes time. interpose/records.py turns them into `Op.concurrent`.
     BEGIN = enum.auto()
     END = enum.auto()

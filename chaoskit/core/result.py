@@ -218,6 +218,7 @@ class Provenance(Struct, frozen=True):
 
     commit: str | None = None
     dirty: bool = False
+    uncommitted: list[str] = []  # These are the first of the files that make it dirty.
     build: str = ""  # This is a digest of chaoskit's own files.
     inputs: str = ""  # This is a digest of uncommitted changes, and of the files that the request names.
     checkout: str = ""  # This is the root of the git checkout, or else the working directory.

@@ -134,6 +134,10 @@ class Tree:
             return Attributes(stamp.time_ns if is_known else None, attributes.owner, attributes.xattrs)
         return attributes
 
+    def permissions(self, node: int) -> tuple[object, ...]:
+        """Gives the mode, the owner and the extended attributes."""
+        return self.modes[node], *self.attributes.get(node, NO_ATTRIBUTES)[1:]
+
     def walk(self) -> Iterator[tuple[str, int]]:
         """Yields each path with its node, parents first. The further volumes come last, with absolute paths."""
         yield from self.walk_below(ROOT_NODE)

@@ -19,6 +19,8 @@ from chaoskit.oracle.causes import refers_to
 # Each replay costs a pass over the trace, and a recovery. After so many, a sync is kept although it may be needless.
 _MAX_REPLAYS = 40
 _MAX_REPLAYS_OF_A_LONG_TRACE = 3
+_MAX_TESTED_FILES = 12
+IsHarmless = Callable[[Tree], bool]
 
 
 @dataclass(frozen=True)
@@ -65,16 +67,19 @@ def is_one_write(ops: Sequence[Op], first: int, last: int) -> bool:
 
 
 def missing_syncs(
-    trace: Trace, state: CrashState, before: int, is_harmless: Callable[[Tree], bool]
+    trace: Trace, state: CrashState, before: int, is_harmless: IsHarmless, was_harmless: IsHarmless | None
 ) -> list[MissingSync]:
     """Gives the fewest and earliest syncs that make the operation at `before` safe, or none if no syncs do.
 
     The state shows one loss that does harm. The same operation may rely on further files, and on later writes to the
     same one. So everything of that sort is synced first, and then each sync is left out or moved up if it can be.
+    `was_harmless` judges the state just before that operation. A file whose loss does harm there already is left out.
     """
     replay = _Replay(trace, state, before, is_harmless)
     if not replay.roots:
         return []
+    if was_harmless and len(trace.ops) <= LONG_OPS:
+        replay.leave_out_files_unless(was_harmless)
     by_node: dict[int, list[Change]] = {_sync_of(root.op).node: [] for root in replay.roots}
     for change in filter(replay.is_suspect, sorted([*state.unsynced.changes, *replay.roots], key=lambda c: c.index)):
         by_node.setdefault(_sync_of(change.op).node, []).append(change)
@@ -110,7 +115,7 @@ def _without_needless(
 class _Replay:
     """Follows the trace with syncs added, and cuts the power at the same moment."""
 
-    def __init__(self, trace: Trace, state: CrashState, before: int, is_harmless: Callable[[Tree], bool]) -> None:
+    def __init__(self, trace: Trace, state: CrashState, before: int, is_harmless: IsHarmless) -> None:
         self.roots = [root for root in state.unsynced.roots(state.lost) if root.index < before]
         self._trace = trace
         self._state = state
@@ -118,6 +123,7 @@ class _Replay:
         self._is_harmless = is_harmless
         self._replays_left = _MAX_REPLAYS_OF_A_LONG_TRACE if len(trace.ops) > LONG_OPS else _MAX_REPLAYS
         self._loses_names = any(root.op.kind in CHANGES_NAMES for root in self.roots)
+        self._left_out: set[int] = set()
         self._last_renamed_at = {op.node: at for at, op in enumerate(trace.ops[:before]) if op.kind in TWO_NAMES}
         self._files = {root.op.node for root in self.roots if root.op.kind not in CHANGES_NAMES}
 
@@ -125,13 +131,23 @@ class _Replay:
     def is_spent(self) -> bool:
         return self._replays_left == 0
 
+    def leave_out_files_unless(self, was_harmless: IsHarmless) -> None:
+        others = {change.op.node for change in self._state.unsynced.changes if self.is_suspect(change)} - self._files
+        if self._loses_names or not 0 < len(others) <= _MAX_TESTED_FILES:
+            return
+        earlier = unsynced_at(self._trace, self._state.unsynced.model, Moment(self._before))
+        for node in others if was_harmless(earlier.tree(frozenset())) else ():
+            data = (change for change in earlier.by_file.get(node, ()) if not change.is_metadata)
+            if not was_harmless(earlier.tree(earlier.with_consequences(data))):
+                self._left_out.add(node)
+
     def is_suspect(self, change: Change) -> bool:
         """Names and data are kept apart, since to leave out the sync of a directory is a mistake of its own."""
         if change.op.kind in CHANGES_NAMES:
             is_of_the_sort = self._loses_names
         else:
             is_other_data = bool(self._files) and not change.is_metadata and not self._was_published(change)
-            is_of_the_sort = change.op.node in self._files or is_other_data
+            is_of_the_sort = change.op.node in self._files or (is_other_data and change.op.node not in self._left_out)
         return is_of_the_sort and change.index < self._before
 
     def _was_published(self, change: Change) -> bool:

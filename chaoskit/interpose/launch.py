@@ -32,7 +32,7 @@ class Watch(enum.IntFlag):
 
     READS = 1  # These are the bytes that a helper reads, and what it receives.
     HANGUPS = 2  # These are the connections that a server closes.
-    OPENS = 4  # These are the files outside its directory that a program opens or runs.
+    OPENS = 4  # These are the files that a program opens or runs.
 
 
 class Detail(enum.IntEnum):

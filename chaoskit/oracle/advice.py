@@ -19,6 +19,8 @@ _MAGICS = {
     "DuckDB": (8, b"DUCK"),
     "LMDB": (16, bytes.fromhex("dec0efbe")),
     "bbolt": (16, bytes.fromhex("edda0ced")),
+    "Berkeley DB": (12, bytes.fromhex("61150600")),
+    "GDBM": (1, bytes.fromhex("9a5713")),
 }
 # Each engine manages all that is in or below a directory with an entry that matches.
 _MARKERS = {
@@ -30,6 +32,7 @@ _MARKERS = {
     "etcd": r"[0-9a-f]{16}-[0-9a-f]{16}\.wal",
 }
 _COMPANION_SUFFIX = r"[-.](journal|wal|shm|lock)$"
+_NAME_OF_A_LOG = re.compile(r"(.*[./_-])?(log|wal|journal|jsonl|ndjson|aof)", re.IGNORECASE)
 _FOR_A_LOG = "give each record a length and a checksum, and let recovery drop a bad last one"
 
 
@@ -44,6 +47,8 @@ def hint_for(cause: str, path: str, intended: Trace) -> str:
             return f"build the new {name} beside it, and swap the two in one call, or switch a symlink"
         case "removed-before-replaced" if _is_written_whole(path, intended):
             return f"leave {name} where it is until the new one, whole and synced, is renamed over it"
+        case "partial-file" if _NAME_OF_A_LOG.fullmatch(path) and not is_directory:
+            return _FOR_A_LOG
         case "partial-file" if is_directory:
             return f"fill and sync a temporary directory, and rename it to {name}"
         case "partial-file" | "overwrite-in-place" if _is_written_whole(path, intended):
@@ -65,8 +70,13 @@ def hint_for(cause: str, path: str, intended: Trace) -> str:
 
 def hint_for_an_engine(path: str, intended: Trace) -> str:
     """Gives nothing unless a storage engine manages the file. Its user can change the settings, and not the calls."""
-    engine = engine_of(path, intended)
-    return engine and f"{escape(path)} is managed by {engine}: look at its settings for journals, syncs and recovery"
+    engine, name = engine_of(path, intended), escape(path)
+    removals = (op for op in intended.ops if op.kind is Kind.UNLINK or (op.kind is Kind.TRUNCATE and op.length == 0))
+    if _engine_by_magic(path, intended.initial) and any(op.path == path for op in removals):
+        return (
+            f"{name} is a database of {engine}, and is replaced from outside: use that engine's own way to restore it"
+        )
+    return engine and f"{name} is managed by {engine}: look at its settings for journals, syncs and recovery"
 
 
 def is_used_as_a_log(path: str, trace: Trace) -> bool:
@@ -118,6 +128,9 @@ def _is_written_whole(path: str, trace: Trace) -> bool:
 def engine_of(path: str, trace: Trace) -> str:
     main_file = re.sub(_COMPANION_SUFFIX, "", path)
     for tree in (trace.final, trace.initial):
+        stem, suffix = os.path.splitext(path)
+        if suffix in (".dat", ".dir", ".bak") and tree.node_at(f"{stem}.dat") and tree.node_at(f"{stem}.dir"):
+            return "dbm"
         if engine := _engine_by_magic(main_file, tree) or _engine_by_marker(path, tree):
             return engine
     return ""

@@ -8,6 +8,7 @@ added sync cures are found in chaoskit/crash/diagnosis.py.
 import itertools
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,7 +20,7 @@ from chaoskit.core.pattern import escape
 from chaoskit.core.run import State
 from chaoskit.core.timeline import numbered_step, operand_of
 from chaoskit.core.trace import Trace
-from chaoskit.core.tree import NO_ATTRIBUTES, Tree, summary
+from chaoskit.core.tree import Tree, summary
 from chaoskit.oracle.advice import engine_of, hint_for, is_used_as_a_log
 from chaoskit.oracle.leftovers import blocking_strays
 from chaoskit.oracle.windows import Prefixes, Window
@@ -89,23 +90,28 @@ class WindowCauses:
             return [self._wrong_order]
         if kind != "recovery-failed" and self.split_commit:
             return [self.split_commit]
-        return self._by_files(state, done, kind) or [self._unknown()]
+        return self._by_files(state, done, kind) or self._beside_leftovers(state, done, kind) or [self._unknown()]
+
+    def _beside_leftovers(self, state: State, done: int, kind: str) -> list[Cause]:
+        """A file may be left half way while a lock is held, so that neither repair is enough by itself."""
+        tidy = state.tree.without(path for path in state.tree.files() if path not in self._usual_paths)
+        is_another_state = tidy.digest() != state.tree.digest() and not engine_of(self._opener.path, self.intended)
+        return self._by_files(replace(state, tree=tidy), done, kind) if is_another_state else []
 
     def _unknown(self) -> Cause:
         return Cause("", (self._opener.path,), notes={self.window.opened_at: "the state is wrong from here on"})
 
-    def _leftover(self, state: State, done: int, kind: str) -> Cause | None:
+    @cached_property
+    def _usual_paths(self) -> set[str]:
         temporary = {op.source for op in self.intended.ops if op.kind is Kind.RENAME}
-        due = (path for path, _ in self.after.walk() if path not in temporary)
-        usual = {
-            *due,
-            *(path for tree in (self.prefixes.trace.initial, self.intended.final) for path, _ in tree.walk()),
-        }
+        lasting = (path for tree in (self.prefixes.trace.initial, self.intended.final) for path, _ in tree.walk())
+        return {*lasting, *(path for path, _ in self.after.walk() if path not in temporary)}
 
+    def _leftover(self, state: State, done: int, kind: str) -> Cause | None:
         def is_acceptable(tree: Tree) -> bool:
             return self.prefixes.accepts(replace(state, tree=tree))
 
-        strays = blocking_strays(state.tree, usual, is_acceptable, tries_each=kind == NEXT_RUN)
+        strays = blocking_strays(state.tree, self._usual_paths, is_acceptable, tries_each=kind == NEXT_RUN)
         # Without its journal a database may look right, but to remove that would destroy data.
         if not strays or any("lock" not in path.lower() and engine_of(path, self.intended) for path in strays):
             return None
@@ -219,34 +225,35 @@ class WindowCauses:
         """A path that is removed or made as a whole stands for all that is below it."""
         end = done if self.window.closed_at is None else min(done, self.prefixes.end_of_call(self.window.closed_at))
         changes = [(at, self._ops[at]) for at in range(self.window.opened_at, end) if self._ops[at].changes]
-        paths, sound = {node: path for path, node in tree.walk()}, self.sound_paths(tree)
+        names, sound = defaultdict(list), self.sound_paths(tree)
+        for path, node in tree.walk():
+            names[node].append(path)
         found: dict[str, _Defect] = {}
         for index, op in changes:
-            defect = self._defect_from(index, op, paths.get(op.node, ""))
-            if (
-                defect
-                and defect.path not in found
-                and defect.path not in sound
-                and self._is_half_way(tree, defect.path)
-            ):
-                found[defect.path] = defect
+            defect = self._defect_from(index, op, op.path if op.path in names[op.node] else "")
+            if defect is None:
+                continue
+            # A write shows under each of the file's names.
+            for path in names[op.node] if op.kind in CHANGES_CONTENT else [defect.path]:
+                if path not in found and path not in sound and self._is_half_way(tree, path):
+                    found[path] = replace(defect, path=path)
         for path, defect in found.items():
             if not any(path.startswith(f"{other}/") for other in found):
                 yield defect
 
     def _defect_from(self, index: int, op: Op, path: str) -> _Defect | None:
-        """Says what the operation does to a path that is left half way. Its file is at `path` in that state."""
+        """Says what the operation does to a path that is left half way. `path` is empty if its file has left it."""
         if op.kind in _REMOVALS:
             removed = op.source if op.kind is Kind.RENAME else op.path
             if self.before.node_at(removed) and self.after.node_at(removed):
                 return _Defect("removed-before-replaced", removed, index, "the old one is gone from here on")
         if not path or not self.after.node_at(path):
             return None
-        if op.kind in (Kind.CREATE, Kind.MKDIR) and op.path == path:
+        if op.kind in (Kind.CREATE, Kind.MKDIR):
             return _Defect("partial-file", path, index, "it has its final name from here on")
-        if op.kind in TWO_NAMES and op.path == path:
+        if op.kind in TWO_NAMES:
             return self._published_early(index, op)
-        if op.kind not in CHANGES_CONTENT or op.path != path:
+        if op.kind not in CHANGES_CONTENT:
             return None
         if op.kind is Kind.TRUNCATE and op.length < self.before.content(op.node).size:
             return _Defect("overwrite-in-place", path, index, "truncated: the old content is gone")
@@ -318,7 +325,8 @@ class WindowCauses:
             return None
         changes = (at for at in range(self.window.opened_at, done) if self._ops[at].changes)
         last = max((at for at in changes if self._ops[at].path in new), default=self.window.opened_at)
-        hint = hint_for("files-change-together", due[0], self.intended)
+        remaining = [path for path in due if self.after.node_at(path)]
+        hint = hint_for("files-change-together", remaining[0], self.intended) if remaining else ""
         return Cause("files-change-together", tuple(due), "", hint, {last: f"{escape(old[0])} has not followed yet"})
 
 
@@ -347,7 +355,4 @@ def _version_at(tree: Tree, path: str) -> object:
     if root not in tree.bodies:
         return None
     below = tree.walk_below(root) if isinstance(tree.bodies[root], dict) else ()
-    return [
-        (name, summary(tree.bodies[node]), tree.modes[node], tree.attributes.get(node, NO_ATTRIBUTES)[1:])
-        for name, node in (("", root), *below)
-    ]
+    return [(name, summary(tree.bodies[node]), tree.permissions(node)) for name, node in (("", root), *below)]

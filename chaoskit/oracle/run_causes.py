@@ -153,7 +153,7 @@ class RunCauses:
         is_as_usual = any((op.kind, op.path) == (opener.kind, opener.path) for op in self._intended.ops)
         if has_failed and is_as_usual and opener.node == struck.node:
             return self._going_on_past(struck_at, window.opened_at, "this is done all the same") or cause
-        if cause.name in _OF_ANY_ORIGIN and (not has_failed or self._trace.exit_status):
+        if cause.name in _OF_ANY_ORIGIN and (not has_failed or (self._trace.exit_status and not is_as_usual)):
             note = f"this is done after the {'error' if has_failed else 'signal'}"
             return Cause("harmful-clean-up", (opener.path,), "", _CLEAN_UP_HINT, {window.opened_at: note})
         return cause

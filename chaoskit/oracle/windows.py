@@ -6,17 +6,17 @@ fault has stopped the program there.
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from chaoskit.core.errors import Violation
 from chaoskit.core.history import History
-from chaoskit.core.op import SEEN_BY_CLIENTS, Flag
+from chaoskit.core.op import NO_NODE, SEEN_BY_CLIENTS, Flag
 from chaoskit.core.replay import Replay
 from chaoskit.core.run import State
 from chaoskit.core.trace import Trace
-from chaoskit.core.tree import Tree
+from chaoskit.core.tree import Tree, summary
 from chaoskit.oracle.protocol import Accepted, Outcome
 
 # Each prefix costs a recovery. So many are tried one by one, and then the steps double.
@@ -31,6 +31,42 @@ class Window:
     opened_at: int
     closed_at: int | None  # This is None if the run ends first.
     is_opened_by_ack: bool = False  # The files were right until the program said more about them.
+
+
+@dataclass(frozen=True)
+class Repair:
+    """Takes away the harm of a window, by giving the files that it leaves wrong the form that they have in `model`.
+
+    A state that is still rejected then has a fault of its own, which the window has hidden.
+    """
+
+    replaced: tuple[str, ...]
+    lacking_attributes: tuple[str, ...]  # These keep their content.
+    window: Window
+    model: Tree = field(compare=False)
+
+    @staticmethod
+    def of(blamed: Sequence[str], now: Tree, model: Tree, window: Window) -> "Repair":
+        ours, theirs = dict(now.walk()), dict(model.walk())
+        replaced, lacking = [], []
+        for path in sorted(path for path in ours.keys() | theirs.keys() if is_at_or_below(path, blamed)):
+            node, other = ours.get(path, NO_NODE), theirs.get(path, NO_NODE)
+            if summary(now.bodies.get(node)) != summary(model.bodies.get(other)):
+                replaced.append(path)
+            elif now.permissions(node) != model.permissions(other):
+                lacking.append(path)
+        return Repair(tuple(replaced), tuple(lacking), window, model)
+
+    def __call__(self, state: State) -> State:
+        tree = state.tree.with_paths_from(self.model, self.replaced)
+        for path in filter(tree.node_at, self.lacking_attributes):
+            node, other = tree.node_at(path), self.model.node_at(path)
+            tree.modes[node], tree.attributes[node] = self.model.modes[other], self.model.attributes_of(other)
+        return replace(state, tree=tree)
+
+
+def is_at_or_below(path: str, others: Sequence[str]) -> bool:
+    return any(f"{path}/".startswith(f"{other}/") for other in others)
 
 
 class Prefixes:

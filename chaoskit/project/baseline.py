@@ -15,11 +15,15 @@ from msgspec import Meta, Struct
 from chaoskit.core.errors import UsageError
 from chaoskit.core.fingerprints import fingerprints_in
 from chaoskit.core.result import Report
-from chaoskit.project import records
+from chaoskit.project import records, stored
 
 BASELINE_FILE = Path("chaoskit-baseline.json")
 VERSION = 1
 _MAX_BYTES = 16 << 20
+_DECIDING_OPTIONS = (
+    *("model", "block_bytes", "depth", "reads", "again", "phases", "scenarios"),
+    *("verify", "observe", "ack", "promise", "per_file", "allow", "ignore"),
+)
 
 
 class Entry(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -29,6 +33,7 @@ class Entry(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     cause: str = ""
     file: str = ""
     seen_at: str = ""  # This trial has shown the finding when it was accepted. Its number may have changed since.
+    settings: str = ""  # This is a digest of the options that decide what that run could find.
     reason: Annotated[str, Meta(pattern=r"\S")]
     accepted: datetime.date
 
@@ -49,8 +54,9 @@ def load() -> Baseline:
         if BASELINE_FILE.stat().st_size > _MAX_BYTES:
             raise ValueError(f"it is larger than {_MAX_BYTES >> 20} MiB")
         record = json.loads(BASELINE_FILE.read_bytes())
-        if isinstance(record, dict) and record.get("version", VERSION) != VERSION:
-            raise ValueError(f"it has version {record['version']!r}, and this chaoskit reads {VERSION}")
+        version = record.get("version") if isinstance(record, dict) else None
+        if isinstance(version, int) and version != VERSION:
+            raise ValueError(f"it has version {version}, and this chaoskit reads {VERSION}")
         return msgspec.convert(record, Baseline)
     except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
         raise UsageError(f"{BASELINE_FILE}: {getattr(error, 'strerror', error)}.") from None
@@ -58,12 +64,17 @@ def load() -> Baseline:
 
 def replace_file(old: Baseline, new: Baseline) -> str:
     """Writes the new baseline, and says what has changed. It is sorted, so that two people's changes merge."""
-    added, removed = set(new.findings) - set(old.findings), set(old.findings) - set(new.findings)
-    if not added and not removed:
+    before, after = ({(entry.of, entry.fingerprint) for entry in each.findings} for each in (old, new))
+    added, removed = after - before, before - after
+    if set(old.findings) == set(new.findings):
         return f"There is nothing new to accept, so {BASELINE_FILE} is not written."
     in_order = Baseline(VERSION, sorted(new.findings, key=lambda entry: (entry.of, entry.file, entry.fingerprint)))
     records.write_atomically(BASELINE_FILE, json.dumps(msgspec.to_builtins(in_order), indent=2) + "\n", mode=0o644)
     return f"{BASELINE_FILE}: {len(added)} accepted, and {len(removed)} fixed and taken out. Commit this file."
+
+
+def settings_of(report: Report) -> str:
+    return stored.digest([getattr(report.request, name, None) for name in _DECIDING_OPTIONS])[:12]
 
 
 def entries_for(report: Report, reason: str, today: datetime.date) -> Iterator[Entry]:
@@ -83,6 +94,7 @@ def entries_for(report: Report, reason: str, today: datetime.date) -> Iterator[E
                         cause=finding.cause,
                         file=file,
                         seen_at=trial.id,
+                        settings=settings_of(report),
                         reason=reason,
                         accepted=today,
                     )

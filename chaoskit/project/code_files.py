@@ -22,6 +22,7 @@ from chaoskit.project.git import Checkout
 UNKNOWN = ""  # This stands for the digest of a file that has not stayed the same throughout the run.
 _MAX_COPIED_FILES = 5000
 _MAX_HASHED_BYTES = 1 << 30
+_MAX_SMALL_BYTES = 1 << 14
 _CODE = re.compile(r".*\.(so(\.[0-9.]+)?|py|pyc|pyz|[cm]?js|[cm]?ts|node|wasm|jar|class|rb|pl|pm|php|lua|tcl|sh|R|jl)")
 _CACHED_MODULE = re.compile(r"/__pycache__/([^/.]+)[^/]*\.pyc$")
 _RECORDS = {".git", ".chaoskit"}
@@ -40,6 +41,14 @@ def named_by(request: Request) -> list[str]:
     sources = {copied.source for copied in request.copies}
     files = (path for path in dict.fromkeys(paths) if os.path.isfile(path))
     return [path for path in files if path in sources or _is_code(path) or Path(path).is_relative_to(origin)]
+
+
+def originals_of(inputs: Iterable[str], request: Request) -> Iterator[str]:
+    """Gives, for each file in the scratch directory that --copy has put there, the one that it is a copy of."""
+    for path in map(Path, inputs):
+        for copied in request.copies if isinstance(request, CheckRequest) else ():
+            if path.is_relative_to(copied.name):
+                yield os.path.normpath(Path(copied.source, path.relative_to(copied.name)))
 
 
 def _worth_a_digest(opened: Iterable[str], checkout: Checkout) -> Iterator[str]:
@@ -81,14 +90,16 @@ class Digests:
         self.by_name: dict[str, str] = {}
         self._checkout = checkout
         self._stamps: dict[str, object] = {}
+        self._by_stamp: dict[object, str] = {}
 
     def add(self, paths: Iterable[str]) -> None:
         for name in map(self._checkout.name_of, paths):
             path = self._checkout.root / name
             if name not in self.by_name and _RECORDS.isdisjoint(path.parts):
                 self._stamps[name] = _stamp_of(path)
-                if digest := digest_of(path):
-                    self.by_name[name] = digest
+                # A library is often opened by several names.
+                if digest := self._by_stamp.get(self._stamps[name]) or digest_of(path, self._checkout.root):
+                    self.by_name[name] = self._by_stamp[self._stamps[name]] = digest
 
     def add_opened(self, paths: Iterable[str]) -> None:
         self.add(_worth_a_digest(paths, self._checkout))
@@ -106,16 +117,21 @@ def _stamp_of(path: Path) -> object:
         status = path.stat()
     except OSError:
         return None
-    return status.st_ino, status.st_size, status.st_mtime_ns
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def digest_of(path: Path) -> str | None:
-    """Gives None if there is no regular file to read. A huge one is known by its size and its time."""
+def digest_of(path: Path, root: Path) -> str | None:
+    """Gives None if there is no regular file to read. A huge one is known by its size and its time.
+
+    A small file may hold the path of the checkout at `root`, as those of a virtual environment do. That is left out.
+    """
     try:
         if not path.is_file():
             return None
         if (status := path.stat()).st_size > _MAX_HASHED_BYTES:
             return f"{status.st_size} bytes, modified at {status.st_mtime_ns}"
+        if status.st_size <= _MAX_SMALL_BYTES:
+            return hashlib.sha256(path.read_bytes().replace(os.fsencode(f"{root}/"), b"/")).hexdigest()
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError:
@@ -124,6 +140,14 @@ def digest_of(path: Path) -> str | None:
 
 def compare(files: Mapping[str, str], checkout: Checkout) -> tuple[list[str], list[str]]:
     """Gives the names of the files that are other than they were, and of those that can't be compared."""
-    here = {name: digest_of(checkout.root / name) for name, digest in files.items() if digest != UNKNOWN}
+    here = {name: digest_of(checkout.root / name, checkout.root) for name, digest in files.items() if digest != UNKNOWN}
     changed = [name for name, digest in here.items() if digest not in (None, files[name])]
     return changed, [name for name in files if here.get(name) is None]
+
+
+def other_program(request: Request, files: Mapping[str, str], checkout: Checkout) -> str | None:
+    """Gives the program that PATH leads to here, if that is none of the `files`."""
+    if not isinstance(request, CheckRequest) or "/" in request.command[0]:
+        return None
+    program = shutil.which(request.command[0])
+    return program if program and digest_of(Path(program), checkout.root) not in files.values() else None

@@ -34,7 +34,7 @@ ONE_SOURCE = Definition(
 FRESH = Definition(
     "fresh",
     "Are they recent, and of the commit or build that is here now?",
-    remedy="Sign off in a clean git checkout of the commit that was tested, or test the one that is here.",
+    remedy="Sign off in a clean git checkout of what was tested, in the same directory, or test what is here.",
 )
 ALL_LABELS = Definition(
     "subjects", "Is each check and target of the nightly profile there?", remedy="Give all the reports of a suite."
@@ -44,7 +44,11 @@ SAME_FILES = Definition(
     "Are the executables, scripts and modules that ran those that are here?",
     remedy="Run `chaoskit suite nightly` after the last build, and sign off where its files are.",
 )
-SAME_CONFIGURATION = Definition("same-settings", "Was each run as chaoskit.toml asks now?", remedy=_RUN_AGAIN)
+SAME_CONFIGURATION = Definition(
+    "same-settings",
+    "Was each run as chaoskit.toml asks now?",
+    remedy="Run the suite again, and sign off beside its chaoskit.toml.",
+)
 NO_OTHER_FAILURE = Definition(
     "no-other-failure",
     "Has no other recorded suite failed on the same code?",

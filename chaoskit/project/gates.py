@@ -164,6 +164,8 @@ def _each_must_pass(definition: Definition, run: Report, trial_ids: Sequence[str
         elif trial.verdict != "pass" or not trial.fired:
             problems.append(f"{trial_id} is inconclusive")
     gate = answer(definition, run.request.label, problems, len(trial_ids), minimum=max(minimum, len(trial_ids)))
+    if run.missing_shards:
+        gate = replace(gate, remedy=definitions.SHARDS.remedy)
     has_any_run = any(trial_id in trials for trial_id in trial_ids)
     return gate if has_any_run else replace(gate, status="NOT RUN", why=gate.why or "no such trial was made")
 

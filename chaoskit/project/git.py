@@ -2,9 +2,12 @@
 
 import os
 import subprocess
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+
+_MAX_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -30,18 +33,31 @@ class Checkout:
             bool(commit) and _git(self.root, "cat-file", "-e", "--end-of-options", f"{commit}^{{commit}}") is not None
         )
 
-    def is_dirty(self, names: Collection[str]) -> bool:
-        """Says whether the tree differs from its commit. If git cannot tell, it is taken to differ.
+    def uncommitted(self, names: Collection[str], apart_from: Collection[str] = ()) -> list[str]:
+        """Gives the first of the files in which the tree differs from its commit. If git cannot tell, it differs.
 
         An untracked file counts only if it is among the `names`, because the reports of earlier runs are untracked too.
         So does one whose changes git has been told not to look for.
         """
         if not self.commit:
-            return False
-        if _git(self.root, "status", "--porcelain", "-uno", "--ignore-submodules=untracked") != "":
-            return True
+            return []
+        status = _git(self.root, "status", "--porcelain", "-z", "-uno", "--no-renames", "--ignore-submodules=untracked")
         tags = self._tags("--cached", "--others", "--exclude-standard") if names else {}
-        return tags is None or any(tags.get(name, "H") != "H" for name in names)
+        if status is None or tags is None:
+            return ["what git cannot read"]
+        found = [entry[3:] for entry in status.split("\0") if entry]
+        found += [name for name in names if tags.get(name, "H") != "H"]
+        # git lists a submodule, another repository or a symlink to a directory as one entry.
+        below: defaultdict[str, list[str]] = defaultdict(list)
+        for name in (Path(name) for name in names if name not in tags and not os.path.isabs(name)):
+            for holder in (str(parent) for parent in name.parents if str(parent) in tags or f"{parent}/" in tags):
+                below[holder].append(str(name.relative_to(holder)))
+        for holder, inner_names in below.items():
+            if tags.get(holder) != "H":
+                found.append(holder)
+            elif (self.root / holder / ".git").exists():
+                found += (f"{holder}/{name}" for name in Checkout(self.root / holder, "HEAD").uncommitted(inner_names))
+        return [name for name in dict.fromkeys(found) if name not in apart_from][:_MAX_NAMED]
 
     def tracked(self) -> Collection[str]:
         return (self._tags("--cached", "--recurse-submodules") or ()) if self.commit else ()

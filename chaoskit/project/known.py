@@ -8,11 +8,13 @@ import datetime
 import difflib
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from chaoskit.core.fingerprints import fingerprints_in
 from chaoskit.core.grouping import grouped
 from chaoskit.core.result import Report, Trial, overall
 from chaoskit.core.schedule import fault_name_in, is_a_round, is_a_sequence
-from chaoskit.project.baseline import Baseline, Entry, entries_for
+from chaoskit.project.baseline import BASELINE_FILE, Baseline, Entry, entries_for, settings_of
 from chaoskit.project.config import Project, Waiver
 from chaoskit.report.excuses import Excuse, Excuses
 from chaoskit.report.findings import title_of_kind
@@ -88,13 +90,20 @@ def _on_unmatched(waiver: Waiver, trial_ids: Sequence[str]) -> str:
     return f"warning: the waiver {waiver.id} is unused: it matches no trial, so it is misspelt or out of date.{advice}"
 
 
-def with_findings_of(report: Report, old: Baseline, project: Project, reason: str, today: datetime.date) -> Baseline:
+def with_findings_of(report: Report, old: Baseline, reason: str, today: datetime.date) -> Baseline:
     """Adds the report's findings to the baseline, and takes out what is fixed. An entry that stays keeps its reason."""
-    labels, known = {*project.checks, *project.targets}, old.of(report.request.label)
+    entries = {(entry.of, entry.fingerprint): entry for entry in old.findings}
+    for entry in entries_for(report, reason, today):
+        known = entries.get((entry.of, entry.fingerprint), entry)
+        entries[entry.of, entry.fingerprint] = replace(entry, reason=known.reason, accepted=known.accepted)
     fixed = {entry for entry in _absent_from(report, old) if _is_fixed(entry, report)}
-    kept = [entry for entry in old.findings if entry not in fixed and entry.of in labels]
-    new = [entry for entry in entries_for(report, reason, today) if entry.fingerprint not in known]
-    return Baseline(old.version, [*kept, *new])
+    return Baseline(old.version, [entry for entry in entries.values() if entry not in fixed])
+
+
+def on_idle_entries(baseline: Baseline, project: Project) -> Iterator[str]:
+    for label in dict.fromkeys(entry.of for entry in baseline.findings):
+        if label not in project.checks and label not in project.targets:
+            yield f"warning: {BASELINE_FILE} has findings of {label!r}, which is no check or target. Edit that file."
 
 
 def _absent_from(report: Report, baseline: Baseline) -> list[Entry]:
@@ -106,11 +115,13 @@ def _absent_from(report: Report, baseline: Baseline) -> list[Entry]:
 
 
 def _is_fixed(entry: Entry, report: Report) -> bool:
-    """Says whether the run would have found the absent finding: it was whole, and has tried the fault that showed it.
+    """Says whether the run would have found the absent finding: it was whole, with the same fault and options.
 
     A round of generated work finds what it does by chance, and a failure in the same file may stand in the way.
     """
     is_whole = report.request.shard == (1, 1) and not report.reasons and not report.untried
+    if entry.settings != settings_of(report):
+        return False
     if not is_whole or is_a_round(entry.seen_at) or any(trial.verdict == "inconclusive" for trial in report.trials):
         return False
     if any(entry.file in finding.files for trial in _failed(report) for finding in trial.findings if not finding.cause):
@@ -126,4 +137,4 @@ def _on_absence(entry: Entry, report: Report) -> str:
     what = f"{entry.cause or title_of_kind(entry.kind)} in {entry.file}" if entry.file else title_of_kind(entry.kind)
     if _is_fixed(entry, report):
         return f"fixed: {what} ({entry.fingerprint}). `suite --accept` takes it out of the baseline."
-    return f"not seen: {what} ({entry.fingerprint}), but this run has not tried enough to say that it is gone."
+    return f"not seen: {what} ({entry.fingerprint}), but this run had other options, or has tried too little to tell."

@@ -1,7 +1,8 @@
 """Writes the text of `chaoskit report`: what has changed between recent runs, and which nights were clean.
 
 This comes after the pipeline, and reads the reports of many runs. A night is a date in UTC. It is clean if every check
-and target of the nightly profile ran, every run passed, and the logs show no incident. Only the runs of `suite` count.
+and target of the nightly profile ran, every run passed, and the logs show no incident. Only the runs of `suite` count,
+and not those of its quick profile.
 """
 
 import datetime
@@ -120,10 +121,11 @@ class Window:
     def _is_of_the_suite(self, run: Report) -> bool:
         """Without checks and targets, `run --profile nightly` stands for the suite. A mutant is meant to fail."""
         request = run.request
+        is_of_a_suite = request.suite not in ("", "quick")
         if not isinstance(request, RunRequest):
-            return bool(request.suite)
+            return is_of_a_suite
         stands_in = request.profile == "nightly" and not self.project.labels("nightly")
-        return (bool(request.suite) or stands_in) and not request.mutant
+        return (is_of_a_suite or stands_in) and not request.mutant
 
 
 def _ending_of(run: Report) -> str:

@@ -21,12 +21,16 @@ from chaoskit.project.git import Checkout
 _FSYNC_SAMPLES = 3
 
 
-def provenance(scratch_home: Path, inputs: Sequence[str], checkout: Checkout | None = None) -> Provenance:
-    """`inputs` are the files of the program that are known before it runs."""
+def provenance(
+    scratch_home: Path, inputs: Sequence[str], checkout: Checkout | None = None, outputs: Sequence[str] = ()
+) -> Provenance:
+    """`inputs` are the files of the program that are known before it runs. The `outputs` are about to be written."""
     checkout = checkout or Checkout.here()
+    uncommitted = checkout.uncommitted(list(map(checkout.name_of, inputs)), list(map(checkout.name_of, outputs)))
     return Provenance(
         commit=checkout.commit,
-        dirty=checkout.is_dirty([checkout.name_of(path) for path in inputs]),
+        dirty=bool(uncommitted),
+        uncommitted=uncommitted,
         build=_build_digest(),
         inputs=_inputs_digest(checkout.changes(), inputs),
         checkout=str(checkout.root),

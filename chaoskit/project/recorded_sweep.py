@@ -107,11 +107,15 @@ class RecordedSweep:
     def _provenance_with(self, digests: code_files.Digests, notices: Notices) -> Provenance:
         """The tree is looked at again, since it may have been edited or committed to while the sweep ran."""
         at_start = self._begun.provenance
-        is_dirty = at_start.dirty
-        if at_start.commit and not is_dirty:
-            is_dirty = Checkout.here() != self._checkout or self._checkout.is_dirty(digests.by_name)
-        files = dict(sorted((at_start.files | digests.by_name).items()))
-        return replace(at_start, dirty=is_dirty, files=files, has_all_files=notices.has_seen_opens)
+        uncommitted = list(dict.fromkeys([*at_start.uncommitted, *self._checkout.uncommitted(digests.by_name)]))
+        has_moved = bool(at_start.commit) and Checkout.here() != self._checkout
+        return replace(
+            at_start,
+            dirty=at_start.dirty or has_moved or bool(uncommitted),
+            uncommitted=uncommitted,
+            files=dict(sorted((at_start.files | digests.by_name).items())),
+            has_all_files=notices.has_seen_opens,
+        )
 
 
 class _Journalling(Progress):
@@ -122,6 +126,7 @@ class _Journalling(Progress):
 
     def __init__(self, begun: Report, path: Path | None, display: Progress, digests: code_files.Digests) -> None:
         self._digests = digests
+        self._request = begun.request
         self._display = display
         self._earlier = {trial.id: trial for trial in begun.trials}
         self._kept_trials = len(self._earlier)
@@ -133,6 +138,7 @@ class _Journalling(Progress):
         return self._earlier
 
     def prepared(self, notices: Notices) -> None:
+        self._digests.add(code_files.originals_of(notices.inputs, self._request))
         self._digests.add_opened([*notices.opened, *_imported_by_the_target()])
         if self._journal:
             with suppress(OSError):

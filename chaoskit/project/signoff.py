@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from chaoskit.core.default_model import DEFAULT_MODEL
 from chaoskit.core.errors import UsageError
+from chaoskit.core.fault import ALL, DEFAULT_CHECK_FAULTS
 from chaoskit.core.grouping import grouped
 from chaoskit.core.pattern import escape
 from chaoskit.core.request import CheckRequest, RunRequest
@@ -29,21 +30,22 @@ from chaoskit.project.known import excuses_for
 from chaoskit.project.project_file import PROJECT_FILE
 from chaoskit.project.provenance import provenance
 from chaoskit.project.signoff_record import Signed, Signoff
-from chaoskit.project.signoff_text import as_markdown
+from chaoskit.project.signoff_text import TITLE, as_markdown
 from chaoskit.report.findings import plural, title_of
 from chaoskit.report.summary import coverage_lines, exploration_lines, ignored_lines, watched_lines
 from chaoskit.sweep.versions import versions
 
 _DIGITS_SHOWN = 12
 _MAX_LISTED_FILES = 20
-_EXCEPTIONS = ("Waived", "Accepted", "Allowed", "Ignored", "Warnings")
+_EXCEPTIONS = ("Waived", "Accepted", "Allowed", "Untried", "Ignored", "Warnings")
 _SYSTEM_DIRECTORIES = ("/usr/lib", "/usr/bin/", "/usr/sbin/", "/usr/share/", "/lib", "/bin/", "/sbin/")
 
 
-def circumstances_here(project: Project) -> Circumstances:
+def circumstances_here(project: Project, outputs: Sequence[Path] = ()) -> Circumstances:
+    """An earlier sign-off that is committed may be written over, so the `outputs` count as no change."""
     checkout, now = Checkout.here(), datetime.datetime.now(datetime.UTC)
     settings = [str(path) for path in (PROJECT_FILE, baseline.BASELINE_FILE) if path.exists()]
-    here = provenance(Path(tempfile.gettempdir()), settings, checkout)
+    here = provenance(Path(tempfile.gettempdir()), settings, checkout, list(map(str, outputs)))
     first_day = now.date() - datetime.timedelta(min(project.gates.max_age_days, records.MAX_RUNS))
     recorded = [*records.finished_since(first_day, warn=lambda _: None), *(run for run, _ in records.interrupted())]
     return Circumstances(project, baseline.load(), checkout, here, now, recorded)
@@ -66,6 +68,7 @@ def draw_up(paths: Sequence[Path], when: Circumstances, home: Path) -> Signoff:
         made=when.now,
         signed=Signed(
             commit=" and ".join(commits) or None,
+            directory="" if when.here.directory == "." else when.here.directory,
             files={run.request.label: _summary_of_files(run) for run in runs if run.provenance.files},
             chaoskit=_chaoskit_of(runs),
             exceptions=", ".join(f"{heading} {count}" for heading, count in counts.items() if count),
@@ -102,6 +105,9 @@ def _account_of(run: Report, when: Circumstances) -> Iterator[tuple[str, str]]:
             yield "Allowed", f"--allow {kind}"
         for group in allowed:
             yield "Allowed", f"{_in_short(group[0][1])}, in {plural(len({trial.id for trial, _ in group}), 'trial')}"
+        asked_for = {name.partition(":")[0] for name in request.faults}
+        if ALL not in asked_for and (left_out := [name for name in DEFAULT_CHECK_FAULTS if name not in asked_for]):
+            yield "Untried", f"its faults leave out {', '.join(left_out)}"
         if request.promise == "atomic":
             yield "Allowed", "an acknowledged write may be lost (--promise atomic)"
     yield from (("Ignored", line.removeprefix("ignored: ")) for line in ignored_lines(run))
@@ -139,6 +145,8 @@ def _not_claimed(runs: Sequence[Report]) -> list[str]:
     """Lists what the sign-off does not prove, although a reader might assume that it does."""
     kernels = sorted({run.versions.get("kernel", "?") for run in runs})
     lines = ["Power loss is simulated, from a trace and a model, on a sample of the states. No real power was cut."]
+    if not any(trial.states for run in runs for trial in run.trials):
+        lines = ["No power loss was tried."]
     if any(isinstance(run.request, RunRequest) for run in runs):
         lines.append("NFS is modelled. No NFS server was used.")
     lines.append(f"No platform was run but {' and '.join(kernels)}.")
@@ -150,6 +158,17 @@ def _not_claimed(runs: Sequence[Report]) -> list[str]:
     lines.append("A file that is not in the commit is known by its digest. Nothing shows what it was built from.")
     lines.append("The digests show a later edit. They are no cryptographic signature, and a forger can make new ones.")
     return lines
+
+
+def require_room_for(document: Path) -> None:
+    """Refuses to write over a file that is no sign-off."""
+    if not document.parent.is_dir():
+        raise UsageError(f"{document.parent} is no directory. Make it, or choose another --out.")
+    for path, mark in ((document, '"not_claimed"'), (document.with_suffix(".md"), TITLE)):
+        if path.exists() and not (
+            path.is_file() and (mark in path.read_text(errors="replace") or not path.stat().st_size)
+        ):
+            raise UsageError(f"{path} is no sign-off, and would be written over. Choose another --out.")
 
 
 def verify(path: Path, project: Project, accepted: Baseline) -> tuple[Signoff, list[str]]:

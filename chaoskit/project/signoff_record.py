@@ -12,6 +12,7 @@ class Signed(msgspec.Struct, kw_only=True):
     """What the sign-off is of, and what its reader must know. It is kept as text, so that its page never changes."""
 
     commit: str | None
+    directory: str  # This is the project's, if that is not the root of the checkout.
     files: dict[str, str]  # For each check or target, this sums up the digests of the files that have run.
     chaoskit: str
     exceptions: str  # This counts what was ignored, allowed, waived or accepted, and the warnings.

@@ -7,6 +7,7 @@ from chaoskit.project.gate import Gate
 from chaoskit.project.signoff_record import Signed, Signoff
 from chaoskit.report import markdown
 
+TITLE = "# Release sign-off"
 _HEADERS = ["status", "gate", "measured", "min. sample", "threshold", "question"]
 _MAX_NARROW_COLUMN = 36
 
@@ -29,7 +30,7 @@ def as_markdown(signoff: Signoff) -> str:
     `verify` renders the page again and compares it with the file. So for a document that an earlier chaoskit wrote,
     this must go on giving the same text, byte for byte.
     """
-    blocks = ["# Release sign-off", f"**{markdown.text(_decision(signoff))}**, {signoff.made:%Y-%m-%d %H:%M} UTC"]
+    blocks = [TITLE, f"**{markdown.text(_decision(signoff))}**, {signoff.made:%Y-%m-%d %H:%M} UTC"]
     sections = _sections(signoff)
     if signoff.signed:
         blocks.append(_list_of(_opening(signoff, signoff.signed)))
@@ -50,6 +51,8 @@ def _list_of(lines: list[str]) -> str:
 
 def _opening(signoff: Signoff, signed: Signed) -> list[str]:
     lines = [f"commit: {signed.commit or 'none'}"]
+    if signed.directory:
+        lines.append(f"directory: {signed.directory}")
     lines += [f"files of {label}: {summary}" for label, summary in signed.files.items()]
     lines.append(f"date: {signoff.made:%Y-%m-%d %H:%M} UTC")
     lines.append(f"chaoskit: {signed.chaoskit}")

@@ -72,10 +72,14 @@ def _one_source(files: Mapping[str, Report]) -> Gate:
         if source.digest is None:
             problems.append(f"{name} is of no git commit")
         elif source.kind == "commit" and files[name].provenance.dirty:
-            problems.append(f"{name} is of a tree with changes, or with a file of the program that is not committed")
+            problems.append(f"{name} is of a tree with changes{_not_committed(files[name].provenance)}")
         elif any(other.kind == source.kind and other != source for other in distinct_sources):
             problems.append(f"{name} is of {source}, and another is not")
     return answer(definitions.ONE_SOURCE, "", problems, len(files))
+
+
+def _not_committed(provenance: Provenance) -> str:
+    return f": {some_paths(provenance.uncommitted)} is not committed" if provenance.uncommitted else ""
 
 
 def _fresh(files: Mapping[str, Report], when: Circumstances) -> Gate:
@@ -92,8 +96,10 @@ def _fresh(files: Mapping[str, Report], when: Circumstances) -> Gate:
             unknowns.append(f"{name} is of {tested}, and this directory is no git checkout")
         elif tested != here:
             problems.append(f"{name} is of {tested}, and here is {here}")
+        elif here.kind == "commit" and report.provenance.directory not in ("", when.here.directory):
+            problems.append(f"{name} is of the directory {report.provenance.directory}, and this is another")
         elif here.kind == "commit" and when.here.dirty:
-            problems.append(f"{name} is of {tested}, and here are changes that are not committed")
+            problems.append(f"here is a tree with changes{_not_committed(when.here)}")
     return answer(definitions.FRESH, "", problems, len(files), unknowns=unknowns)
 
 
@@ -113,6 +119,8 @@ def _same_files(files: Mapping[str, Report], when: Circumstances) -> Gate:
             unknowns.append(f"{name} depends on {some_paths(missing)}, which is not here or changed while it ran")
         elif not report.provenance.has_all_files:
             unknowns.append(f"{name} does not say which files have run, as only the syscall interposer can tell")
+        elif program := code_files.other_program(report.request, report.provenance.files, when.checkout):
+            unknowns.append(f"PATH leads to {program} here, which is not what {name} has run")
     return answer(definitions.SAME_FILES, "", problems, len(files), unknowns=unknowns)
 
 

@@ -119,7 +119,12 @@ def _fixes_for(group: FindingGroup) -> list[str]:
     fixes, covered = [example.fix], set(example.files)
     for trial, finding in others if example.fix and example_trial.is_power_cut else ():
         is_of_the_same_run = trial.fault == example_trial.fault and not is_a_sequence(trial.id)
-        if finding.fix and is_of_the_same_run and not covered.issuperset(finding.files):
+        if (
+            finding.fix
+            and finding.cause == example.cause
+            and is_of_the_same_run
+            and not covered.issuperset(finding.files)
+        ):
             fixes.append(finding.fix)
             covered.update(finding.files)
     return list(dict.fromkeys(fixes))[:_MAX_SHOWN_FILES]

@@ -25,12 +25,13 @@ from chaoskit.crash.unsynced import Change, Part
 from chaoskit.oracle.advice import hint_for_an_engine
 from chaoskit.oracle.causes import Cause
 from chaoskit.oracle.run_causes import RunCauses
-from chaoskit.oracle.windows import Window
+from chaoskit.oracle.windows import Repair, Window, is_at_or_below
 from chaoskit.sweep.verify import VerifiedRun
 
 _MAX_NOTED_LOSSES = 4
 _MAX_SPELLED_SYNCS = 6
 _MAX_TESTED_NAMES = 8
+_WITH_WHOLE_FILES = ("files-change-together", "attributes-set-late")
 _AFTER_A_FAILED_SYNC = "after a failed sync, report it or write the data again; syncing again is not enough"
 
 
@@ -73,11 +74,30 @@ class CrashCauses:
             return [self._trusting(failed_sync, crash)]
         if not roots:
             return self._without_loss(crash, violation)
-        reasons = self._with_loss(crash, violation.kind, seen_at)
-        # The sync that is missing may be the very one that the program made, and that failed.
-        if failed_sync is not None and any(self._is_meant_for(failed_sync, root) for root in roots):
-            return [self._trusting(failed_sync, crash) if each.is_a_missing_sync else each for each in reasons]
-        return reasons
+        return self._with_loss(crash, violation.kind, seen_at)
+
+    def beside_its_window(self, crash: CrashState, reasons: Sequence[Reason]) -> tuple[CrashState, Repair] | None:
+        """Gives the state with only the losses that are not of the window's own work, and how to repair that work."""
+        window = self._prefixes.window_around(crash.moment.done)
+        if window is None:
+            return None
+        blamed = [path for reason in reasons for path in reason.cause.paths]
+
+        def is_of_the_window(change: Change) -> bool:
+            paths = (change.op.path, change.op.source) if change.op.kind is Kind.RENAME else (change.op.path,)
+            is_blamed = any(is_at_or_below(path, blamed) for path in paths)
+            return is_blamed and change.index >= window.opened_at
+
+        others = [root for root in crash.unsynced.roots(crash.lost) if not is_of_the_window(root)]
+        if not others:
+            return None
+        now = self._prefixes.state_before(crash.moment.done)
+        # To undo is safer than to finish, which may rely on syncs to come. But it would also undo a file that is whole.
+        in_window = self._causes.in_window(window)
+        has_whole_files = all(reason.cause.name in _WITH_WHOLE_FILES for reason in reasons)
+        repair = Repair.of(blamed, now.tree, in_window.after if has_whole_files else in_window.before, window)
+        rest = CrashState(crash.moment, crash.unsynced, crash.unsynced.with_consequences(others))
+        return (rest, repair) if self._prefixes.accepts(repair(now)) else None
 
     def _without_loss(self, crash: CrashState, violation: Violation) -> list[Reason]:
         done, struck_at = crash.moment.done, self._trace.first_faulted()
@@ -196,7 +216,15 @@ class CrashCauses:
         def is_harmless(tree: Tree) -> bool:
             return self._prefixes.accepts(State(tree, history))
 
-        syncs = diagnosis.missing_syncs(self._trace, first, before, is_harmless)
+        def was_harmless(tree: Tree) -> bool:
+            return not self._prefixes.rejects(State(tree, self._run.history.after(before)))
+
+        syncs = diagnosis.missing_syncs(self._trace, first, before, is_harmless, None if by_ack else was_harmless)
+        # The sync that is missing may be the very one that the program made, and that failed.
+        for sync in syncs[:1]:
+            made = (at for at in range(sync.after, before) if self._ops[at].node == sync.op.node)
+            if (failed := next((at for at in made if self._ops[at].is_failed_sync), None)) is not None:
+                return self._trusting(failed, shown)
         lost = first.unsynced.roots(first.lost)[0]
         losses = notes_on_losses(shown)
         notes = self._notes_on_useless_syncs(syncs) | losses | {before: "acknowledged here" if by_ack else "on disk"}
@@ -247,16 +275,20 @@ class CrashCauses:
     def _syncs_in_words(self, syncs: Sequence[MissingSync]) -> str:
         if not syncs:
             return ""
-        names, before = [_name_of(sync) for sync in syncs], numbered_step(self._ops, syncs[0].before)
         if len(syncs) > _MAX_SPELLED_SYNCS:
-            last = numbered_step(self._ops, max(sync.after for sync in syncs))
+            last, before = (numbered_step(self._ops, at) for at in (max(each.after for each in syncs), syncs[0].before))
             return f"fsync {some_paths([sync.op.path for sync in syncs])} after {last} and before {before}"
-        afters = [numbered_step(self._ops, sync.after) for sync in syncs]
-        if before in afters:
+        ranges = [[numbered_step(self._ops, at) for at in (sync.after, self._end_of_range(sync))] for sync in syncs]
+        if any(after == before for after, before in ranges):
             return ""
-        return "; ".join(
-            f"fsync {name} after {after} and before {before}" for name, after in zip(names, afters, strict=True)
-        )
+        parts = zip(map(_name_of, syncs), ranges, strict=True)
+        return "; ".join(f"fsync {name} after {after} and before {before}" for name, (after, before) in parts)
+
+    def _end_of_range(self, sync: MissingSync) -> int:
+        """Once the file is renamed, its name may be that of another."""
+        ops = self._ops
+        renames = (at for at in range(sync.after + 1, sync.before) if ops[at].kind is Kind.RENAME and not ops[at].error)
+        return next((at for at in renames if ops[at].node == sync.op.node), sync.before)
 
     def _is_meant_for(self, failed_sync: int, lost: Change) -> bool:
         sync = self._ops[failed_sync]

@@ -4,12 +4,12 @@ explain_crash.py does the same for crash states. Neither decides a verdict.
 """
 
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from chaoskit.core.budget import Budget, BudgetSpent
+from chaoskit.core.budget import BudgetSpent
 from chaoskit.core.errors import Violation
 from chaoskit.core.naming import Naming
 from chaoskit.core.op import Flag
@@ -19,7 +19,7 @@ from chaoskit.core.run import Run, State
 from chaoskit.core.timeline import outcome_of, timeline
 from chaoskit.core.trace import AbridgedTrace
 from chaoskit.oracle.causes import Cause
-from chaoskit.oracle.protocol import Outcome
+from chaoskit.oracle.protocol import Oracle, Outcome
 from chaoskit.oracle.run_causes import RunCauses
 from chaoskit.oracle.windows import Prefixes
 from chaoskit.sweep.judge import Judge
@@ -27,20 +27,18 @@ from chaoskit.sweep.plan import ops_done_at_kill
 
 _EXITS_AS_IF_DONE = "After a signal, exit with an error. Or else name the line that acknowledges with --ack."
 _MAX_NAMED_FILES = 200
-_NUMBER = re.compile(r"(?P<escaped>%[0-9A-F]{2})|(?<![0-9A-Za-z])[0-9a-f]{8,}(?![0-9A-Za-z])|[0-9]+")
-_HASH_PREFIX = re.compile(r"(?<=/)[*a-f]{2}(?=/\*$)")  # A store of objects spreads them over such directories.
+# A small number that ends a word, as in db2 or utf8, is a part of the name.
+_NUMBER = re.compile(
+    r"(?P<kept>%[0-9A-F]{2}|(?<=[A-Za-z])[0-9]{1,2}(?![0-9]))|(?<![0-9A-Za-z])[0-9a-f]{8,}(?![0-9A-Za-z])|[0-9]+"
+)
+# A store of objects spreads them over directories that are named by the first two digits of a hash.
+_HASH_PREFIX = re.compile(r"(?<=/)[0-9a-f]{2}(?=/[0-9a-f]{8,}$)|(?<=objects/)[0-9a-f]{2}(?=/|$)")
 
 
-def causes_of(run: Run, judge: Judge, clean: Run | None, budget: Budget | None = None) -> RunCauses:
+def causes_of(run: Run, judge: Callable[[State], Outcome], oracle: Oracle, clean: Run | None) -> RunCauses:
     """`clean` is the same program without the fault, if that is known."""
-
-    def outcome_in_time(state: State) -> Outcome:
-        if budget:
-            budget.require_time()
-        return judge.judge(state)
-
-    clean_prefixes = Prefixes(clean.trace, clean.history, outcome_in_time) if clean else None
-    return RunCauses(Prefixes(run.trace, run.history, outcome_in_time), clean_prefixes, judge.oracle.sound_paths)
+    clean_prefixes = Prefixes(clean.trace, clean.history, judge) if clean else None
+    return RunCauses(Prefixes(run.trace, run.history, judge), clean_prefixes, oracle.sound_paths)
 
 
 def files_of(cause: Cause, naming: Naming) -> list[str]:
@@ -50,8 +48,8 @@ def files_of(cause: Cause, naming: Naming) -> list[str]:
 
 def numberless(pattern: str) -> str:
     """Files that are named by a number or a hash, like the segments of a log, are written by the same code."""
-    plain = _NUMBER.sub(lambda found: found["escaped"] or "*", pattern)
-    return _HASH_PREFIX.sub("*", re.sub(r"\*+", "*", plain))
+    plain = _NUMBER.sub(lambda found: found["kept"] or "*", _HASH_PREFIX.sub("*", pattern))
+    return re.sub(r"\*+", "*", plain)
 
 
 @dataclass(frozen=True)
@@ -104,7 +102,10 @@ class RealFault:
 
     def _causes_of(self, violation: Violation) -> list[Cause]:
         trace, history = self.run.trace, self.run.history
-        causes, state = causes_of(self.run, self.judge, self.clean), State(trace.final, history)
+        causes, state = (
+            causes_of(self.run, self.judge.judge, self.judge.oracle, self.clean),
+            State(trace.final, history),
+        )
         acks_at = [*history.acknowledged_at, *self.further_acks_at]
         if ignored := causes.ignored_fault(self._struck_at, len(trace.ops), acks_at):
             return [ignored]

@@ -2,9 +2,11 @@
 
 A failing state is shrunk to its fewest losses, and then moved to the earliest moment at which they do harm.
 crash_causes.py says why that state fails. A state may fail for several reasons, so the losses that one reason accounts
-for are then restored. If it still fails, it is explained again.
+for are then restored. If it still fails, it is explained again. So is a state in a window that still fails once the
+harm of that window is repaired.
 """
 
+import dataclasses
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -18,7 +20,7 @@ from chaoskit.core.errors import Inconclusive, Violation
 from chaoskit.core.naming import Naming
 from chaoskit.core.op import CHANGES_NAMES, LOOKS, Kind
 from chaoskit.core.result import Finding
-from chaoskit.core.run import Run
+from chaoskit.core.run import Run, State
 from chaoskit.core.timeline import timeline
 from chaoskit.core.trace import LONG_OPS, Trace
 from chaoskit.crash import shrink, stored
@@ -28,6 +30,7 @@ from chaoskit.crash.moments import Moment, moments_of, point_before
 from chaoskit.crash.unsynced import Change, ChangeId, change_id
 from chaoskit.oracle.causes import Cause
 from chaoskit.oracle.protocol import Outcome
+from chaoskit.oracle.windows import Repair
 from chaoskit.sweep.crash_causes import CrashCauses, Reason, notes_on_losses
 from chaoskit.sweep.explain import causes_of, files_of, numberless
 from chaoskit.sweep.judge import Judge, flaky_checker
@@ -82,16 +85,22 @@ class CrashExplainer:
         plain_judge: Judge,
         clean: Run | None,
         how: Explaining,
+        repair: Repair | None = None,
     ) -> None:
-        """Causes are sought with `plain_judge`, which strikes no recovery. `clean` is the run without a fault."""
+        """Causes are sought with `plain_judge`, which strikes no recovery. `clean` is the run without a fault.
+
+        With `repair`, a state counts as failing only if it still does once it is repaired in that way.
+        """
         self._run = run
         self._ops = run.trace.ops
         self._naming = naming
         self._points = naming.points(self._ops)
-        self._judge = judge
+        self._judge, self._plain_judge, self._clean = judge, plain_judge, clean
         self._how = how
+        self._repair = repair
+        self._behind_windows: dict[Repair, CrashExplainer] = {}
         self._all_moments = cache(partial(_moments_to_move_back_to, run.trace))
-        run_causes = causes_of(run.run, plain_judge, clean, how.budget)
+        run_causes = causes_of(run.run, partial(self._outcome_in_time, plain_judge), judge.oracle, clean)
         self._prefixes = run_causes.prefixes
         self._causes = CrashCauses(run, run_causes, self._all_moments)
         self._confirmed = Counter[str]()
@@ -100,7 +109,11 @@ class CrashExplainer:
         self._findings: dict[Moment, dict[tuple[str, ...], Finding]] = {}
 
     def findings(self) -> dict[Moment, list[Finding]]:
-        return {moment: list(by_group.values()) for moment, by_group in self._findings.items()}
+        findings = {moment: list(by_group.values()) for moment, by_group in self._findings.items()}
+        for explainer in self._behind_windows.values():
+            for moment, hidden in explainer.findings().items():
+                findings.setdefault(moment, []).extend(hidden)
+        return findings
 
     def add(self, crash: CrashState, violation: Violation, *, is_new: bool = True) -> None:
         """Explains a failing state, and counts it if it `is_new`.
@@ -109,24 +122,40 @@ class CrashExplainer:
         """
         new_states = 1 if is_new else 0
         while True:
-            accounted_for = self._add_as_known(crash, violation, new_states)
-            if accounted_for is None:
-                accounted_for = self._add_as_new(crash, violation, new_states)
+            known = self._add_as_known(crash, violation, new_states)
+            reasons = known or self._add_as_new(crash, violation, new_states)
             roots = crash.unsynced.roots(crash.lost)
-            others = [root for root in roots if root not in accounted_for]
-            if len(others) == len(roots):
-                return None
-            crash, new_states = CrashState(crash.moment, crash.unsynced, crash.unsynced.with_consequences(others)), 0
+            others = [root for root in roots if not any(reason.accounts_for(root) for reason in reasons)]
             try:
+                if len(others) == len(roots):
+                    return self._add_what_its_window_hides(crash, violation, reasons)
+                crash = CrashState(crash.moment, crash.unsynced, crash.unsynced.with_consequences(others))
                 outcome = self._outcome_of(crash)
             except BudgetSpent:
                 return self._require_no_causes()
             if not isinstance(outcome, Violation):
                 return None
-            violation = outcome
+            violation, new_states = outcome, 0
 
-    def _add_as_known(self, crash: CrashState, violation: Violation, new_states: int) -> set[Change] | None:
-        """Counts the state for each known reason that it has, and gives the losses that those account for."""
+    def _add_what_its_window_hides(self, crash: CrashState, violation: Violation, reasons: Sequence[Reason]) -> None:
+        """The state fails even with nothing lost. Its losses may do a harm of their own all the same."""
+        if not crash.lost or not reasons or self._repair or violation.kind == "hang":
+            return
+        if isinstance(violation, FailedInRecovery) or not (found := self._causes.beside_its_window(crash, reasons)):
+            return
+        rest, repair = found
+        if repair not in self._behind_windows:
+            judge = self._plain_judge
+            explainer = CrashExplainer(self._run, self._naming, judge, judge, self._clean, self._how, repair)
+            self._behind_windows[repair] = explainer
+        self._behind_windows[repair].add_if_it_fails(rest)
+
+    def add_if_it_fails(self, crash: CrashState) -> None:
+        if isinstance(outcome := self._outcome_of(crash), Violation):
+            self.add(crash, outcome, is_new=False)
+
+    def _add_as_known(self, crash: CrashState, violation: Violation, new_states: int) -> list[Reason]:
+        """Counts the state for each known reason that it has, and gives those."""
         lost = set(map(change_id, crash.lost))
         reasons = [
             reason
@@ -134,21 +163,24 @@ class CrashExplainer:
             if known.kind == violation.kind and crash.moment.done in known.holds_for and known.roots <= lost
             for reason in known.reasons
             if reason.state.moment <= crash.moment
-        ]
-        accounted_for = {change for change in crash.lost if any(each.accounts_for(change) for each in reasons)}
-        for root in crash.unsynced.roots(crash.lost) if not reasons else ():
-            repeats = self._missing_syncs.get(self._target_of(violation, root), [])
-            if len(repeats) >= _ENOUGH_REPEATS and self._how.presumes:
-                accounted_for.add(root)
-                reasons = reasons or repeats[:1]
+        ] or self._presumed_reasons(crash, violation)
         for number, reason in enumerate(reasons):
             self._add_to_group(crash, violation, reason, new_states=0 if number else new_states)
-        return accounted_for if reasons else None
+        return reasons
+
+    def _presumed_reasons(self, crash: CrashState, violation: Violation) -> list[Reason]:
+        """A loss in a file whose sync is missing again and again is taken to have that reason too."""
+        often = {
+            root: repeats[0]
+            for root in (crash.unsynced.roots(crash.lost) if self._how.presumes else ())
+            if len(repeats := self._missing_syncs.get(self._target_of(violation, root), [])) >= _ENOUGH_REPEATS
+        }
+        return [dataclasses.replace(reason, accounts_for=often.__contains__) for reason in list(often.values())[:1]]
 
     def _target_of(self, violation: Violation, lost: Change) -> _Target:
         return violation.kind, numberless(self._naming.pattern(lost.op.path)), lost.op.kind in CHANGES_NAMES
 
-    def _add_as_new(self, crash: CrashState, violation: Violation, new_states: int) -> set[Change]:
+    def _add_as_new(self, crash: CrashState, violation: Violation, new_states: int) -> list[Reason]:
         try:
             has_time = self._confirmed.total() < _MAX_CONFIRMED and not self._how.budget.is_spent
             if has_time or violation.kind not in self._confirmed:
@@ -167,22 +199,23 @@ class CrashExplainer:
             if isinstance(ending, KeyboardInterrupt):
                 raise
             self._require_no_causes()
-            return set()
+            return []
 
     def _require_no_causes(self) -> None:
         if self._how.needs_causes:
             raise Inconclusive("the budget ended before the cause of a failure was found. Raise --budget.") from None
 
-    def _shrink_and_explain(self, crash: CrashState, violation: Violation, new_states: int) -> set[Change]:
+    def _shrink_and_explain(self, crash: CrashState, violation: Violation, new_states: int) -> list[Reason]:
+        without_loss = CrashState(crash.moment, crash.unsynced, frozenset())
+        if crash.lost and self._fails_like(violation, without_loss):
+            crash = without_loss
+            if known := self._add_as_known(crash, violation, new_states):
+                return known
         earliest = crash
         if self._how.shrinks:
-            fails = partial(self._fails_like, violation)
-            crash = shrink.fewest_losses(crash, fails)
-            if not crash.lost and (known := self._add_as_known(crash, violation, new_states)) is not None:
-                return known
-            earliest = shrink.earliest(
-                self._run.trace, crash, self._all_moments(), partial(self._loss_fails_like, violation)
-            )
+            crash = shrink.fewest_losses(crash, partial(self._fails_like, violation))
+            moments = self._all_moments()
+            earliest = shrink.earliest(self._run.trace, crash, moments, partial(self._loss_fails_like, violation))
         if isinstance(violation, FailedInRecovery):
             notes = notes_on_losses(earliest)
             reasons = [Reason(earliest, Cause(notes=notes), None, shown_as_lost=frozenset(notes))]
@@ -192,7 +225,7 @@ class CrashExplainer:
         for number, reason in enumerate(reasons):
             self._add_to_group(reason.state, self._violation_of(reason.state), reason, shrunk=True)
             self._add_to_group(crash, self._violation_of(crash), reason, new_states=0 if number else new_states)
-        return {change for change in crash.unsynced.changes if any(each.accounts_for(change) for each in reasons)}
+        return reasons
 
     def _remember(self, crash: CrashState, earliest: CrashState, violation: Violation, reasons: list[Reason]) -> None:
         roots, done = earliest.unsynced.roots(earliest.lost), crash.moment.done
@@ -216,12 +249,19 @@ class CrashExplainer:
         self._confirmed[violation.kind] += 1
         self._how.on_found(crash.moment, violation)
 
-    def _outcome_of(self, crash: CrashState) -> Outcome:
+    def _outcome_in_time(self, judge: Judge, state: State) -> Outcome:
         self._how.budget.require_time()
-        return self._judge.judge(self._run.crash_state(crash))
+        return self._outcome_by(judge, state)
+
+    def _outcome_by(self, judge: Judge, state: State) -> Outcome:
+        outcome = judge.judge(state)
+        return judge.judge(self._repair(state)) if self._repair and isinstance(outcome, Violation) else outcome
+
+    def _outcome_of(self, crash: CrashState) -> Outcome:
+        return self._outcome_in_time(self._judge, self._run.crash_state(crash))
 
     def _violation_of(self, crash: CrashState) -> Violation:
-        outcome = self._judge.judge(self._run.crash_state(crash))
+        outcome = self._outcome_by(self._judge, self._run.crash_state(crash))
         assert isinstance(outcome, Violation)
         return outcome
 

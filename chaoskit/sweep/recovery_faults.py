@@ -260,5 +260,5 @@ class _Recovery:
             return replace_fields(finding, blamed="")
         before = timeline_of(self._past.run) if self._past else []
         steps = [*before, Step(None, _RECOVERY_STARTS), *finding.timeline]
-        files = [f"{each} in recovery" for each in finding.files]
+        files = [f"{each} (in recovery)" for each in finding.files]
         return replace_fields(finding, timeline=steps, group_key=f"recovery of {finding.group_key}", files=files)

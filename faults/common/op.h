@@ -55,7 +55,7 @@ enum op_kind {
     OP_CAVEAT,     /* The path describes something that limits the verdict, and is printed beside it. */
     OP_CONCURRENT, /* A sync has run while the program could go on beside it. */
     OP_CRASH,      /* A process has died of the signal `length`, which its own code has caused. */
-    OP_OPENED,     /* The program has opened or run the file at `path`, which is outside its directory. */
+    OP_OPENED,     /* The program has opened or run the file at `path`. */
     /* A sync is recorded when it returns, and an asynchronous write when it is submitted. These two mark the
      * other end of such an operation, and have its ticket as their `length`. */
     OP_BEGIN,

@@ -59,6 +59,7 @@ const struct call WATCHED_CALLS[] = {
 
     CALL(openat, OPEN, .fd = 1, .path = 2, .only = {3, .no_bit = O_WRONLY | O_RDWR | O_CREAT | O_TRUNC | O_DIRECTORY}),
     CALL(openat2, OPEN, .fd = 1, .path = 2),
+    CALL(execve, OPEN, .path = 1),
 #ifdef SYS_open
     CALL(open, OPEN, .path = 1, .only = {2, .no_bit = O_WRONLY | O_RDWR | O_CREAT | O_TRUNC | O_DIRECTORY}),
 #endif
@@ -92,7 +93,7 @@ static void note_unseen_reads(void) {
 }
 
 /* Every program reads its libraries, so a file outside is noted only the first time. */
-static bool is_first_read_outside(const struct stat *file) {
+static bool is_first_read(const struct stat *file) {
     static struct {
         dev_t device;
         ino_t inode;
@@ -122,7 +123,7 @@ static void measure_read(const struct call *call, pid_t tid, const uint64_t argu
 static void note_read(const struct call *call, pid_t tid, const uint64_t arguments[6],
                       const struct place *file) {
     static struct op op;
-    if (!file->inside && !is_first_read_outside(&file->status))
+    if (!file->inside && !is_first_read(&file->status))
         return;
     op.record = (struct record){.kind = OP_READ_RANGE, .length = call->kind == OP_LOCK ? 0 : WHOLE_FILE};
     if (root_shares_device(&file->status) || file->inside)
@@ -142,6 +143,17 @@ static bool find_operand(const struct call *call, pid_t tid, const uint64_t argu
     return peer_read_path(tid, arguments[call->path - 1], path) && locate_path(tid, fd, path, true, place);
 }
 
+/* The path is also noted as the program has given it, since a symlink in it may later lead to another file.
+ */
+static void note_opened(const struct call *call, pid_t tid, const uint64_t arguments[6],
+                        const struct place *file) {
+    static char given[PATH_MAX];
+    trace_note(OP_OPENED, file->path, 0);
+    if (peer_read_path(tid, arguments[call->path - 1], given) && given[0] == '/' &&
+        strcmp(given, file->path) != 0)
+        trace_note(OP_OPENED, given, 0);
+}
+
 static void watch_call_without_operand(const struct call *call, const uint64_t arguments[6]) {
     if (call->kind == OP_HANGUP)
         watch_exit();
@@ -158,8 +170,8 @@ bool watch_call(const struct call *call, pid_t tid, const uint64_t arguments[6],
     if (!find_operand(call, tid, arguments, &place) || !place.exists)
         return false;
     if (call->kind == OP_OPEN) {
-        if (place_is_regular_file(&place) && place.path[0] == '/' && is_first_read_outside(&place.status))
-            trace_note(OP_OPENED, place.path, 0);
+        if (place_is_regular_file(&place) && is_first_read(&place.status))
+            note_opened(call, tid, arguments, &place);
         return false;
     }
     if (place_is_regular_file(&place)) {
@@ -180,7 +192,7 @@ void watch_received(uint64_t connection, int64_t result) {
         trace_note(result > 0 ? OP_RECEIVE : OP_RECEIVE_END, "", connection);
 }
 
-/* The kernel opens an executable itself, and also the interpreter that a script names. */
+/* The kernel itself opens the interpreter that a script names. */
 void watch_executed(pid_t tid) {
     static char executable[PATH_MAX];
     char link[sizeof "/proc/2147483647/exe"];

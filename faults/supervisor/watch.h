@@ -3,7 +3,7 @@
  * - In a checker, which bytes of which files it reads. States that agree in those share a verdict.
  * - In a checker or a client, when it receives something from a process that may not be traced.
  * - In a server, when it closes a connection, since that may be its answer.
- * - In one clean run, which files outside its directory it opens or runs. A report has their digests. */
+ * - In one clean run, which files it opens or runs. A report has their digests. */
 #pragma once
 #include "../common/calls.h"
 

@@ -68,6 +68,37 @@ def test_an_allowed_cause_does_not_hide_another_in_its_window(user):
     assert causes(shell(user, script, *options, setup="echo old > f; echo old > g")) == ["removed-before-replaced"]
 
 
+@pytest.mark.parametrize(
+    ("allowed", "verify", "script"),
+    [
+        ("leftover-file", "grep . f && ! test -e lock", ": > lock; echo 1 > t; {} mv t f; sync f; rm lock; sync ."),
+        ("files-change-together", "cmp f g", "echo 1 > u; sync u; echo 1 > t; {} mv t f; sync f; mv u g; sync ."),
+        ("attributes-set-late", "grep . f && test -x f", "echo 1 > t; {} mv t f; sync f; chmod +x f; sync f ."),
+    ],
+)
+def test_an_allowed_window_does_not_hide_a_sync_that_is_missing_inside_it(user, allowed, verify, script):
+    options = ("--allow", allowed, "--faults=power-loss", "--verify", verify)
+    setup = "echo old > f; chmod +x f; echo old > g"
+    assert shell(user, script.format("sync t;"), *options, setup=setup).status == 0
+    assert causes(shell(user, script.format(""), *options, setup=setup)) == ["rename-before-sync"]
+    assert user("repro", "power-loss@rename:f#1").status == 1
+
+
+def test_a_sync_that_is_made_and_fails_is_not_advised(user):
+    done = shell(user, "printf n 1<> f; echo more >> f; sync f || true", "--faults=eio,power-loss")
+    assert "failed-sync-trusted" in causes(done) and not fixes(done), done.out
+
+
+def test_a_fix_names_no_file_whose_loss_has_another_cause(user):
+    options = ("--faults=power-loss", "--verify", "grep . f && grep . g")
+    done = shell(user, "echo 1 > g; echo 1 > t; mv t f; sync f g .", *options, setup="echo 0 > f; echo 0 > g")
+    assert fixes(done) == ["fsync t after 4 and before 5"]
+
+
+def test_an_overwrite_shows_under_each_name_of_a_file(user):
+    assert causes(shell(user, "echo new > f", "--faults=kill", setup="echo old > f; ln f g")) == ["overwrite-in-place"]
+
+
 def test_a_file_that_recovery_does_not_read_is_not_blamed(user):
     done = shell(user, ": > g; : > f; echo 1 > f; echo 1 > g", "--faults=kill", "--verify", "grep . f")
     assert {name for finding in done.findings.values() for name in finding["files"]} == {"f"}
@@ -93,6 +124,8 @@ def test_a_database_gets_no_advice_to_rename_or_to_remove(user, journal, commits
     [
         ("echo 1234 > f", "printf a 1<> f; printf bc 1<> f"),
         (":", "echo 1 > LOG; echo x > data; echo 2 >> LOG; rm data"),
+        (":", "echo 1 >> app.log; echo 2 >> app.log"),
+        ("echo 1 > s.dat; echo 1 > s.dir", "echo 2 > s.dat"),
         ("touch MANIFEST-000001; echo 1 > LOG", "mv LOG LOG.old; echo 2 > LOG"),
     ],
 )
@@ -126,7 +159,9 @@ def test_one_mistake_of_a_store_is_one_finding_across_faults(user):
         ("objects/ba/a3c9c0ffeead4fb1", "objects/*/*"),
         ("objects/4f/deadbeefcafe", "objects/*/*"),
         ("db/7", "db/*"),
-        ("my%20file2", "my%20file*"),
+        ("db2", "db2"),
+        ("objects/d3", "objects/*"),
+        ("my%20file-2", "my%20file-*"),
     ],
 )
 def test_a_number_or_a_hash_in_a_name_does_not_make_another_file(path, pattern):

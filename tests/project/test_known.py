@@ -63,6 +63,12 @@ def test_a_fixed_finding_is_reported_and_leaves_the_baseline_when_asked(user, su
     assert entries_in(user) == []
 
 
+def test_a_run_that_could_not_find_it_does_not_call_it_fixed(user, suite_with):
+    script, profiles = f"{UNSYNCED}; sync f", "[profiles.nightly]\nmodel = 'posix'"
+    suite_with(script, "nightly", "--accept", "r", more=profiles)
+    assert "not seen: " in suite_with(script, "--accept", "r", more=profiles).out and entries_in(user)
+
+
 def test_accepting_does_not_turn_an_inconclusive_run_into_a_pass(user, suite_with):
     assert suite_with("true", "--accept", "r").status == 3 and not (user.home / BASELINE).exists()
     assert suite_with(UNSYNCED, "--accept", " ").status == 2
@@ -110,6 +116,7 @@ def test_only_the_runs_of_the_suite_count_as_nights(user, suite_with):
         return user("report", "--strict", "--days=2").out.splitlines()[-1]
 
     user("check", "--faults=kill", "--", "sh", "-c", "echo 1 > t; mv t f")
+    suite_with(f"{UNSYNCED}; sync .", "quick")
     assert status_of_the_night() == "0 of 2 nights clean; 2 without a run"
     suite_with(f"{UNSYNCED}; sync .", "nightly")
     user("check", "--faults=kill", "--", "sh", "-c", "echo 1 > f")

@@ -134,6 +134,43 @@ def a_run_that_could_not_see_its_files(project):
     project.run()
 
 
+@refused_by("same-files")
+def a_symlink_that_leads_to_another_build(project):
+    build = project.user.home / "build"
+    (build / "app").rename(build / "app-1")
+    (build / "app").symlink_to("app-1")
+    project.run()
+    (build / "app").unlink()
+    project.user.write("build/app-2", BUGGY).chmod(0o755)
+    (build / "app").symlink_to("app-2")
+
+
+@refused_by("one-source")
+def a_file_in_a_copied_directory_that_was_never_added(project):
+    project.user.write("steps/first", "sh steps/second")
+    project.commit("chaoskit.toml", SETTINGS.replace('"main.sh"]', '"steps/first"]\ncopy = ["steps"]'))
+    project.user.write("steps/second", SAFE)
+    project.run()
+
+
+@refused_by("one-source")
+def a_script_in_a_submodule_that_was_never_added(project):
+    project.git("init", "-q", "sub")
+    project.git("-C", "sub", "commit", "-qm", "-", "--allow-empty")
+    project.commit("main.sh", '. "$(dirname "$0")/sub/part.sh"')
+    project.user.write("sub/part.sh", SAFE)
+    project.run()
+
+
+@refused_by("fresh")
+def the_report_of_a_sibling_project(project):
+    project.user.write("other/main.sh", BUGGY)
+    project.commit("other/chaoskit.toml", SETTINGS)
+    project.run()
+    shutil.copytree(project.user.home / "out", project.user.home / "other/out")
+    project.user.home /= "other"
+
+
 @refused_by("coverage")
 def thirty_three_of_34000_points(project):
     project.run()
@@ -216,10 +253,21 @@ def test_an_earned_one_says_what_is_signed_and_each_exception(user, other_user):
     opening = "\n".join(page.splitlines()[:10])
     assert all(part in opening for part in (project.git("rev-parse", "HEAD"), "digest", "UTC", "tested by 0."))
     assert all(part in page for part in ("It is a cache.", "--ignore log", "the floor", "build/app is not in the"))
-    assert "NFS" not in page and "mutants" not in page
+    assert "its faults leave out enospc" in page and "NFS" not in page and "mutants" not in page
 
     # Another clone with the same build may sign the same reports.
     shutil.copytree(user.home, other_user.home, dirs_exist_ok=True)
     assert other_user("signoff", "out/save.json").status == 0
     user.write("chaoskit-baseline.json", '{"version": 1, "findings": []}')
     assert user("signoff", "--verify").status == 1
+
+
+def test_it_writes_over_an_earlier_signoff_and_over_no_other_file(user):
+    project = Project(user)
+    project.commit("notes.md", "# Notes")
+    project.run()
+    assert user("signoff", "--out", "notes").status == 2 and (user.home / "notes.md").read_text() == "# Notes"
+    assert user("signoff", "--out", "release").status == 0
+    project.commit("README", "")
+    project.run()
+    assert [user("signoff", "--out", "release").status for _ in range(2)] == [0, 0]
