@@ -74,6 +74,8 @@ def _rank_as_example(member: Member) -> tuple[int, ...]:
         not finding.shrunk,
         len(finding.story),
         OF_A_MISSING_FILE_SYNC.index(finding.cause) if is_a_sync else 0,
+        # One loss may do several harms, and the sync belongs before the first.
+        max((step.number or 0 for step in finding.timeline if step.note), default=0) if finding.fix else 0,
         bool(trial.invariant),
         not trial.phase,
     )

@@ -155,7 +155,7 @@ class _Replay:
         return self._last_renamed_at.get(change.op.node, -1) > change.index
 
     def is_cured_by(self, syncs: Sequence[MissingSync]) -> bool:
-        """Says whether no harm is done if all the suspect changes that these syncs leave unsynced are lost."""
+        """Says whether no harm is done by the loss of the suspect changes that these syncs leave unsynced."""
         if self.is_spent:
             return False
         self._replays_left -= 1
@@ -173,7 +173,11 @@ class _Replay:
             for change in (*unsynced.changes, *times)
             if self.is_suspect(Change(origins[change.index], change.part, change.number, change.op))
         ]
-        return self._is_harmless(unsynced.tree(unsynced.with_consequences(lost)))
+        # To lose all may take the rename along, and so hide what the loss of only some would do.
+        data = [change for change in lost if not change.is_metadata]
+        last = [change for change in data or lost if change.index == (data or lost)[-1].index]
+        losses = dict.fromkeys(map(unsynced.with_consequences, (lost, data, last)))
+        return all(self._is_harmless(unsynced.tree(each)) for each in losses)
 
 
 def _sync_after(change: Change, before: int) -> MissingSync:

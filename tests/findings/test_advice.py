@@ -35,6 +35,7 @@ def fixes(done):
     [
         ("echo 1 > t; mv t new; sync .", "fsync t after 2 and before 3"),
         ("echo 1 > t; echo 2 >> t; echo 3 >> t; mv t f; sync .", "fsync t after 4 and before 5"),
+        ("echo 1 > t; echo 2 >> t; chmod 600 t; mv t f; sync .", "fsync t after 3 and before 5"),
         ("echo 1 > t; sync t; mv t f; : > u; rm u", "fsync the directory after 4 and before 7"),
         (
             "mkdir t; echo 1 > t/a; echo 2 > t/b; mv t d; sync .",
@@ -44,6 +45,14 @@ def fixes(done):
 )
 def test_the_range_of_a_fix_is_exact(user, script, fix):
     assert fixes(shell(user, script, "--faults=power-loss")) == [fix]
+
+
+def test_a_sync_is_advised_before_the_first_harm_of_several(user):
+    options = ("--faults=power-loss", "--model=posix", "--observe", "cat $(cat now)")
+    script = "echo 2 > b; echo b > t; sync b t .; mv t now; rm a"
+    assert fixes(shell(user, script, *options, setup="echo 1 > a; echo a > now")) == [
+        "fsync the directory after 8 and before 9"
+    ]
 
 
 def test_an_installer_that_builds_in_place_has_one_finding_for_that(user):

@@ -1,10 +1,11 @@
 """One mistake gives one finding with the right cause, and its `fix:` removes it."""
 
 import random
+from dataclasses import replace
 
 import pytest
 from interpreter import Interpreter
-from routines import MISTAKES
+from routines import MISTAKES, atomic_replace, blob_and_pointer, compaction
 
 from chaoskit.core.grouping import grouped_findings
 from chaoskit.core.request import CheckRequest
@@ -51,3 +52,29 @@ def test_one_mistake_is_one_finding_and_its_fix_removes_it(mistake):
                     program = program.with_fix(finding.fix, late=seed % 2 == 1)
                     report = check(program, ["kill", "power-loss"])
             assert report.verdict == "pass", terminal.render(report)
+
+
+def jumbled(chance):
+    """Gives a safe routine with a few of its syncs left out, or of its steps moved. The log is left out: it loops."""
+    program = chance.choice([atomic_replace, blob_and_pointer, compaction])(chance, "")
+    steps = list(program.steps)
+    for _ in range(chance.randint(1, 3)):
+        position = chance.randrange(len(steps))
+        if steps[position][0] == "fsync":
+            del steps[position]
+        elif steps[position][0] != "create":
+            steps.insert(position + chance.randint(1, 2), steps.pop(position))
+    return replace(program, steps=steps, options={"model": chance.choice(["linux", "posix"])})
+
+
+def test_among_several_mistakes_each_fix_removes_its_finding_from_either_end_of_its_range():
+    applied = 0
+    for seed in range(40):
+        program = jumbled(random.Random(seed))
+        for finding in examples_in(check(program, ["power-loss"])):
+            for late in (False, True) if finding.fix else ():
+                report = check(program.with_fix(finding.fix, late=late), ["power-loss"])
+                left = {each.group for trial in report.trials for each in trial.findings}
+                assert finding.group not in left, terminal.render(report)
+                applied += 1
+    assert applied > 40
