@@ -87,6 +87,8 @@ def missing_syncs(
     if not replay.is_cured_by(syncs):
         return []
     syncs = _without_needless(syncs, syncs[1:], replay)
+    if syncs[1:]:
+        syncs = _without_needless(syncs, syncs[:1], replay)
     for position, sync in enumerate(syncs):
         last_root = max((root.index for root in replay.roots if sync.is_for(root)), default=0)
         places = list({each.index: each for each in by_node[sync.op.node] if each.index >= last_root}.values())

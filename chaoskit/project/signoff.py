@@ -6,6 +6,7 @@ It is written twice: as JSON, and as a Markdown page for people.
 
 import datetime
 import os
+import re
 import shlex
 import tempfile
 from collections import defaultdict
@@ -38,7 +39,10 @@ from chaoskit.sweep.versions import versions
 _DIGITS_SHOWN = 12
 _MAX_LISTED_FILES = 20
 _EXCEPTIONS = ("Waived", "Accepted", "Allowed", "Untried", "Ignored", "Warnings")
-_SYSTEM_DIRECTORIES = ("/usr/lib", "/usr/bin/", "/usr/sbin/", "/usr/share/", "/lib", "/bin/", "/sbin/")
+# What is installed is only counted. Its digests are in the report.
+_INSTALLED = re.compile(
+    r"/(usr/)?(s?bin|lib\w*|share)/.*|(.*/)?(lib(64)?/(lib)?python3[^/]*|node_modules)(/.*)?|/.*/jvm/.*"
+)
 
 
 def circumstances_here(project: Project, outputs: Sequence[Path] = ()) -> Circumstances:
@@ -115,9 +119,12 @@ def _account_of(run: Report, when: Circumstances) -> Iterator[tuple[str, str]]:
     yield "What was run", _description_of(run)
     yield from (("What was run", line) for line in watched_lines(run))
     tracked = set(when.checkout.tracked())
-    own = [name for name in run.provenance.files if name not in tracked and not name.startswith(_SYSTEM_DIRECTORIES)]
-    for name in sorted(own, key=os.path.isabs)[:_MAX_LISTED_FILES]:
-        yield "What was run", f"{escape(name)} is not in the commit, and has the digest {run.provenance.files[name]}"
+    others = [name for name in run.provenance.files if name not in tracked]
+    listed = sorted((name for name in others if not _INSTALLED.fullmatch(name)), key=os.path.isabs)[:_MAX_LISTED_FILES]
+    for name in listed:
+        yield "What was run", f"{escape(name)} is not in the commit ({run.provenance.files[name][:_DIGITS_SHOWN]})"
+    if further_count := len(others) - len(listed):
+        yield "What was run", f"{plural(further_count, 'further file')}, such as libraries, with digests in the report"
     lines = [*exploration_lines(run), *coverage_lines(run)]
     if run.extent and run.extent.classes:
         share = f"{run.extent.classes_tried} of its {run.extent.classes} classes of points"

@@ -110,6 +110,7 @@ class CrashCauses:
     def _with_loss(self, crash: CrashState, kind: str, seen_at: Moment) -> list[Reason]:
         # The same loss may do a lesser harm earlier, and the sync belongs before that.
         first = shrink.earliest(self._trace, crash, self._all_moments(), self._is_harmed_by_its_loss)
+        first = self._with_one_loss_if_that_harms_earlier(first)
         needed_at, by_ack = self._first_harm(first)
         lost = first.unsynced.roots(first.lost)[0]
         if by_ack:
@@ -127,6 +128,19 @@ class CrashCauses:
         publisher = self._publisher_of(lost, window.opened_at, needed_at) if window else None
         cause = diagnosis.cause_of_reordering(self._trace, lost.op, publisher or needed_at, whole)
         return [self._missing_sync(crash, first, cause, publisher or needed_at, judged_at=needed_at)]
+
+    def _with_one_loss_if_that_harms_earlier(self, crash: CrashState) -> CrashState:
+        """A later operation that is lost too may be the very one that relies on the first."""
+        roots = crash.unsynced.roots(crash.lost)
+        own = [root for root in roots if root.index == roots[0].index]
+        alone = CrashState(crash.moment, crash.unsynced, crash.unsynced.with_consequences(own))
+        if own == roots or not self._is_harmed_by_its_loss(alone):
+            return crash
+        alone = shrink.earliest(self._trace, alone, self._all_moments(), self._is_harmed_by_its_loss)
+        needed_at, _ = self._first_harm(alone)
+        is_torn = diagnosis.is_one_write(self._ops, own[0].index, needed_at)
+        is_an_order = not is_torn and not self._prefixes.window_around(needed_at)
+        return alone if is_an_order and needed_at < self._first_harm(crash)[0] else crash
 
     def _reopens(self, window: Window, lost: Change, needed_at: int) -> bool:
         """Says whether the loss only undoes the work of a window, so that no sync before its end would be of use."""
@@ -225,13 +239,14 @@ class CrashCauses:
             made = (at for at in range(sync.after, before) if self._ops[at].node == sync.op.node)
             if (failed := next((at for at in made if self._ops[at].is_failed_sync), None)) is not None:
                 return self._trusting(failed, shown)
-        lost = first.unsynced.roots(first.lost)[0]
+        roots = first.unsynced.roots(first.lost)
+        lost = next((root for root in roots if any(sync.is_for(root) for sync in syncs)), roots[0])
         losses = notes_on_losses(shown)
         notes = self._notes_on_useless_syncs(syncs) | losses | {before: "acknowledged here" if by_ack else "on disk"}
         # In a long trace the state is not moved to its earliest moment, so the harm may begin before `before`.
         is_exact = bool(self._all_moments()) or by_ack or diagnosis.publishes(self._ops[before], lost.op)
         words = self._syncs_in_words(syncs)
-        paths = self._paths_at_stake(first, syncs, before, is_harmless)
+        paths = self._paths_at_stake(first, lost, syncs, before, is_harmless)
         hint = hint_for_an_engine(paths[0], self._trace)
         return Reason(
             shown,
@@ -243,10 +258,14 @@ class CrashCauses:
         )
 
     def _paths_at_stake(
-        self, crash: CrashState, syncs: Sequence[MissingSync], before: int, is_harmless: Callable[[Tree], bool]
+        self,
+        crash: CrashState,
+        blamed: Change,
+        syncs: Sequence[MissingSync],
+        before: int,
+        is_harmless: Callable[[Tree], bool],
     ) -> tuple[str, ...]:
         """Gives each file by its last name, which a change to the program is least likely to alter."""
-        blamed = crash.unsynced.roots(crash.lost)[0]
         at_stake = [blamed.index, *(sync.after for sync in syncs if not sync.is_directory)]
         if blamed.op.kind in CHANGES_NAMES:
             whole = self._prefixes.tree_before(crash.moment.done)
