@@ -101,7 +101,7 @@ def test_the_standard_library_works_on_either_disk(run):
         (directory / "a").rename(directory / "c")
         shutil.rmtree(directory / "c")
 
-    with pytest.raises(Violation, match="kill@symlink:soft#1"):
+    with pytest.raises(Violation, match=r"(?s)link +f.json -> hard.*symlink +soft"):
         run(Check(rearrange, setup=start, faults=["kill"]))
 
 
