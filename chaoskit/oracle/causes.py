@@ -89,8 +89,17 @@ class WindowCauses:
         if self._wrong_order and self._is_cured(state, self._wrong_order.paths):
             return [self._wrong_order]
         if kind != "recovery-failed" and self.split_commit:
-            return [self.split_commit]
+            return [self.split_commit, *self._beside_the_store(state, done)]
         return self._by_files(state, done, kind) or self._beside_leftovers(state, done, kind) or [self._unknown()]
+
+    def _beside_the_store(self, state: State, done: int) -> list[Cause]:
+        """Another file may be left half way between two commits."""
+        changed = {op.path for op in self._ops[self.window.opened_at : done] if op.changes}
+        own = [path for path in changed if path == self._opener.path or engine_of(path, self.intended)]
+        if len(own) == len(changed):
+            return []
+        rest = replace(state, tree=state.tree.with_paths_from(self.before, own))
+        return self._proven(rest, list(self._defects(rest.tree, done))) if self.prefixes.rejects(rest) else []
 
     def _beside_leftovers(self, state: State, done: int, kind: str) -> list[Cause]:
         """A file may be left half way while a lock is held, so that neither repair is enough by itself."""

@@ -93,6 +93,12 @@ def test_an_allowed_window_does_not_hide_a_sync_that_is_missing_inside_it(user, 
     assert user("repro", "power-loss@rename:f#1").status == 1
 
 
+def test_an_allowed_split_commit_does_not_hide_an_overwrite_between_its_parts(user):
+    options = ("--allow=split-commit", "--faults=kill", "--verify", "grep . f && [ $(wc -l < log) != 1 ]")
+    done = shell(user, "echo 1 >> log; sync log; echo 2 > f; echo 2 >> log", *options, setup="echo 1 > f; : > log")
+    assert causes(done) == ["overwrite-in-place"]
+
+
 def test_a_sync_that_is_made_and_fails_is_not_advised(user):
     done = shell(user, "printf n 1<> f; echo more >> f; sync f || true", "--faults=eio,power-loss")
     assert "failed-sync-trusted" in causes(done) and not fixes(done), done.out
