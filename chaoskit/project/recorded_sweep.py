@@ -139,7 +139,9 @@ class _Journalling(Progress):
 
     def prepared(self, notices: Notices) -> None:
         self._digests.add(code_files.originals_of(notices.inputs, self._request))
-        self._digests.add_opened([*notices.opened, *_imported_by_the_target()])
+        self._digests.add_opened(notices.opened)
+        if isinstance(self._request, RunRequest):
+            self._digests.add_opened(_imported_by_the_target())
         if self._journal:
             with suppress(OSError):
                 self._journal.add(Provenance(files=self._digests.by_name))
@@ -194,5 +196,4 @@ def _provenance_of(request: Request, checkout: Checkout) -> Provenance:
 def _imported_by_the_target() -> list[str]:
     """A user's target runs in this process, and so does the client that it imports from the same checkout."""
     files = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
-    own = (file for file in files if file and not file.startswith((sys.prefix, sys.base_prefix)))
-    return list(own)
+    return [file for file in files if file and not file.startswith((sys.prefix, sys.base_prefix))]
