@@ -18,13 +18,13 @@ from pathlib import Path
 
 from chaoskit.core.request import CheckRequest, Request
 from chaoskit.project.git import Checkout
+from chaoskit.sweep.originals import source_of
 
 UNKNOWN = ""  # This stands for the digest of a file that has not stayed the same throughout the run.
 _MAX_COPIED_FILES = 5000
 _MAX_HASHED_BYTES = 1 << 30
 _MAX_SMALL_BYTES = 1 << 14
 _CODE = re.compile(r".*\.(so(\.[0-9.]+)?|py|pyc|pyz|[cm]?js|[cm]?ts|node|wasm|jar|class|rb|pl|pm|php|lua|tcl|sh|R|jl)")
-_CACHED_MODULE = re.compile(r"/__pycache__/([^/.]+)[^/]*\.pyc$")
 _RECORDS = {".git", ".chaoskit"}
 
 
@@ -54,7 +54,7 @@ def originals_of(inputs: Iterable[str], request: Request) -> Iterator[str]:
 def _worth_a_digest(opened: Iterable[str], checkout: Checkout) -> Iterator[str]:
     """Python makes its caches anew in each clone, so a module is known by its source. chaoskit has its own digest."""
     for path in opened:
-        source = _CACHED_MODULE.sub(r"/\1.py", path)
+        source = source_of(path)
         is_wanted = Path(source).is_relative_to(checkout.root) or _is_code(source)
         if is_wanted and not source.startswith(("/proc/", "/sys/", "/dev/", *_own_directories())):
             yield source

@@ -24,7 +24,7 @@ def judge(files: Mapping[str, Report], runs: Sequence[Report], when: Circumstanc
     yield _fresh(files, when)
     if nightly_labels := when.project.labels("nightly"):
         yield _all_labels(runs, nightly_labels)
-    if with_own_code := {name: each for name, each in files.items() if not is_bundled(each) or each.provenance.files}:
+    if with_own_code := {name: each for name, each in files.items() if not _is_bundled(each) or each.provenance.files}:
         yield _same_files(with_own_code, when)
     labels = {*when.project.checks, *when.project.targets}
     if configured := [run for run in runs if run.request.suite or run.request.label in labels]:
@@ -32,7 +32,7 @@ def judge(files: Mapping[str, Report], runs: Sequence[Report], when: Circumstanc
     yield _no_other_failure(runs, when)
 
 
-def is_bundled(report: Report) -> bool:
+def _is_bundled(report: Report) -> bool:
     request = report.request
     return isinstance(request, RunRequest) and request.target_source is None and not request.cases
 
@@ -51,7 +51,7 @@ class _Source:
 
         A bundled target is a part of chaoskit, so that is chaoskit's build. For any other it is the project's commit.
         """
-        if is_bundled(report):
+        if _is_bundled(report):
             return _Source("build", provenance.build[:_DIGEST_DIGITS_SHOWN])
         return _Source("commit", provenance.commit[:_DIGEST_DIGITS_SHOWN] if provenance.commit else None)
 

@@ -166,9 +166,8 @@ class CrashCauses:
         is_wrong = self._prefixes.rejects
         if is_wrong(State(tree, history.after(last_change))):
             return last_change, False
-        return next(
-            (at for at in range(last_change, done) if is_wrong(State(tree, history.after(at + 1)))), done - 1
-        ), True
+        tellings = (at for at in range(last_change, done) if is_wrong(State(tree, history.after(at + 1))))
+        return next(tellings, done - 1), True
 
     def _publisher_of(self, lost: Change, start: int, last: int) -> int | None:
         if lost.op.kind in CHANGES_NAMES:

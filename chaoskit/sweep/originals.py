@@ -16,6 +16,11 @@ from chaoskit.core.trace import Trace
 _CACHED_MODULE = re.compile(r"/__pycache__/([^/.]+)[^/]*\.pyc$")
 
 
+def source_of(path: str) -> str:
+    """Gives the source of a module that Python has read from its cache, and any other path as it is."""
+    return _CACHED_MODULE.sub(r"/\1.py", path)
+
+
 class Originals:
     def __init__(self, request: CheckRequest, clean: Trace) -> None:
         origin = Path(request.origin)
@@ -37,7 +42,7 @@ class Originals:
     def doubt_about(self, footprint: Footprint) -> str:
         """A checker that reads both files may just be comparing them, so that gives no doubt."""
         for read in footprint.outside if self._changed_by_original else ():
-            original = _CACHED_MODULE.sub(r"/\1.py", read)
+            original = source_of(read)
             changed = self._changed_by_original.get(original)
             if changed and changed not in footprint.paths:
                 return (
