@@ -62,7 +62,9 @@ class Repair:
         for path in filter(tree.node_at, self.lacking_attributes):
             node, other = tree.node_at(path), self.model.node_at(path)
             tree.modes[node], tree.attributes[node] = self.model.modes[other], self.model.attributes_of(other)
-        return replace(state, tree=tree)
+        # A promise that has come too early is taken back too.
+        history = state.history.after(self.window.opened_at) if self.window.is_opened_by_ack else state.history
+        return replace(state, tree=tree, history=history)
 
 
 def is_at_or_below(path: str, others: Sequence[str]) -> bool:

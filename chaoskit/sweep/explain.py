@@ -18,6 +18,7 @@ from chaoskit.core.rule import Rule, locate
 from chaoskit.core.run import Run, State
 from chaoskit.core.timeline import outcome_of, timeline
 from chaoskit.core.trace import AbridgedTrace
+from chaoskit.core.tree import Tree
 from chaoskit.oracle.causes import Cause
 from chaoskit.oracle.protocol import Oracle, Outcome
 from chaoskit.oracle.run_causes import RunCauses
@@ -31,6 +32,7 @@ _MAX_NAMED_FILES = 200
 _NUMBER = re.compile(
     r"(?P<kept>%[0-9A-F]{2}|(?<=[A-Za-z])[0-9]{1,2}(?![0-9]))|(?<![0-9A-Za-z])[0-9a-f]{8,}(?![0-9A-Za-z])|[0-9]+"
 )
+_LARGE_NUMBER = re.compile("[0-9]{3}|[0-9a-f]{8}")
 # A store of objects spreads them over directories that are named by the first two digits of a hash.
 _HASH_PREFIX = re.compile(r"(?<=/)[0-9a-f]{2}(?=/[0-9a-f]{8,}$)|(?<=objects/)[0-9a-f]{2}(?=/|$)")
 
@@ -41,8 +43,14 @@ def causes_of(run: Run, judge: Callable[[State], Outcome], oracle: Oracle, clean
     return RunCauses(Prefixes(run.trace, run.history, judge), clean_prefixes, oracle.sound_paths)
 
 
-def files_of(cause: Cause, naming: Naming) -> list[str]:
-    patterns = (numberless(naming.pattern(path)) for path in cause.paths if path)
+def files_of(cause: Cause, naming: Naming, initial: Tree) -> list[str]:
+    """A file that is there at the start keeps a small number in its name: `part-1` and `part-2` are two files."""
+
+    def pattern_of(path: str) -> str:
+        is_named_by_hand = initial.node_at(path) and not _LARGE_NUMBER.search(path)
+        return naming.pattern(path) if is_named_by_hand else numberless(naming.pattern(path))
+
+    patterns = map(pattern_of, filter(None, cause.paths))
     return list(dict.fromkeys(patterns))[:_MAX_NAMED_FILES]
 
 
@@ -76,7 +84,11 @@ class RealFault:
 
     def _finding(self, kind: str, detail: str, cause: Cause) -> Finding:
         ops = self.run.trace.ops
-        points, notes, files = self.naming.points(ops), dict(cause.notes), files_of(cause, self.naming)
+        points, notes, files = (
+            self.naming.points(ops),
+            dict(cause.notes),
+            files_of(cause, self.naming, self.run.trace.initial),
+        )
         blamed = _first_among([*sorted(notes), self._struck_at], points)
         if self._struck_at is not None:
             what_happened = "the signal comes here" if self.rule.fault.signal else outcome_of(ops[self._struck_at])

@@ -279,7 +279,7 @@ class CrashExplainer:
         self, crash: CrashState, violation: Violation, why: Reason, *, shrunk: bool = False, new_states: int = 0
     ) -> None:
         """Counts the state in its group at its moment. A group shows its first state, until a shrunk one comes."""
-        files = files_of(why.cause, self._naming)
+        files = files_of(why.cause, self._naming, self._run.trace.initial)
         if isinstance(violation, FailedInRecovery):
             group, files = violation.finding.group, violation.finding.files
         else:

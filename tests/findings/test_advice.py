@@ -82,6 +82,11 @@ def test_an_allowed_cause_does_not_hide_another_in_its_window(user):
     [
         ("leftover-file", "grep . f && ! test -e lock", ": > lock; echo 1 > t; {} mv t f; sync f; rm lock; sync ."),
         ("files-change-together", "cmp f g", "echo 1 > u; sync u; echo 1 > t; {} mv t f; sync f; mv u g; sync ."),
+        (
+            "ack-before-write",
+            "grep . f && { ! grep saved $CHAOSKIT_STDOUT || grep v g; }",
+            "echo saved; echo 1 > t; {} mv t f; sync f; printf v 1<> g; sync g .",
+        ),
         ("attributes-set-late", "grep . f && test -x f", "echo 1 > t; {} mv t f; sync f; chmod +x f; sync f ."),
     ],
 )

@@ -44,6 +44,14 @@ def test_an_accepted_finding_survives_unrelated_edits_and_hides_nothing_new(user
         assert done.status == 1 and done.out.count("VIOLATION  ") == 2, done.out  # One is the suite's own line.
 
 
+def test_an_accepted_file_does_not_cover_its_numbered_sibling(user):
+    user.write("chaoskit.toml", CHECK.replace("> f", "> part-1").replace("> g", "> part-2"))
+    user.write("save.sh", "echo 1 > part-1; sync part-1")
+    assert user("suite", "--accept", "r").status == 0
+    user.write("save.sh", "echo 1 > part-1; sync part-1; echo 1 > part-2; sync part-2")
+    assert user("suite").status == 1
+
+
 def test_a_worse_state_of_an_accepted_cause_is_new(suite_with):
     assert suite_with("echo 1 > t; mv t new; sync new .", "--accept", "r").status == 0
     assert suite_with("echo 1 > t; mv t new; sync .").status == 1
