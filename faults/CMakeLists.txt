@@ -3,6 +3,21 @@
 cmake_minimum_required(VERSION 3.18)
 project(chaoskit_faults C)
 
+# The preload library is written for glibc's stdio, and the supervisor needs the headers of Linux 5.6.
+include(CheckCSourceCompiles)
+check_c_source_compiles("#include <features.h>\nint main(void) { return __GLIBC__; }" HAS_GLIBC)
+check_c_source_compiles([[
+  #include <linux/openat2.h>
+  #include <sys/ptrace.h>
+  int main(void) { return sizeof(struct __ptrace_syscall_info); }]] HAS_RECENT_HEADERS)
+if(NOT HAS_GLIBC)
+  message(FATAL_ERROR "chaoskit needs glibc, and this compiler uses another C library, such as Alpine's musl. "
+    "Install it on a system with glibc, such as Debian. From there it can test a static musl program.")
+elseif(NOT HAS_RECENT_HEADERS)
+  message(FATAL_ERROR "To compile chaoskit takes the headers of glibc 2.31 and Linux 5.6, and these are older. "
+    "Install its manylinux wheel, which runs on glibc 2.28. `make wheels` builds that, on this machine too.")
+endif()
+
 set(CMAKE_C_STANDARD 11)
 add_compile_definitions(_GNU_SOURCE)
 # Assertions stay on in the Release build.
@@ -11,9 +26,10 @@ find_package(Threads REQUIRED)
 link_libraries(Threads::Threads)
 
 add_executable(chaoskit-supervisor
-  supervisor/main.c supervisor/view.c supervisor/loop.c supervisor/commands.c supervisor/launch.c supervisor/filter.c
+  supervisor/main.c supervisor/view.c supervisor/loop.c supervisor/commands.c supervisor/launch.c supervisor/guarding.c
+  supervisor/filter.c
   supervisor/tracer.c supervisor/watch.c supervisor/operation.c supervisor/proxy.c supervisor/shorten.c
-  supervisor/registers.c supervisor/service.c common/listener.c
+  supervisor/scopes.c supervisor/service.c common/listener.c
   supervisor/aio.c supervisor/uring_batch.c supervisor/uring_open.c
   supervisor/uring_calls.c supervisor/uring_rings.c supervisor/uring_queue.c
   supervisor/perform.c supervisor/completion.c supervisor/holding.c
@@ -23,7 +39,7 @@ add_executable(chaoskit-supervisor
   common/operands.c common/locate_mapping.c common/locate.c common/translate.c common/calls.c
   supervisor/outside.c supervisor/stores.c supervisor/integrity.c supervisor/injection.c
   common/rules.c common/unflushed.c
-  supervisor/tasks.c supervisor/paused.c supervisor/process_tree.c supervisor/usage.c supervisor/proc.c
+  supervisor/tasks.c supervisor/registers.c supervisor/paused.c supervisor/process_tree.c supervisor/usage.c supervisor/proc.c
   common/peer_other.c common/hidden.c common/root.c common/pattern.c
   supervisor/control.c supervisor/trace_file.c common/shared.c)
 

@@ -7,5 +7,5 @@
 /* Takes a call of the shape DESCRIBES_DISK, and says whether its answer has to be changed. */
 bool disk_status_is_faulted(struct invocation *invocation);
 
-/* Changes the fields that struct statfs and struct statvfs have in common. */
-void disk_status_correct(uint64_t *free_blocks, uint64_t *available_blocks, uint64_t *flags);
+/* Changes the fields that struct statfs and struct statvfs have in common, as that set of rules says. */
+void disk_status_correct(uint64_t rules, uint64_t *free_blocks, uint64_t *available_blocks, uint64_t *flags);

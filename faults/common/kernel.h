@@ -52,3 +52,8 @@ static inline int kernel_open(const char *path, int flags) {
 static inline void kernel_close(int fd) {
     KERNEL_CALL(close, fd);
 }
+
+/* glibc has gettid() only since 2.30. */
+static inline int kernel_thread_id(void) {
+    return KERNEL_CALL(gettid, 0);
+}

@@ -1,4 +1,4 @@
-/* Looks paths up in the settings, which are fixed before any call is looked at. */
+/* Looks paths up in the settings. Those change only between two calls of a visited process. */
 #include "root.h"
 
 #include "kernel.h"
@@ -20,6 +20,22 @@ void root_move(const char *path, dev_t device) {
     settings.directory_device = device;
     settings.file_device = device;
     settings.volumes[0].mount = root_mount_of(path, 0);
+}
+
+bool root_add_volume(const char *path) {
+    int start = settings.volume_count < MAX_VOLUMES ? list_append(settings.volume_paths, path) : -1;
+    if (start < 0)
+        return false;
+    struct volume *volume = &settings.volumes[settings.volume_count++];
+    volume->path_start = start;
+    volume->mount = root_mount_of(path, 0);
+    return true;
+}
+
+void root_drop_further_volumes(void) {
+    size_t kept_bytes = strlen(settings.volume_paths);
+    memset(settings.volume_paths + kept_bytes, 0, LIST_BYTES - kept_bytes);
+    settings.volume_count = 1;
 }
 
 const char *root_path(unsigned volume) {

@@ -30,3 +30,7 @@ bool path_is_beside_root(const char *path);
 
 /* Says whether --ignore names this path of the trace. */
 bool path_is_ignored(const char *path);
+
+/* Only the supervisor calls these. The first returns false if the settings have no room for the volume. */
+bool root_add_volume(const char *path);
+void root_drop_further_volumes(void);

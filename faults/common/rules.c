@@ -229,19 +229,24 @@ static bool fires(struct rule *rule, const struct op *op, struct decision *decis
     return advance(rule, op) && wins_draw(rule, op->path) && add_action(rule, op, decision);
 }
 
-struct decision rules_decide(struct rules *rules, const struct op *op) {
+void rules_add_to_decision(struct rules *rules, uint64_t set, const struct op *op,
+                           struct decision *decision) {
     assert(op->record.kind <= LAST_FILE_KIND);
-    struct decision decision = {0};
     if (op->record.flags & FLAG_IGNORED)
-        return decision;
-    for (uint64_t left = rules->armed; left;) {
+        return;
+    for (uint64_t left = rules->armed & set; left;) {
         unsigned rule_index = take_rule_index(&left);
         struct rule *rule = &rules->by_index[rule_index];
-        if (fires(rule, op, &decision)) {
-            decision.fired |= rule_bit(rule_index);
+        if (fires(rule, op, decision)) {
+            decision->fired |= rule_bit(rule_index);
             rule->firings++;
         }
     }
+}
+
+struct decision rules_decide(struct rules *rules, const struct op *op) {
+    struct decision decision = {0};
+    rules_add_to_decision(rules, ALL_RULES, op, &decision);
     return decision;
 }
 
@@ -271,8 +276,8 @@ bool rules_have_action(const struct rules *rules, enum action action) {
     return false;
 }
 
-bool rules_have_lasting(const struct rules *rules, enum action action) {
-    for (uint64_t left = rules->armed; left;) {
+bool rules_have_lasting(const struct rules *rules, uint64_t set, enum action action) {
+    for (uint64_t left = rules->armed & set; left;) {
         const struct rule *rule = &rules->by_index[take_rule_index(&left)];
         if (rule->action == action && rule->is_lasting)
             return true;

@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 
 #define MAX_RULES 64
+#define ALL_RULES UINT64_MAX
 #define MAX_STEPS 16
 #define CHANCE_SCALE 1000000
 #define CHANCE_STREAMS 1024
@@ -94,12 +95,16 @@ void rules_disarm(struct rules *rules, unsigned rule_index);
 /* This counts the operation, so it must be called once for each. */
 struct decision rules_decide(struct rules *rules, const struct op *op);
 
+/* Does the same for those of the armed rules that are in the set, and adds to a decision. */
+void rules_add_to_decision(struct rules *rules, uint64_t set, const struct op *op, struct decision *decision);
+
 /* Says whether an operation of one of these kinds could matter to a rule. A NULL path stands for any. */
 bool rules_concern(const struct rules *rules, uint32_t kinds, const char *path);
 
-/* These say whether an armed rule has the action, and whether such a rule is striking for good by now. */
+/* These say whether an armed rule has the action, and whether such a rule in the set is striking for good by
+ * now. */
 bool rules_have_action(const struct rules *rules, enum action action);
-bool rules_have_lasting(const struct rules *rules, enum action action);
+bool rules_have_lasting(const struct rules *rules, uint64_t set, enum action action);
 
 /* Returns those of the fired rules that are still armed, and that chaoskit has yet to hear of. */
 uint64_t rules_unreported(const struct rules *rules, uint64_t fired);

@@ -57,3 +57,14 @@ bool shared_copy_string(char *copy, const char *original, size_t size) {
     copy[kept] = '\0';
     return length < size;
 }
+
+int list_append(char list[LIST_BYTES], const char *item) {
+    const char *end = list;
+    while (*end)
+        end = list_next(end);
+    size_t start = end - list;
+    if (start + strlen(item) + 2 > LIST_BYTES)
+        return -1;
+    strcpy(list + start, item);
+    return start;
+}

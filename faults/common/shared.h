@@ -122,6 +122,8 @@ struct unflushed {
 };
 
 struct shared {
+    /* The trace has this length. It comes first, since chaoskit/interpose/visit.py reads it there. */
+    atomic_ullong trace_bytes;
     struct settings settings;
     atomic_uint dying;            /* The process tree is being killed, so nothing more may happen in it. */
     atomic_uint closed;           /* The supervisor has finished, and clients pass every call through. */
@@ -172,6 +174,9 @@ static inline const char *list_next(const char *item) {
         item++;
     return item + 1;
 }
+
+/* Returns where the item starts, or -1 if the list would be left without its two null bytes at the end. */
+int list_append(char list[LIST_BYTES], const char *item);
 
 /* Copies a string out of the shared memory. Both arrays have `size` bytes. The copy always ends in a null
  * byte, and the result is false if the original did not. */

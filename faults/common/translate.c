@@ -85,7 +85,7 @@ static int follow_symlinks(pid_t tid, const char *path, bool follow, char done[P
 int translate_path(pid_t tid, int directory_fd, const char *path, bool follow, char translated[PATH_MAX]) {
     char start[START_BYTES];
     write_start(tid, directory_fd, path, start);
-    if (tid != KERNEL_CALL(gettid, 0) && meets_a_symlink(start, path, follow))
+    if (tid != kernel_thread_id() && meets_a_symlink(start, path, follow))
         return follow_symlinks(tid, path, follow, strcpy(translated, start));
     int length = snprintf(translated, PATH_MAX, "%s%s%s", start, *path == '/' ? "" : "/", path);
     return length >= PATH_MAX && *path == '/' ? snprintf(translated, PATH_MAX, "%s", path) : length;

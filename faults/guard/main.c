@@ -1,12 +1,12 @@
 /* chaoskit-guard SHARED SOCKET_FD DIRECTORY preload|fuse
  *
- * The supervisor starts this beside a program that is recorded under the preload library or on a FUSE mount.
+ * The supervisor starts this for a program that is recorded under the preload library or on a FUSE mount.
  * A seccomp filter shows it each call that may change a file and has not come through the library. It lets
  * all run that the fence lets through. So a call that the interposer misses is noted in the trace, and cannot
  * lead to a pass.
  *
  * It is a process of its own, since looking at a mount may block until the supervisor has answered the
- * mount's daemon. */
+ * mount's daemon. It is the supervisor's parent (see supervisor/guarding.h), and ends as that does. */
 #include "../common/client.h"
 #include "../common/connection.h"
 #include "../common/decode.h"
@@ -21,6 +21,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define REMEDY " (use --interposer syscall)"
@@ -99,18 +100,25 @@ static void watch_calls(int listener_fd) {
         listener_answer(listener_fd, inspect);
 }
 
-int main(int count, char **words) {
-    if (count != 5 || !client_join(words[1], GUARD_CHANNEL))
-        errx(2, "this program is started by chaoskit");
-    int listener_fd = listener_receive(atoi(words[2]));
-    const char *directory = words[3];
+static void guard(int listener_fd, const char *shared_path, const char *directory) {
     struct stat status;
+    if (!client_join(shared_path, GUARD_CHANNEL))
+        errx(1, "cannot map the shared memory");
     if (stat(directory, &status) != 0)
         err(1, "%s", directory);
-    is_on_mount = strcmp(words[4], "fuse") == 0;
     if (is_on_mount)
         root_move(directory, status.st_dev);
+    watch_calls(listener_fd);
+}
+
+int main(int count, char **words) {
+    if (count != 5)
+        errx(2, "this program is started by chaoskit");
+    is_on_mount = strcmp(words[4], "fuse") == 0;
+    int listener_fd = listener_receive(atoi(words[2]));
     if (listener_fd >= 0)
-        watch_calls(listener_fd);
-    return 0;
+        guard(listener_fd, words[1], words[3]);
+    int status = 0;
+    wait(&status);
+    return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }

@@ -1,5 +1,6 @@
 /* Stands in for statfs and statvfs, so that they show what the rules have done to the disk. */
 #include "../common/disk_status.h"
+#include "../common/rules.h"
 #include "export.h"
 #include "intercept.h"
 
@@ -11,7 +12,7 @@
     EXPORTED int name(operand_type operand, struct status_type *status) {                                    \
         int result = NEXT(name)(operand, status);                                                            \
         if (result == 0 && intercept_disk_is_faulted(SYS_##system_call, (uintptr_t)operand))                 \
-            disk_status_correct(&status->f_bfree, &status->f_bavail, (uint64_t *)&status->flags);            \
+            disk_status_correct(ALL_RULES, &status->f_bfree, &status->f_bavail, (uint64_t *)&status->flags); \
         return result;                                                                                       \
     }
 

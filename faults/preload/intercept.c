@@ -134,7 +134,7 @@ static long call_unfollowed(const struct invocation *invocation) {
 static __attribute__((noinline)) long follow(const struct call *row, const uint64_t arguments[6]) {
     struct invocation invocation; /* It is too large to be cleared for each call. */
     invocation.call = row;
-    invocation.tid = gettid();
+    invocation.tid = kernel_thread_id();
     invocation.has_own_descriptor = false;
     invocation.completes_later = false;
     memcpy(invocation.arguments, arguments, sizeof invocation.arguments);
@@ -174,7 +174,7 @@ bool intercept_disk_is_faulted(long number, uint64_t operand) {
     if (!intercept_is_active())
         return false;
     struct invocation invocation;
-    invocation.tid = gettid();
+    invocation.tid = kernel_thread_id();
     invocation.has_own_descriptor = false;
     invocation.arguments[0] = operand;
     invocation.call = call_for(number, invocation.arguments, 0);

@@ -5,6 +5,7 @@
 #include "../common/apply.h"
 #include "../common/client.h"
 #include "../common/decode.h"
+#include "../common/kernel.h"
 #include "daemon.h"
 #include "marked.h"
 
@@ -132,7 +133,7 @@ void operate_send_due_signal(void) {
     struct request *request = begin_request(REQUEST_SIGNAL);
     request->op.record = (struct record){.length = due_signal.number};
     request->fired = due_signal.fired;
-    request->tid = operate_is_in_fuse_daemon() ? daemon_served_thread() : gettid();
+    request->tid = operate_is_in_fuse_daemon() ? daemon_served_thread() : kernel_thread_id();
     due_signal.number = 0;
     send_request();
     pthread_sigmask(SIG_SETMASK, &former, NULL);

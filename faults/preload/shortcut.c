@@ -2,6 +2,7 @@
  * name, a descriptor or a rule may have changed. */
 #include "shortcut.h"
 
+#include "../common/kernel.h"
 #include "../common/locate.h"
 #include "../common/shared.h"
 
@@ -37,7 +38,7 @@ void shortcut_notice(long number, const uint64_t arguments[6]) {
 /* It is not inlined, so that an answer from the cache does not pay for its large stack frame. */
 static __attribute__((noinline)) bool concerns_no_rule(int fd, enum op_kind kind) {
     struct place place;
-    if (!locate_descriptor(gettid(), fd, &place))
+    if (!locate_descriptor(kernel_thread_id(), fd, &place))
         return false;
     return !place.inside || !rules_concern(&shared->rules, KIND_BIT(kind), place.path);
 }

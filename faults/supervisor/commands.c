@@ -7,16 +7,20 @@
 #include "integrity.h"
 #include "operation.h"
 #include "paused.h"
+#include "scopes.h"
+#include "tasks.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 void commands_end_run(struct run *run) {
-    if (run->launch.method == METHOD_VISITED)
-        run->is_leaving = true; /* The kernel detaches from the process when we exit. */
-    else
+    if (run->launch.method != METHOD_VISITED) {
         injection_kill_all();
+        return;
+    }
+    tasks_settle_skipped_calls();
+    run->is_leaving = true; /* The kernel detaches from the process when we exit. */
 }
 
 static bool start(struct run *run) {
@@ -33,13 +37,23 @@ static bool send_count(unsigned rule_index) {
     return true;
 }
 
+static bool set_scope(unsigned rule_index, uint32_t looks, const char *digits) {
+    char directory[PATH_MAX] = "";
+    for (size_t i = 0; i + 1 < sizeof directory && digits[2 * i]; i++)
+        if (!digits[2 * i + 1] || sscanf(digits + 2 * i, "%2hhx", (unsigned char *)directory + i) != 1)
+            return false;
+    return scopes_set(rule_index, looks, directory);
+}
+
 /* Returns false if the command is refused. */
 static bool obey(struct run *run, const char *command) {
-    unsigned rule_index;
-    int rule_start = 0;
+    unsigned rule_index, looks;
+    int rest_start = 0;
     shared->names_changed++; /* chaoskit may have tampered with the directory since its last command. */
-    if (sscanf(command, "arm %u %n", &rule_index, &rule_start) == 1)
-        return injection_arm(rule_index, command + rule_start);
+    if (sscanf(command, "arm %u %n", &rule_index, &rest_start) == 1)
+        return injection_arm(rule_index, command + rest_start);
+    if (sscanf(command, "scope %u %u %n", &rule_index, &looks, &rest_start) == 2)
+        return set_scope(rule_index, looks, command + rest_start);
     if (sscanf(command, "disarm %u", &rule_index) == 1) {
         injection_disarm(rule_index);
         return true;

@@ -3,6 +3,8 @@
  *
  *   start             starts the process tree
  *   arm INDEX RULE    arms a rule, in the form that common/rules.h gives
+ *   scope INDEX LOOKS DIRECTORY
+ *                     keeps a rule to a directory, which is in hexadecimal; see scopes.h
  *   disarm INDEX      disarms it
  *   count INDEX       sends "count INDEX FIRINGS"
  *   release           lets every paused thread go on

@@ -1,4 +1,4 @@
-/* Forks the program's first process, and the guard if one is needed.
+/* Forks the program's first process.
  *
  * The child waits on a socket until the supervisor is ready to follow it. If it then cannot run the command,
  * it writes the failed step and its errno to a pipe. */
@@ -8,6 +8,7 @@
 #include "../common/shared.h"
 #include "control.h"
 #include "filter.h"
+#include "guarding.h"
 #include "proc.h"
 #include "tasks.h"
 
@@ -50,6 +51,13 @@ void launch_prepare(const struct launch *launch) {
     guard_program_fd = open(installed_file("chaoskit-guard"), O_RDONLY | O_CLOEXEC);
 }
 
+bool launch_start_guard(struct launch *launch) {
+    if (!may_miss_calls(launch) || !(settings.recording || settings.is_fenced))
+        return true;
+    launch->guard_fd = guarding_start(launch, guard_program_fd);
+    return launch->guard_fd >= 0;
+}
+
 static bool append_to_variable(const char *name, const char *separator, const char *value) {
     const char *present = getenv(name);
     if (!present || *present == '\0')
@@ -75,39 +83,12 @@ static bool set_up_preloading(const char *shared_path) {
            setenv(SHARED_VARIABLE, shared_path, true) == 0;
 }
 
-static _Noreturn void become_guard(const struct launch *launch, const char *shared_path, int socket_fd) {
-    char socket_text[16];
-    char *no_environment[] = {NULL};
-    const char *interposer = launch->method == METHOD_MOUNTED ? "fuse" : "preload";
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    snprintf(socket_text, sizeof socket_text, "%d", dup(socket_fd)); /* The copy stays open on exec. */
-    const char *words[] = {"chaoskit-guard",          shared_path, socket_text,
-                           launch->working_directory, interposer,  NULL};
-    fexecve(guard_program_fd, (char **)words, no_environment);
-    _exit(CANNOT_RUN_STATUS);
-}
-
-/* Returns the socket on which the guard waits for its seccomp listener, or -1. The guard ends by itself once
- * the last process under its filter has. */
-static int start_guard(const struct launch *launch, const char *shared_path) {
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
-        return -1;
-    pid_t pid = fork();
-    if (pid < 0)
-        return -1;
-    if (pid == 0)
-        become_guard(launch, shared_path, ends[0]);
-    close(ends[0]);
-    return ends[1];
-}
-
 static _Noreturn void give_up(int report_fd, const char *step) {
     dprintf(report_fd, "%s %d", step, errno);
     _exit(CANNOT_RUN_STATUS);
 }
 
-static _Noreturn void become_program(const struct launch *launch, int go_fd, int report_fd, int guard_fd) {
+static _Noreturn void become_program(const struct launch *launch, int go_fd, int report_fd) {
     sigset_t no_signals;
     sigemptyset(&no_signals);
     sigprocmask(SIG_SETMASK, &no_signals, NULL);
@@ -122,7 +103,7 @@ static _Noreturn void become_program(const struct launch *launch, int go_fd, int
         _exit(CANNOT_RUN_STATUS);
     if (launch->method == METHOD_TRACED && !filter_install())
         give_up(report_fd, "seccomp");
-    if (guard_fd >= 0 && !filter_install_notifying(guard_fd, GUARD))
+    if (launch->guard_fd >= 0 && !filter_install_notifying(launch->guard_fd, GUARD))
         give_up(report_fd, "seccomp");
     if (is_only_fenced(launch) && !filter_install_notifying(go_fd, FENCE))
         give_up(report_fd, "listener");
@@ -137,13 +118,6 @@ static pid_t fork_program(const struct launch *launch, int *go_fd) {
     snprintf(shared_path, sizeof shared_path, "/proc/%d/fd/%d", getpid(), launch->shared_fd);
     if (launch->method == METHOD_PRELOADED && !set_up_preloading(shared_path))
         return -1;
-    int guard_fd = -1;
-    if (may_miss_calls(launch) && (settings.recording || settings.is_fenced)) {
-        guard_fd = start_guard(launch, shared_path);
-        if (guard_fd < 0)
-            return -1;
-    }
-
     int go[2], report[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, go) != 0 ||
         pipe2(report, O_CLOEXEC | O_NONBLOCK) != 0)
@@ -153,12 +127,12 @@ static pid_t fork_program(const struct launch *launch, int *go_fd) {
         return -1;
     if (pid == 0) {
         close(go[1]);
-        become_program(launch, go[0], report[1], guard_fd);
+        become_program(launch, go[0], report[1]);
     }
     close(go[0]);
     close(report[1]);
-    if (guard_fd >= 0)
-        close(guard_fd);
+    if (launch->guard_fd >= 0)
+        close(launch->guard_fd);
     failure_fd = report[0];
     *go_fd = go[1];
     return pid;

@@ -12,10 +12,14 @@ struct launch {
     pid_t existing_pid;
     int go_fd;
     int listener_fd; /* The calls of a program that is not traced come to the fence through this. */
+    int guard_fd;    /* The guard waits on this for the listener of the program's filter. */
 };
 
 /* Opens chaoskit's own files, which the program's user may not be able to reach. */
 void launch_prepare(const struct launch *launch);
+
+/* Starts the guard, if the method needs one. The supervisor has another process id afterwards. */
+bool launch_start_guard(struct launch *launch);
 
 /* On failure, this tells chaoskit which step failed, and returns false. */
 bool launch_start(struct launch *launch);

@@ -156,7 +156,7 @@ static struct options parse_options(int count, char **words) {
         .trace_fd = -1,
         .output_fd = -1,
         .max_memory_bytes = UINT64_MAX,
-        .launch = {.method = METHOD_UNSEEN, .shared_fd = -1, .go_fd = -1, .listener_fd = -1}};
+        .launch = {.method = METHOD_UNSEEN, .shared_fd = -1, .go_fd = -1, .listener_fd = -1, .guard_fd = -1}};
     for (int letter = getopt(count, words, LETTERS); letter != -1; letter = getopt(count, words, LETTERS))
         set_option(&options, letter, optarg);
     if (options.control_fd < 0 || optind == count)
@@ -182,10 +182,9 @@ static _Noreturn void give_up(const char *step) {
     exit(0);
 }
 
-static void set_up(const struct options *options) {
+static void set_up(struct options *options) {
     restore_users_preload();
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
-    settings.supervisor_pid = getpid();
+    signal(SIGCHLD, SIG_DFL); /* If it were still ignored, the kernel would throw each exit status away. */
     settings.chaoskit_pid = getppid();
     settings.has_daemon = options->launch.method == METHOD_MOUNTED;
     integrity_create_memory(options->launch.shared_fd);
@@ -199,6 +198,10 @@ static void set_up(const struct options *options) {
         admission_start(options->scratch);
     if (!view_become_user(options->launch.own_group))
         give_up("user");
+    if (!launch_start_guard(&options->launch))
+        give_up("fork");
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    settings.supervisor_pid = getpid();
     integrity_publish_settings();
     outside_all_synced(); /* What was there before the run counts as durable. */
 }
@@ -213,8 +216,8 @@ static void finish(void) {
 
 int main(int count, char **words) {
     struct options options = parse_options(count, words);
-    struct run run = {.launch = options.launch, .awaited_output_bytes = UINT64_MAX};
     set_up(&options);
+    struct run run = {.launch = options.launch, .awaited_output_bytes = UINT64_MAX};
     loop_run(&run, options.control_fd, options.output_fd, options.max_memory_bytes);
     finish();
     return 0;

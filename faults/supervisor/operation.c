@@ -17,6 +17,7 @@
 #include "process_tree.h"
 #include "proxy.h"
 #include "registers.h"
+#include "scopes.h"
 #include "stores.h"
 #include "uring_rings.h"
 
@@ -24,7 +25,6 @@
 
 #define HEAD_OF_QUEUE 0
 #define HOLD_POLL_MS 1
-#define RESTART_ERRNO 512 /* A call that ends with this is not recorded. */
 
 static pid_t turn_holder; /* This is the id of the thread that has the turn, or 0. */
 
@@ -77,6 +77,9 @@ static void run_call(struct task *task, enum awaited awaited) {
     invocation->completes_later = syncs && holding_is_on();
     task->state = TASK_IN_CALL;
     task->awaited = awaited;
+    bool takes_descriptor_first = invocation->call->fd == 1 || invocation->call->source_fd == 1;
+    if (takes_descriptor_first && invocation->arguments[0] <= record->length)
+        task->placeholder = registers_set_placeholder_apart(task->tid, invocation->arguments[0]);
     if (invocation_holds_turn(invocation)) {
         assert(turn_holder == 0);
         turn_holder = task->tid;
@@ -92,7 +95,7 @@ static bool spare_second_stop(struct task *task) {
     int64_t written_bytes = proxy_write(&task->invocation);
     if (written_bytes == 0)
         return false;
-    registers_skip_call(task->tid, written_bytes);
+    task_skip_call(task, written_bytes);
     task->progress.result = written_bytes;
     return true;
 }
@@ -135,7 +138,7 @@ static void finish_call(struct task *task, bool kills) {
     if (task->batch)
         task->batch->settle(task->batch, &task->invocation, task->progress.result);
     else if (!task->progress.has_called)
-        registers_skip_call(task->tid, task->progress.result);
+        task_skip_call(task, task->progress.result);
     else if (task->progress.decision.fails_close)
         registers_set_result(task->tid, task->progress.result);
     injection_report(task->progress.decision.fired, task->tid);
@@ -177,8 +180,7 @@ static void advance(struct task *task) {
     }
 }
 
-void operation_leave(struct task *task) {
-    int64_t result = registers_result(task->tid);
+void operation_leave(struct task *task, int64_t result) {
     task->state = TASK_RUNNING;
     if (task->awaited == AWAITS_OUTSIDE_SYNC) {
         if (result == 0)
@@ -188,8 +190,7 @@ void operation_leave(struct task *task) {
         return;
     }
     task_select(task);
-    /* A thread that is ended on its way into a call still has this in place of a result. */
-    task->progress.result = result == -ENOSYS ? -RESTART_ERRNO : result;
+    task->progress.result = result;
     shorten_undo(&task->invocation, &task->shortening);
     give_up_turn(task->tid);
     advance(task);
@@ -251,7 +252,7 @@ static void begin_call(struct task *task) {
         return;
     }
     if (!task->is_decided) {
-        task->progress = (struct progress){.decision = rules_decide(&shared->rules, &invocation->op)};
+        task->progress = (struct progress){.decision = scopes_decide(&invocation->op)};
         task->is_decided = true;
     }
     if (task->progress.decision.fired)
@@ -271,7 +272,7 @@ static void pass_fence(struct task *task) {
     } else if (task->batch) {
         task->batch->settle(task->batch, &task->invocation, -error);
     } else {
-        registers_skip_call(task->tid, -error);
+        task_skip_call(task, -error);
         task_resume(task, 0);
     }
 }
@@ -286,7 +287,7 @@ static void drive(struct task *task) {
         task->batch->end(task->batch);
         task->batch = NULL;
         if (process_tree_is_dying())
-            registers_skip_call(task->tid, 0);
+            task_skip_call(task, 0);
         else if (task->awaited == AWAITS_SUBMISSION)
             task->state = TASK_IN_CALL;
         task_resume(task, 0);

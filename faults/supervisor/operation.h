@@ -10,7 +10,7 @@
 void operation_enter(struct task *task);
 
 /* The thread has stopped at the end of its operation, or of a sync outside. */
-void operation_leave(struct task *task);
+void operation_leave(struct task *task, int64_t result);
 
 /* The thread is gone. */
 void operation_forget(pid_t tid);

@@ -1,6 +1,7 @@
 /* Sends signals to the processes of the tree, and knows whether it is being killed. */
 #include "process_tree.h"
 
+#include "../common/kernel.h"
 #include "../common/shared.h"
 #include "proc.h"
 
@@ -69,7 +70,7 @@ void process_tree_stop_process(pid_t pid) {
     if (!threads)
         return;
     for (pid_t tid = proc_next_id(threads); tid; tid = proc_next_id(threads))
-        tgkill(pid, tid, SIGSTOP);
+        KERNEL_CALL(tgkill, pid, tid, SIGSTOP);
     closedir(threads);
 }
 

@@ -1,6 +1,8 @@
 /* Knows which register holds what, on each architecture. */
 #include "registers.h"
 
+#include "../common/calls.h"
+
 #include <assert.h>
 #include <elf.h>
 #include <errno.h>
@@ -36,9 +38,19 @@ static unsigned long long *argument_register(struct user_regs_struct *registers,
     return in_order[number - 1];
 }
 
-static void cancel_call(pid_t tid, struct user_regs_struct *registers) {
+static void replace_call(pid_t tid, struct user_regs_struct *registers, int number) {
     (void)tid;
-    registers->orig_rax = NO_CALL;
+    registers->orig_rax = number;
+}
+
+int64_t registers_placeholder(uint64_t first_argument) {
+    (void)first_argument;
+    return -ENOSYS;
+}
+
+int64_t registers_set_placeholder_apart(pid_t tid, uint64_t descriptor) {
+    (void)tid;
+    return registers_placeholder(descriptor);
 }
 
 #else
@@ -51,10 +63,19 @@ static unsigned long long *argument_register(struct user_regs_struct *registers,
     return &registers->regs[number - 1];
 }
 
-static void cancel_call(pid_t tid, struct user_regs_struct *registers) {
+static void replace_call(pid_t tid, struct user_regs_struct *registers, int number) {
     (void)registers;
-    int number = NO_CALL;
     transfer(PTRACE_SETREGSET, tid, NT_ARM_SYSTEM_CALL, &number, sizeof number);
+}
+
+int64_t registers_placeholder(uint64_t first_argument) {
+    return first_argument;
+}
+
+/* The kernel ignores the upper half of a descriptor. A thread that goes on finds the result in its place. */
+int64_t registers_set_placeholder_apart(pid_t tid, uint64_t descriptor) {
+    registers_set_argument(tid, 1, with_seen_mark(descriptor));
+    return with_seen_mark(descriptor);
 }
 
 #endif
@@ -63,8 +84,16 @@ void registers_skip_call(pid_t tid, int64_t result) {
     struct user_regs_struct registers;
     if (!load(tid, &registers))
         return;
-    cancel_call(tid, &registers);
+    replace_call(tid, &registers, NO_CALL);
     *result_register(&registers) = result;
+    store(tid, &registers);
+}
+
+void registers_make_call_harmless(pid_t tid) {
+    struct user_regs_struct registers;
+    if (!load(tid, &registers))
+        return;
+    replace_call(tid, &registers, SYS_getpid);
     store(tid, &registers);
 }
 
@@ -85,9 +114,10 @@ void registers_set_result(pid_t tid, int64_t result) {
     store(tid, &registers);
 }
 
-int64_t registers_result(pid_t tid) {
+bool registers_result(pid_t tid, int64_t *result) {
     struct user_regs_struct registers;
     if (!load(tid, &registers))
-        return -ESRCH;
-    return *result_register(&registers);
+        return false;
+    *result = *result_register(&registers);
+    return true;
 }

@@ -4,12 +4,14 @@
 #include "../common/peer_other.h"
 #include "proc.h"
 #include "process_tree.h"
+#include "registers.h"
 #include "trace_file.h"
 
 #include <err.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/ptrace.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 /* A program may have more threads than we may have descriptors. */
@@ -87,6 +89,29 @@ void task_select(struct task *task) {
             pidfd_count++;
     }
     peer_select(task->pidfd);
+}
+
+/* A visited thread stops before the seccomp filter of its container sees the call. Such a filter refuses the
+ * number that stands for no call, and its error would replace our result. */
+void task_skip_call(struct task *task, int64_t result) {
+    if (!is_visiting) {
+        registers_skip_call(task->tid, result);
+        return;
+    }
+    registers_make_call_harmless(task->tid);
+    task->is_owed_result = true;
+    task->owed_result = result;
+}
+
+void task_settle_skipped_call(struct task *task) {
+    registers_set_result(task->tid, task->owed_result);
+    task->is_owed_result = false;
+}
+
+void tasks_settle_skipped_calls(void) {
+    for (struct task *task = tasks; task; task = task->next)
+        if (task->is_owed_result && waitpid(task->tid, NULL, __WALL) == task->tid)
+            task_settle_skipped_call(task);
 }
 
 void task_resume(struct task *task, int signal) {

@@ -51,6 +51,10 @@ struct task {
     long submitting_call;
     uint64_t submitting_arguments[6];
 
+    int64_t placeholder; /* See registers_placeholder(). */
+    bool is_owed_result; /* Its call was replaced, and is to return `owed_result` at its exit. */
+    int64_t owed_result;
+
     bool is_decided; /* The rules have counted its present call. */
     struct invocation invocation;
     struct progress progress;
@@ -73,6 +77,15 @@ bool tasks_are_visited(void);
 
 /* Makes this the thread that the functions of common/peer.h look into. */
 void task_select(struct task *task);
+
+/* Makes the call at whose entry the thread has stopped return `result`, without running. */
+void task_skip_call(struct task *task, int64_t result);
+
+/* At the exit of a call that was skipped, this gives a visited thread the result. */
+void task_settle_skipped_call(struct task *task);
+
+/* Waits until no visited thread is owed a result, so that the supervisor may leave. */
+void tasks_settle_skipped_calls(void);
 
 /* Lets a stopped thread go on, with `signal` unless that is 0. A held thread stays stopped, and goes on at
  * the release instead. */

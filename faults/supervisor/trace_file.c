@@ -28,6 +28,7 @@ static void write_bytes(const void *bytes, size_t count) {
     if (fwrite_unlocked(bytes, count, 1, trace) != 1)
         err(1, "cannot write the trace");
     written_bytes += count;
+    shared->trace_bytes = written_bytes;
 }
 
 static void write_record(struct record record, const char *path, const char *source, const void *data) {

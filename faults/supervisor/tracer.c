@@ -14,6 +14,7 @@
 #include "proc.h"
 #include "process_tree.h"
 #include "registers.h"
+#include "scopes.h"
 #include "uring_batch.h"
 #include "uring_rings.h"
 #include "watch.h"
@@ -26,6 +27,7 @@
 #include <sys/wait.h>
 
 #define SYSCALL_STOP_SIGNAL (SIGTRAP | 0x80) /* PTRACE_O_TRACESYSGOOD marks a stop at a call this way. */
+#define RESTART_ERRNO 512                    /* A call that ends with this is not recorded. */
 #define EVENTS_OF_GETEVENTS 3                /* This is the index of an argument. */
 
 /* A visited thread stops at the entry and the exit of every call, and most of those are of no interest. */
@@ -114,7 +116,7 @@ static void enter_submitting_call(struct task *task) {
         return;
     }
     if (error)
-        registers_skip_call(task->tid, -error);
+        task_skip_call(task, -error);
     else if (task->awaited == AWAITS_SUBMISSION)
         task->state = TASK_IN_CALL;
     task_resume(task, 0);
@@ -144,7 +146,8 @@ static void leave_statfs(const struct invocation *invocation, int64_t result) {
     struct statfs status;
     if (result != 0 || !read_argument(invocation, invocation->call->buffer, &status, sizeof status))
         return;
-    disk_status_correct(&status.f_bfree, &status.f_bavail, (uint64_t *)&status.f_flags);
+    uint64_t rules = scopes_rules_for(invocation->place.path);
+    disk_status_correct(rules, &status.f_bfree, &status.f_bavail, (uint64_t *)&status.f_flags);
     peer_write(invocation->tid, argument(invocation, invocation->call->buffer), &status, sizeof status);
 }
 
@@ -157,6 +160,7 @@ static void enter_call(struct task *task) {
         return;
     }
     task->awaited = AWAITS_OPERATION;
+    task->placeholder = registers_placeholder(info.entry.args[0]);
     invocation->call = row_of_call(task, &info);
     if (!invocation->call) {
         task_resume(task, 0);
@@ -174,12 +178,16 @@ static void enter_call(struct task *task) {
         operation_enter(task);
 }
 
-static void leave_call(struct task *task) {
+static void leave_call(struct task *task, bool is_ending) {
+    int64_t result;
+    if (!registers_result(task->tid, &result))
+        return;
+    if (is_ending && result == task->placeholder)
+        result = -RESTART_ERRNO;
     if (task->awaited == AWAITS_OPERATION || task->awaited == AWAITS_OUTSIDE_SYNC) {
-        operation_leave(task);
+        operation_leave(task, result);
         return;
     }
-    int64_t result = registers_result(task->tid);
     if (task->awaited == AWAITS_RECEIPT)
         watch_received(task->connection, result);
     else if (task->awaited == AWAITS_DISK_STATUS)
@@ -207,11 +215,13 @@ static void after_exec(pid_t tid) {
 static void handle_stop(struct task *task, int signal, int event) {
     if (event == PTRACE_EVENT_EXIT || event == PTRACE_EVENT_EXEC)
         watch_exit();
+    if (task->is_owed_result && signal == SYSCALL_STOP_SIGNAL)
+        task_settle_skipped_call(task);
     if (event == PTRACE_EVENT_EXEC) {
         watch_executed(task->tid);
         after_exec(task->tid);
     } else if (task->state == TASK_IN_CALL && (signal == SYSCALL_STOP_SIGNAL || event == PTRACE_EVENT_EXIT)) {
-        leave_call(task);
+        leave_call(task, event == PTRACE_EVENT_EXIT);
     } else if (event == PTRACE_EVENT_EXIT || process_tree_is_dying()) {
         task->state = TASK_RUNNING;
         task_resume(task, 0);

@@ -47,20 +47,8 @@ bool view_add_volume(const char *text) {
     return *space == ' ';
 }
 
-/* Returns where the item starts, or -1 if the list would be left without its two null bytes at the end. */
-static int append_to_list(char list[LIST_BYTES], const char *item) {
-    const char *end = list;
-    while (*end)
-        end = list_next(end);
-    size_t start = end - list;
-    if (start + strlen(item) + 2 > LIST_BYTES)
-        return -1;
-    strcpy(list + start, item);
-    return start;
-}
-
 bool view_add_ignored(const char *pattern) {
-    return append_to_list(settings.ignored, pattern) >= 0;
+    return list_append(settings.ignored, pattern) >= 0;
 }
 
 void view_set_user(const char *ids) {
@@ -121,14 +109,9 @@ bool view_enter(const char *directory) {
     settings.directory_device = status.st_dev;
     settings.file_device = status.st_dev;
     volume_paths[0] = root;
-    for (unsigned i = 0; i < volume_count; i++) {
-        int start = append_to_list(settings.volume_paths, volume_paths[i]);
-        if (start < 0)
+    for (unsigned i = 0; i < volume_count; i++)
+        if (!root_add_volume(volume_paths[i]))
             errx(1, "the paths of the watched directories are too long");
-        settings.volumes[i].path_start = start;
-        settings.volumes[i].mount = root_mount_of(volume_paths[i], 0);
-    }
-    settings.volume_count = volume_count;
     return true;
 }
 
