@@ -1,10 +1,10 @@
-"""The pytest plugin for a user's own tests: the marker `fault_points`, and the fixtures `fake_disk` and `case`.
+"""The pytest plugin for a user's own tests: `--chaos`, its markers, and the fixtures `fake_disk` and `case`.
 
 pytest loads it in every run, so the rest of chaoskit is imported only when a test uses one of them.
 """
 
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -13,15 +13,48 @@ if TYPE_CHECKING:
     from chaoskit.targets.case_run import CaseRun
 
 _CASE_RUN: "pytest.StashKey[CaseRun]" = pytest.StashKey()
+_SHARED_DIRECTORY = pytest.StashKey[str]()
+_SHARED_DIRECTORY_KEY = "chaoskit_shared_directory"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--chaoskit-target", metavar="T", help="the target of the `case` fixture, as for `chaoskit run`")
+    group = parser.getgroup("chaoskit")
+    group.addoption("--chaos", action="store_true", help="crash-test what each test saves in its tmp_path")
+    group.addoption("--chaoskit-target", metavar="T", help="the target of the `case` fixture, as for `chaoskit run`")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "faults(*names): runs a case script with each of these faults at each phase")
     config.addinivalue_line("markers", "fault_points(check): one test for each point of a chaoskit.Check, as `point`")
+    config.addinivalue_line("markers", "chaos(on=True, observe=None, ...): crash-tests this test, or with False never")
+    from chaoskit.api.chaos.summary import ChaosSummary
+
+    config.pluginmanager.register(ChaosSummary())
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    """xdist calls this in the controller, for each worker."""
+    import tempfile
+
+    config = node.config
+    if _SHARED_DIRECTORY not in config.stash:
+        directory = tempfile.TemporaryDirectory(prefix="pytest-chaoskit-")
+        config.add_cleanup(directory.cleanup)
+        config.stash[_SHARED_DIRECTORY] = directory.name
+    node.workerinput[_SHARED_DIRECTORY_KEY] = config.stash[_SHARED_DIRECTORY]
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    if session.config.getoption("chaos") or any(item.get_closest_marker("chaos") for item in session.items):
+        from chaoskit.api.chaos.hooks import ChaosHooks
+
+        session.config.pluginmanager.register(ChaosHooks())
+    for item in session.items:
+        if isinstance(item, pytest.Function) and hasattr(item.obj, "is_hypothesis_test"):
+            from chaoskit.api.hypothesis_support import relax_settings
+
+            relax_settings(item)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -34,12 +67,22 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if not marker:
         return
     from chaoskit import Check, Inconclusive
+    from chaoskit.api.shared_points import shared
 
     if len(marker.args) != 1 or not isinstance(marker.args[0], Check):
         pytest.fail("write @pytest.mark.fault_points(check), with a chaoskit.Check", pytrace=False)
-    try:
-        metafunc.parametrize("point", marker.args[0].points())
-    except (Inconclusive, ValueError, RuntimeError):
+
+    def find() -> list[str]:
+        try:
+            return check.points()
+        except (Inconclusive, ValueError, RuntimeError):
+            return []
+
+    check = marker.args[0]
+    directory = getattr(metafunc.config, "workerinput", {}).get(_SHARED_DIRECTORY_KEY)
+    if points := shared(directory, metafunc.definition.nodeid, find):
+        metafunc.parametrize("point", points)
+    else:
         # One test then runs the whole check and fails with the reason, and the rest of the module is still collected.
         metafunc.parametrize("point", [None], ids=["all"])
 

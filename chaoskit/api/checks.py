@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
+from msgspec.structs import replace
+
+from chaoskit.api import hypothesis_support, trial_coverage
 from chaoskit.api.functions import Step
 from chaoskit.api.parameters import CheckDefinition, Program, define, signature
 from chaoskit.core.errors import Inconclusive, Violation
@@ -13,12 +16,19 @@ from chaoskit.core.grouping import grouped_findings
 from chaoskit.core.ignoring import patterns_for
 from chaoskit.core.result import Report
 from chaoskit.interpose.forks import WarmParent
+from chaoskit.interpose.visit import end_own_recording
 from chaoskit.report import terminal
 from chaoskit.report.summary import verdict_line
 from chaoskit.sweep.check import CheckRunner, parse_trial_id
+from chaoskit.sweep.file_judging import SAME_FILES
 from chaoskit.sweep.pipeline import sweep
 from chaoskit.sweep.progress import Progress
+from chaoskit.sweep.trust import CONSTANT_OUTPUT
+from chaoskit.system.command import CommandSystem
+from chaoskit.system.protocol import System
 from chaoskit.system.server import scratch_for, system_for
+
+_FURTHER_RECORDINGS = 4
 
 
 class Check:
@@ -58,9 +68,9 @@ class Check:
         """
         __tracebackhide__ = True
         if point is not None:
-            return require_pass(_kept_runner.of(self._definition), point)
+            return require_pass(_report_on_point(self._definition, point), point)
         with _runner(self._definition) as runner:
-            return require_pass(runner, None)
+            return require_pass(report_of(runner, None), None)
 
 
 Check.__init__.__signature__ = signature(Check.__init__)  # type: ignore[attr-defined]
@@ -71,10 +81,28 @@ def definition_of(check: Check) -> CheckDefinition:
     return check._definition
 
 
-def require_pass(runner: CheckRunner, point: str | None) -> Report:
-    """Sweeps, and turns any other verdict than a pass into the exception that fails a test."""
-    __tracebackhide__ = True
+def report_of(runner: CheckRunner, point: str | None) -> Report:
     report = sweep(runner, Progress(), only=None if point is None else parse_trial_id(point))
+    trial_coverage.collect()
+    if runner.has_changed_nothing and hypothesis_support.is_in_an_example():
+        hypothesis_support.discard_example()
+    return report
+
+
+def _report_on_point(definition: CheckDefinition, point: str) -> Report:
+    """The point may come from another run of a program with threads, so that only some recordings have it."""
+    report = report_of(_kept_runner.of(definition), point)
+    for _ in range(_FURTHER_RECORDINGS):
+        if any(trial.fired for trial in report.trials) or not report.trials:
+            break
+        _kept_runner.close()
+        report = report_of(_kept_runner.of(definition), point)
+    return report
+
+
+def require_pass(report: Report, point: str | None) -> Report:
+    """Turns any other verdict than a pass into the exception that fails a test."""
+    __tracebackhide__ = True
     if report.verdict != "pass":
         text = terminal.render(report, table=False, again=lambda trial, _: f"check.run({trial.id!r})")
         if report.verdict == "inconclusive":
@@ -83,7 +111,9 @@ def require_pass(runner: CheckRunner, point: str | None) -> Report:
         raise Violation(first_finding.kind, f"\n{text}")
     # When each point is a test of its own, the warnings are left out, since every test would repeat them.
     if point is None:
-        for warning in report.warnings:
+        # Hypothesis is sure to try a new value that equals the old, among all the others.
+        expected = (SAME_FILES, CONSTANT_OUTPUT) if hypothesis_support.is_in_an_example() else ()
+        for warning in (each for each in report.warnings if each not in expected):
             warnings.warn(warning, stacklevel=3)
         if report.untried:
             warnings.warn(verdict_line(report), stacklevel=3)
@@ -92,13 +122,22 @@ def require_pass(runner: CheckRunner, point: str | None) -> Report:
 
 @contextmanager
 def _runner(definition: CheckDefinition) -> Iterator[CheckRunner]:
-    request = definition.request
     with ExitStack() as resources:
-        parent = None
-        if definition.functions:
-            parent = resources.enter_context(closing(WarmParent(definition.functions, patterns_for(request.ignore))))
-        scratch = resources.enter_context(scratch_for(request, parent))
-        yield CheckRunner(system_for(request, scratch))
+        yield runner_on(system_of(definition, resources))
+
+
+def runner_on(system: System) -> CheckRunner:
+    return CheckRunner(system, judges_rewrites=True, is_one_of_many=hypothesis_support.is_in_an_example())
+
+
+def system_of(definition: CheckDefinition, resources: ExitStack) -> CommandSystem:
+    """The system works until `resources` is closed."""
+    end_own_recording()
+    request = replace(definition.request, ignore=[*definition.request.ignore, *trial_coverage.prepare()])
+    parent = None
+    if definition.functions:
+        parent = resources.enter_context(closing(WarmParent(definition.functions, patterns_for(request.ignore))))
+    return system_for(request, resources.enter_context(scratch_for(request, parent)))
 
 
 class _KeptRunner:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from chaoskit.api.checks import Check, definition_of, require_pass
+from chaoskit.api import trial_coverage
+from chaoskit.api.checks import Check, definition_of, report_of, require_pass, runner_on
 from chaoskit.api.injection import never_fired
 from chaoskit.api.parameters import CheckDefinition
 from chaoskit.core.errors import UsageError
@@ -20,7 +21,6 @@ from chaoskit.core.rule import Rule
 from chaoskit.core.schedule import Schedule
 from chaoskit.core.trace import require_understood
 from chaoskit.interpose.fake.calls import Calls
-from chaoskit.sweep.check import CheckRunner
 from chaoskit.sweep.chosen_faults import faults_of_check
 from chaoskit.system.in_memory import InMemorySystem
 
@@ -50,7 +50,9 @@ class FakeDisk:
             [rule.fault for rule in Schedule.parse(point).every_rule] if point else faults_named(request.faults)
         ):
             fault.require(_REFUSALS)
-        return require_pass(CheckRunner(InMemorySystem(request, self._calls, definition.functions)), point)
+        trial_coverage.prepare()
+        runner = runner_on(InMemorySystem(request, self._calls, definition.functions))
+        return require_pass(report_of(runner, point), point)
 
     @contextmanager
     def inject(self, rule: str, directory: str | os.PathLike[str]) -> Iterator[None]:

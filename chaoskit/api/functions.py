@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from chaoskit.api import trial_coverage
 from chaoskit.api.observations import as_text
 from chaoskit.interpose.forks import Function
 from chaoskit.workload.script import PRELUDE_VARIABLE
@@ -25,7 +26,8 @@ def as_program(role: str, step: Step) -> Function:
             status = subprocess.call(["/bin/sh", "-c", prelude])
             if status:
                 return status
-        result = _result_of(step(directory), role)
+        with trial_coverage.measuring():
+            result = result_of(step(directory), role)
         if role == "observe":
             print(as_text(result))
         is_rejected = role == "verify" and result is not None and not result
@@ -34,7 +36,7 @@ def as_program(role: str, step: Step) -> Function:
     return program
 
 
-def _result_of(returned: object, role: str) -> object:
+def result_of(returned: object, role: str) -> object:
     """Runs a returned coroutine or iterator to its end, since its body has not run yet, and gives the result."""
     if inspect.iscoroutine(returned):
         # Importing this for every function would make each fork heavier.

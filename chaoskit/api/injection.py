@@ -3,18 +3,16 @@
 Nothing is recorded or judged, so this stands outside the pipeline.
 """
 
-import ctypes
 import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from chaoskit.core.errors import Inconclusive, UsageError
 from chaoskit.core.fault import Need
 from chaoskit.core.rule import Rule
-from chaoskit.interpose.process_tree import Launch, Method, ProcessTree
+from chaoskit.interpose.visit import injections
 
-_PR_SET_PTRACER = 0x59616D61
 _REFUSALS = dict.fromkeys(
     (Need.OWN_PROCESS, Need.ATTENDANT, Need.CRASH_STATES, Need.FILES_AT_REST),
     "{fault} can't be done to the calling process. Use Check, or a case.",
@@ -31,19 +29,14 @@ def never_fired(rule: Rule, directory: Path) -> Inconclusive:
 def inject(rule: str, directory: str | os.PathLike[str], *, seed: int = 0) -> Iterator[None]:
     """Applies `rule` to this process and those that it starts, for the files in `directory`, within the block.
 
-    Raises Inconclusive at the end if the rule never fired.
+    Raises Inconclusive at the end if the rule never fired. Blocks may nest, and each counts from its own start.
     """
     parsed = Rule.parse(rule)
     parsed.fault.require(_REFUSALS)
     directory = Path(directory).resolve()
     if not directory.is_dir():
         raise UsageError(f"{directory} is no directory.")
-    launch = Launch([], directory, {}, looks=parsed.looks)
-    with closing(ProcessTree(launch, Method.VISITED, [f"-p{os.getpid()}"])) as own_process:
-        firing = own_process.arm(parsed, seed)
-        # The supervisor is our child, and the kernel's Yama module lets it trace us only if we allow that.
-        ctypes.CDLL(None).prctl(_PR_SET_PTRACER, ctypes.c_ulong(own_process.supervisor_pid))
-        own_process.start()
+    with injections.armed(parsed, directory, seed) as count_firings:
         yield
-        if not own_process.count(firing):
+        if not count_firings():
             raise never_fired(parsed, directory)

@@ -17,7 +17,7 @@ from chaoskit.project.requests import check_request
 Program = Step | Sequence[str | os.PathLike[str]]
 _OPTIONS = {option.keyword: option for option in project_options_of(CheckRequest).values()}
 _MAY_BE_FUNCTIONS = ("setup", "observe", "verify", "client")
-_NOT_A_LIST = "a command, copy, watch, ignore, faults and allow are lists, as in ['sh', '-c', '...']."
+_NOT_A_LIST = "a command is a list of words, as in ['sh', '-c', '...']."
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,8 @@ def define(program: Program, arguments: Mapping[str, Any]) -> CheckDefinition:
 
 
 def _parse(option: BoundOption, value: object) -> Any:
-    if option.is_list:
-        if isinstance(value, str | os.PathLike) or not isinstance(value, Iterable):
-            raise UsageError(_NOT_A_LIST)
+    if option.is_list and not isinstance(value, str):
+        value = value if isinstance(value, Iterable) else [value]
         value = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in value]
     try:
         return option.parse(value, check_range=False)

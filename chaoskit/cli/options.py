@@ -55,7 +55,7 @@ def _click_option(option: "BoundOption") -> click.Option:
         if ctx.get_parameter_source(option.field) is not click.core.ParameterSource.COMMANDLINE:
             return None
         try:
-            return option.parse(_split(value) if syntax.comma_separated else value)
+            return option.parse(value)
         except UsageError as error:
             raise click.BadParameter(str(error)) from None
 
@@ -69,10 +69,3 @@ def _click_option(option: "BoundOption") -> click.Option:
         metavar=declared.metavar or None,
         help=declared.help,
     )
-
-
-def _split(lists: Sequence[str]) -> list[str]:
-    names = [name for text in lists for name in text.replace(",", " ").split()]
-    if not names:
-        raise UsageError("the list is empty.")
-    return names

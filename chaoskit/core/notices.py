@@ -39,6 +39,9 @@ class Notices:
             outside = [path for path in trace.notes(Kind.OUTSIDE) if is_ignored(path, self.ignore_patterns)]
             self._ignored.update(dict.fromkeys([*inside, *outside]))
 
+    def note_ignored(self, paths: Iterable[str]) -> None:
+        self._ignored |= dict.fromkeys(path for path in paths if is_ignored(path, self.ignore_patterns))
+
     def take_opened_from(self, trace: Trace, scratch_root: str) -> None:
         """What the program has made itself, such as a library that it unpacks, is none of its code."""
         if opened := trace.notes(Kind.OPENED):

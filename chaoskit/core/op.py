@@ -12,6 +12,7 @@ The numbers of the kinds and the flags must be the same as in op.h, under faults
 
 import enum
 import errno
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from chaoskit.core.block import Block, Sliceable
@@ -156,6 +157,11 @@ class Op:
     def leads_outside(self) -> bool:
         """Says whether `path` is a new name outside the watched directories."""
         return self.kind in TWO_NAMES and self.parent == NO_NODE and self.path.startswith("/")
+
+
+def kind_mask(kinds: Iterable[Kind]) -> int:
+    """Gives the set as the C has it, with one bit for each kind."""
+    return sum(1 << kind for kind in kinds)
 
 
 def last_name(path: str) -> str:

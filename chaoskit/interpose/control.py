@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from chaoskit.core.errors import ChangeStopped
 from chaoskit.core.fault import Action
+from chaoskit.core.op import kind_mask
 from chaoskit.core.result import Usage
 from chaoskit.core.rule import Rule
 from chaoskit.interpose.failures import Failure
@@ -63,8 +64,7 @@ def arm_request(rule_index: int, rule: Rule, seed: int) -> str:
     chance_millionths = round(rule.point.percent * _MILLIONTHS_PER_PERCENT)
     fields = [f"arm {rule_index} {fault.action or Action.NOTIFY} {argument} {chance_millionths} {seed}"]
     for step in rule.steps:
-        kind_mask = sum(1 << kind for kind in step.kinds)
-        fields.append(f"{kind_mask} {step.first} {step.last} {step.pattern}")
+        fields.append(f"{kind_mask(step.kinds)} {step.first} {step.last} {step.pattern}")
     return "\t".join(fields)
 
 

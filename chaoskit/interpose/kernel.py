@@ -12,6 +12,7 @@ _SYS_PIDFD_SEND_SIGNAL = 424
 _SYS_PIDFD_OPEN = 434
 _SYS_TGKILL = {"x86_64": 234, "aarch64": 131}
 _MFD_CLOEXEC = 1
+_F_SETFL = 4
 _RWF_DSYNC = 2
 _FALLOC_PUNCH_HOLE_KEEP_SIZE = 3
 FLOCK_STRUCT = struct.Struct("hhqqi4x")
@@ -46,9 +47,12 @@ def checked(result: int) -> int:
     return result
 
 
-def memory_file() -> int:
+def memory_file(*, appends: bool = False) -> int:
     """Opens a file that has no name and lives in memory."""
-    return checked(_libc.memfd_create(b"chaoskit", _MFD_CLOEXEC))
+    fd = checked(_libc.memfd_create(b"chaoskit", _MFD_CLOEXEC))
+    if appends:
+        checked(_libc.fcntl(fd, _F_SETFL, os.O_APPEND))
+    return fd
 
 
 def write_synchronously(fd: int, data: bytes, offset: int) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from chaoskit.core.errors import StartAgain
-from chaoskit.core.op import Kind
+from chaoskit.core.op import Kind, kind_mask
 from chaoskit.interpose.forks import WarmParent
 from chaoskit.interpose.kernel import Process
 from chaoskit.interpose.native_files import native_file
@@ -102,7 +102,7 @@ def start_supervisor(
 def _options(launch: Launch, method: Method) -> list[str]:
     options = [f"-m{method:d}", f"-d{launch.detail:d}"]
     if launch.looks:
-        options.append(f"-r{sum(1 << kind for kind in launch.looks)}")
+        options.append(f"-r{kind_mask(launch.looks)}")
     if launch.holds_syncs:
         options.append("-H")
     if launch.watch and method is Method.TRACED:

@@ -8,10 +8,12 @@ import itertools
 import select
 import socket
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
+from pathlib import Path
 
 from chaoskit.core.errors import Inconclusive, StartAgain, ToolError, UsageError
+from chaoskit.core.op import Kind, kind_mask
 from chaoskit.core.result import Usage
 from chaoskit.core.rule import Rule
 from chaoskit.interpose.control import MAX_RULES, MAX_STEPS, ControlSocket, Firing, Reply, arm_request
@@ -106,6 +108,11 @@ class ProcessTree:
             del firings[rule_index]
             raise UsageError(f"{rule} is too long: a rule may follow at most {MAX_STEPS - 1} other phases.")
         return firing
+
+    def scope(self, rule_index: int, looks: Set[Kind], directory: Path) -> None:
+        """Keeps the rule that is about to be armed to a directory of its own, and follows the `looks` from now on."""
+        if self._request(f"scope {rule_index} {kind_mask(looks)} {bytes(directory).hex()}") is Reply.REFUSED:
+            raise UsageError("too many different directories have a fault injected at once.")
 
     def disarm(self, firing: Firing) -> None:
         """Takes a rule out of force. A second call does nothing, even if another rule has taken over the index."""

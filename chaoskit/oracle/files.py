@@ -182,12 +182,12 @@ class FileOracle(Oracle):
             return f"{escape(path)} is {'as before' if old is not None else 'missing'}"
         if numbers := self._numbers[path].get(identity(file)):
             return f"{escape(path)} is as after save {numbers[-1]} of {len(versions) - 1}"
-        has_a_familiar_size = file is not None and _describe(file) in (_describe(old), _describe(new))
-        now = f"{_describe(file)} of other content" if has_a_familiar_size else _describe(file)
-        return f"{escape(path)} is {now} (before: {_describe(old)}; after: {_describe(new)})"
+        has_a_familiar_size = file is not None and describe(file) in (describe(old), describe(new))
+        now = f"{describe(file)} of other content" if has_a_familiar_size else describe(file)
+        return f"{escape(path)} is {now} (before: {describe(old)}; after: {describe(new)})"
 
 
-def _describe(file: File | None) -> str:
+def describe(file: File | None) -> str:
     if isinstance(file, Rows):
         return (
             f"damaged: {file.damage}" if file.damage else f"{file.row_count} {'row' if file.row_count == 1 else 'rows'}"

@@ -76,6 +76,34 @@ def saves_of(trace: Trace, acknowledged_at: Sequence[int], reading: Reading) -> 
     return _Finder(trace, acknowledged_at, reading).find()
 
 
+def settled_among(trace: Trace, indexes: Iterable[int]) -> list[int]:
+    """Leaves out the operations after which a file is plainly in the middle of a save.
+
+    It is so if it has been cut to nothing and is yet to be written, or removed to make way for one that is waiting.
+    """
+    made_at: dict[int, int] = {}
+    emptied_at: dict[int, int] = {}
+    removed_at: dict[str, int] = {}
+    unsettled: set[int] = set()
+    for index, op in enumerate(trace.ops):
+        if not op.changes:
+            continue
+        if op.kind is Kind.CREATE:
+            made_at[op.node] = index
+            removed_at.pop(op.path, None)
+        elif op.kind is Kind.TRUNCATE and op.length == 0:
+            emptied_at[op.node] = index
+        elif op.kind is Kind.WRITE:
+            unsettled.update(range(emptied_at.pop(op.node, index), index))
+        elif op.kind is Kind.UNLINK:
+            removed_at[op.path] = index
+        elif op.kind is Kind.RENAME:
+            since = removed_at.pop(op.path, index)
+            unsettled.update(range(since, index) if made_at.get(op.node, -1) < since else ())
+            removed_at[op.source] = index
+    return [index for index in indexes if index not in unsettled]
+
+
 class _Finder:
     def __init__(self, trace: Trace, acknowledged_at: Sequence[int], reading: Reading) -> None:
         self._trace = trace

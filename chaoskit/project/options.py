@@ -42,10 +42,16 @@ class BoundOption:
         chaoskit.toml. `Check` turns it off.
         """
         syntax = self.declared.syntax
+        if self.is_list and isinstance(value, str):
+            value = [value]
         try:
             written = msgspec.convert(value, syntax.written_as)
         except msgspec.ValidationError as error:
             raise UsageError(f"{error}.") from None
+        if syntax.comma_separated and written:
+            written = [name for text in written for name in text.replace(",", " ").split()]
+            if not written:
+                raise UsageError("the list is empty.")
         if syntax.choices and written not in syntax.choices:
             raise unknown_name(self.declared.name, str(written), map(str, syntax.choices))
         if check_range:

@@ -57,7 +57,7 @@ class Calibration:
         return replace(self.judge, oracle=oracle, cache={})
 
 
-def calibrate(system: System, runs: Sequence[VerifiedRun]) -> Calibration:
+def calibrate(system: System, runs: Sequence[VerifiedRun], *, judges_rewrites: bool = False) -> Calibration:
     """Does only what no state can be judged without. trust.py tests the checker further, once the search has begun."""
     request, clean = system.request, runs[0]
     # Exit status 0 is an acknowledgement too, so there are at least two if any line has matched.
@@ -68,7 +68,7 @@ def calibrate(system: System, runs: Sequence[VerifiedRun]) -> Calibration:
     if request.checker is None and not clean.trace.changed_nodes:
         return Calibration(Judge(system, _output_oracle(runs)))
     if request.checker is None:
-        files = FileJudging(system, runs)
+        files = FileJudging(system, runs, judges_rewrites=judges_rewrites)
         return Calibration(Judge(system, files.oracle), files=files)
     recoveries = Recoveries(Originals(request, clean.trace), output_counts=request.verify is None)
     with system.timeouts.learning():

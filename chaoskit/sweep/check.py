@@ -15,13 +15,13 @@ from chaoskit.core import damage
 from chaoskit.core.budget import Budget, BudgetSpent
 from chaoskit.core.default_model import DEFAULT_MODEL
 from chaoskit.core.errors import Inconclusive, StartAgain, UsageError
-from chaoskit.core.fault import Need
+from chaoskit.core.fault import POWER_LOSS, Need
 from chaoskit.core.naming import Naming
 from chaoskit.core.notices import Notices
 from chaoskit.core.op import Op
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Chart, Finding, Model, Trial
-from chaoskit.core.rule import locate
+from chaoskit.core.rule import Rule, locate
 from chaoskit.core.schedule import CLEAN, Schedule
 from chaoskit.crash.moments import point_before
 from chaoskit.oracle import any_order
@@ -41,7 +41,7 @@ from chaoskit.sweep.plan import Plan
 from chaoskit.sweep.pool import Pool
 from chaoskit.sweep.power_cuts import PowerCuts
 from chaoskit.sweep.progress import Progress
-from chaoskit.sweep.record import record, record_clean_runs
+from chaoskit.sweep.record import ChangedNothing, record, record_clean_runs
 from chaoskit.sweep.recovery_faults import RecoveryFaults
 from chaoskit.sweep.restarts import until_unstopped
 from chaoskit.sweep.sequels import Sequels, attempt_in_clean_recovery, with_further_faults
@@ -76,7 +76,21 @@ def parse_trial_id(trial_id: str) -> Schedule:
 class CheckRunner:
     """This is a Runner: see pipeline.py for what its public methods promise."""
 
-    def __init__(self, system: System, reproduction: Reproduction | None = None) -> None:
+    def __init__(
+        self,
+        system: System,
+        reproduction: Reproduction | None = None,
+        *,
+        judges_rewrites: bool = False,
+        is_one_of_many: bool = False,
+    ) -> None:
+        """With `judges_rewrites`, a program is tried even if it only saves what its files held already.
+
+        Before that is believed, a second is let pass, since they may hold the time. `is_one_of_many` spares that wait.
+        """
+        self._is_one_of_many = is_one_of_many
+        self.has_changed_nothing = False
+        self._judges_rewrites = judges_rewrites
         self._reproduction = reproduction
         self._chosen = faults_of_check(system.request)
         self._has_rejected = False
@@ -108,14 +122,18 @@ class CheckRunner:
         self._system.timeouts.budget = budget
         if self._is_prepared:
             return
-        runs = record_clean_runs(self._system)
+        try:
+            runs = record_clean_runs(self._system, waits_for_the_clock=not self._is_one_of_many)
+        except ChangedNothing:
+            self.has_changed_nothing = True
+            raise
         clean = self._clean = runs[0]
         self._ops_by_run = [clean.trace.ops, *map(without_data, runs[1:])]
         self._like_paths = LikePaths(runs)
         self._may_overtake_syncs = held_back.may_overtake_syncs(self._system, runs)
         if clean.run.left_processes:
             self.notices.warn(f"the program leaves processes running. They are killed {LINGER_S:g} s after it exits.")
-        calibration = self._calibration = calibrate(self._system, runs)
+        calibration = self._calibration = calibrate(self._system, runs, judges_rewrites=self._judges_rewrites)
         judge, naming = calibration.judge, Naming(self._ops_by_run)
         corruptions = [fault for fault in self._chosen.faults if fault.corruptions]
         self._at_rest = AtRest(self._system, clean, judge, naming, corruptions)
@@ -161,7 +179,11 @@ class CheckRunner:
         self.prepare(Budget())
         plan = self._new_plan()
         schedules = self._draw_up(plan).schedules
-        certain = [schedule for schedule in schedules if schedule in plan.certain]
+        # The power cuts are planned on the first run alone, and a later `run(point)` may have another.
+        naming = self._baselines.main.search.naming
+        first, *others = (set(naming.points(ops).values()) for ops in self._ops_by_run)
+        missed = {Schedule.of(Rule(POWER_LOSS, (point,))) for point in first - first.intersection(*others)}
+        certain = [schedule for schedule in schedules if schedule in plan.certain and schedule not in missed]
         return certain, len(schedules) - len(certain)
 
     def execute(self, schedules: Sequence[Schedule], budget: Budget, progress: Progress, deliver: Deliver) -> None:

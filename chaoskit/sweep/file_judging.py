@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from chaoskit.core.content import Content
 from chaoskit.core.errors import Inconclusive
-from chaoskit.core.op import TWO_NAMES
+from chaoskit.core.op import CHANGES_CONTENT, TWO_NAMES, Kind
 from chaoskit.core.pattern import escape, some_paths
 from chaoskit.core.run import Observation, Run
 from chaoskit.core.schedule import CLEAN
@@ -24,12 +24,13 @@ from chaoskit.system.protocol import System
 from chaoskit.system.readers import Readers
 
 _ADVICE = "Give --observe or --verify to say what matters."
+SAME_FILES = "the program saves what its files held already, so no lost write could show."
 _FURTHER_RUNS = 3
 _MAX_KEPT_RUNS = 12
 
 
 class FileJudging:
-    def __init__(self, system: System, runs: Sequence[VerifiedRun]) -> None:
+    def __init__(self, system: System, runs: Sequence[VerifiedRun], *, judges_rewrites: bool) -> None:
         self._request = system.request
         clean = runs[0].trace
         if len({len(run.history.acknowledged) for run in runs}) > 1:
@@ -41,9 +42,15 @@ class FileJudging:
         self.oracle = self._oracle_from(self._saves[0])
         self._output = self._output_to_require(system, runs)
         if not self.oracle.touched and not self.readers.databases and not self._output:
-            raise Inconclusive(f"the clean run leaves every file as it was, so old and new look alike. {_ADVICE}")
+            if not (judges_rewrites and self._rewrites_a_file(clean)):
+                raise Inconclusive(f"the clean run leaves every file as it was, so old and new look alike. {_ADVICE}")
+            system.notices.warn(SAME_FILES)
         _require_acks_after_saves(self._saves[0])
         system.notices.warn(*self.readers.warnings, *self._assumptions(), *self._lingering(), *self._engines(clean))
+
+    def _rewrites_a_file(self, clean: Trace) -> bool:
+        written = {op.node for op in clean.ops if op.changes and op.kind in (*CHANGES_CONTENT, Kind.CREATE)}
+        return any(clean.final.node_at(path) in written for path in self._saves[0].versions)
 
     def _output_to_require(self, system: System, runs: Sequence[VerifiedRun]) -> bytes:
         """With --reads, a program that stores nothing but empty files, such as locks, is there for what it prints."""

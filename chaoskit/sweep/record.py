@@ -23,14 +23,18 @@ class _Failed(Inconclusive):
     """The program has exited with an error."""
 
 
-def record_clean_runs(system: System) -> list[VerifiedRun]:
+class ChangedNothing(Inconclusive):
+    """The program has left the directory alone."""
+
+
+def record_clean_runs(system: System, *, waits_for_the_clock: bool = True) -> list[VerifiedRun]:
     """Makes two clean runs, whose differences show which file names are temporary.
 
     If there are such names it makes a third, since two random names may have some characters in common by chance.
     """
     runs = [_first_run(system)]
     # The run may have saved the same time as --setup has. Whether a second has ticked must not decide what is judged.
-    if system.request.checker is None and _rewrites_a_file_unchanged(runs[0].trace):
+    if waits_for_the_clock and system.request.checker is None and _rewrites_a_file_unchanged(runs[0].trace):
         time.sleep(max(0, min(_TICK_S - runs[0].run.wall_s, system.timeouts.budget.left_s)))
         runs.insert(0, record(system, notes_opens=True))
     else:
@@ -119,7 +123,7 @@ def require_activity(trace: Trace) -> None:
         return
     outside = [path for path in trace.notes(Kind.OUTSIDE) if _could_hold_data(path)]
     where = f"It wrote to {some_paths(outside)}." if outside else "It wrote no file anywhere."
-    raise Inconclusive(
+    raise ChangedNothing(
         f"the program changed nothing in the data directory. {where} "
         "Make it keep its data in its working directory, pass it {dir}, or name a directory with --watch. "
         "If it only reads, add --reads."

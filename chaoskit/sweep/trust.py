@@ -23,6 +23,7 @@ BLIND = (
     "the checker reads none of the files that the program changes, and accepts them damaged or removed, so it proves "
     "nothing. Make it look at the state in its working directory."
 )
+CONSTANT_OUTPUT = "--observe always prints the same, so it can't show a lost write."
 _UNDISCERNING = (
     "the checker accepts the changed files even when they are garbled, cut in half or removed, so a pass shows little."
 )
@@ -94,11 +95,13 @@ def _examine_observe(
     """With `counts_texts` the oracle requires each captured text by itself, and learns no early acknowledgement."""
     numbers = [*ack_numbers, len(clean.history.acknowledged)]
     if all(expected.digest(number) == expected.digest(0) for number in numbers):
-        constant = f"--observe always prints {quoted(expected.output(0))}, so it can't show a lost write."
         if _promises_lines(request):
-            trust.doubts.append(f"{constant} Make it print what the program stores.")
+            trust.doubts.append(
+                f"--observe always prints {quoted(expected.output(0))}, so it can't show a lost write. "
+                "Make it print what the program stores."
+            )
         else:
-            trust.warnings.append(constant)
+            trust.warnings.append(CONSTANT_OUTPUT)
     elif (
         _promises_lines(request)
         and not counts_texts

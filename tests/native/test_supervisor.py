@@ -32,6 +32,7 @@ def test_a_path_that_there_is_no_memory_to_remember_ends_it_with_a_message(run_c
         #include "supervisor/admission.c"
 
         struct settings settings;
+        int list_append(char list[LIST_BYTES], const char *item) { return -1; }
         void trace_note(enum op_kind kind, const char *text, uint64_t number) {}
         void control_send(const char *format, ...) {}
         void injection_kill_all(void) {}

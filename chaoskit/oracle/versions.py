@@ -1,0 +1,74 @@
+"""The oracle of `pytest --chaos`: each file that a test keeps holds a version that the test has saved, whatever the
+other files hold. saves.py finds those versions.
+
+A kill loses nothing, so after one a file must also be at its latest version, or at a later one.
+"""
+
+from collections.abc import Hashable, Sequence
+
+from chaoskit.core.errors import Violation
+from chaoskit.core.history import History
+from chaoskit.core.pattern import escape
+from chaoskit.core.run import Observation
+from chaoskit.core.tree import Tree
+from chaoskit.oracle.files import describe
+from chaoskit.oracle.protocol import ACCEPTED, Oracle, Outcome
+from chaoskit.oracle.saves import File, Reading, Save, Saves, identity
+
+_MAX_SHOWN_FILES = 4
+
+
+class SavedVersionOracle(Oracle):
+    def __init__(self, saves: Saves, reading: Reading, acknowledged_at: Sequence[int], *, allows_older: bool) -> None:
+        """A version is complete at the first acknowledgement that does not come before its last operation."""
+        self._versions = saves.versions
+        self._reading = reading
+        self._acknowledged_at = [-1, *acknowledged_at]
+        self._allows_older = allows_older
+        # For each file, this gives the number of the last version that has some content.
+        self._numbers = {
+            path: {identity(save.file): number for number, save in enumerate(versions)}
+            for path, versions in saves.versions.items()
+        }
+
+    def judge(self, observation: Observation, history: History) -> Outcome:
+        assert observation.files is not None
+        found, position = self._reading.files(observation.files), self._acknowledged_at[len(history.acknowledged)]
+        damaged: list[str] = []
+        partial: list[str] = []
+        for path, versions in self._versions.items():
+            number = self._numbers[path].get(identity(found.get(path)))
+            if number is not None and (self._allows_older or not _is_outdated(versions, number, position)):
+                continue
+            latest = [save for save in versions if save.position <= position][-1]
+            # A file that was not there before is a kind of its own, which a user may allow.
+            (partial if latest.file is None else damaged).append(_describe(path, found.get(path), latest.file))
+        if damaged:
+            return Violation("neither-old-nor-new", _first_of(damaged))
+        return Violation("partial-file", _first_of(partial)) if partial else ACCEPTED
+
+    def relevant_part(self, history: History) -> Hashable:
+        return len(history.acknowledged)
+
+    def sound_paths(self, tree: Tree) -> set[str]:
+        found = self._reading.files(tree)
+        return tree.files().keys() - {
+            path for path, numbers in self._numbers.items() if identity(found.get(path)) not in numbers
+        }
+
+
+def _is_outdated(versions: Sequence[Save], number: int, position: int) -> bool:
+    return number + 1 < len(versions) and versions[number + 1].position <= position
+
+
+def _describe(path: str, file: File | None, latest: File | None) -> str:
+    now = describe(file)
+    if file is not None and now == describe(latest):
+        now += " of other content"
+    last = "" if latest is None else f" (last saved: {describe(latest)})"
+    return f"{escape(path)} is {now}, which is no version that the test has saved{last}"
+
+
+def _first_of(lines: list[str]) -> str:
+    more = [f"and {len(lines) - _MAX_SHOWN_FILES} more"] if len(lines) > _MAX_SHOWN_FILES else []
+    return "\n".join([*lines[:_MAX_SHOWN_FILES], *more])
