@@ -6,6 +6,7 @@ A kill loses nothing, so after one a file must also be at its latest version, or
 
 from collections.abc import Hashable, Sequence
 
+from chaoskit.core.content import Content
 from chaoskit.core.errors import Violation
 from chaoskit.core.history import History
 from chaoskit.core.pattern import escape
@@ -15,7 +16,7 @@ from chaoskit.oracle.files import describe
 from chaoskit.oracle.protocol import ACCEPTED, Oracle, Outcome
 from chaoskit.oracle.saves import File, Reading, Save, Saves, identity
 
-_MAX_SHOWN_FILES = 4
+_MAX_SHOWN = 4
 
 
 class SavedVersionOracle(Oracle):
@@ -42,7 +43,8 @@ class SavedVersionOracle(Oracle):
                 continue
             latest = [save for save in versions if save.position <= position][-1]
             # A file that was not there before is a kind of its own, which a user may allow.
-            (partial if latest.file is None else damaged).append(_describe(path, found.get(path), latest.file))
+            is_new = identity(latest.file) in (identity(None), identity(Content()))
+            (partial if is_new else damaged).append(_describe(path, found.get(path), versions))
         if damaged:
             return Violation("neither-old-nor-new", _first_of(damaged))
         return Violation("partial-file", _first_of(partial)) if partial else ACCEPTED
@@ -61,14 +63,15 @@ def _is_outdated(versions: Sequence[Save], number: int, position: int) -> bool:
     return number + 1 < len(versions) and versions[number + 1].position <= position
 
 
-def _describe(path: str, file: File | None, latest: File | None) -> str:
-    now = describe(file)
-    if file is not None and now == describe(latest):
-        now += " of other content"
-    last = "" if latest is None else f" (last saved: {describe(latest)})"
-    return f"{escape(path)} is {now}, which is no version that the test has saved{last}"
+def _describe(path: str, file: File | None, versions: Sequence[Save]) -> str:
+    if any(identity(save.file) == identity(file) for save in versions):
+        return f"{escape(path)} is {describe(file)}, although a later version was saved"
+    saved = list(dict.fromkeys(describe(save.file) for save in versions if save.file is not None))
+    now = f"{describe(file)} of other content" if describe(file) in saved else describe(file)
+    shown = ", ".join([*saved[:_MAX_SHOWN], *(["..."] if len(saved) > _MAX_SHOWN else [])])
+    return f"{escape(path)} is {now}, which the test never saved (saved: {shown})"
 
 
 def _first_of(lines: list[str]) -> str:
-    more = [f"and {len(lines) - _MAX_SHOWN_FILES} more"] if len(lines) > _MAX_SHOWN_FILES else []
-    return "\n".join([*lines[:_MAX_SHOWN_FILES], *more])
+    more = [f"and {len(lines) - _MAX_SHOWN} more"] if len(lines) > _MAX_SHOWN else []
+    return "\n".join([*lines[:_MAX_SHOWN], *more])

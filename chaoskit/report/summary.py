@@ -84,7 +84,7 @@ def remarks(report: Report) -> list[str]:
         *damage_lines(report),
         *exploration_lines(report),
         *_not_applicable(report),
-        *_inconclusive(report),
+        *inconclusive_lines(report),
         *warnings,
         *watched_lines(report),
         *ignored_lines(report),
@@ -166,7 +166,7 @@ def _not_applicable(report: Report) -> list[str]:
     return [f"n/a  {', '.join(names)}: {reason}" for reason, names in names_by_reason.items()]
 
 
-def _inconclusive(report: Report) -> list[str]:
+def inconclusive_lines(report: Report) -> list[str]:
     """Gives the reasons of the run as a whole, and then those of its trials, each reason once."""
     ids_by_reason: dict[str, list[str]] = {}
     for trial in report.trials:

@@ -65,15 +65,17 @@ class Recorded:
 
 
 def require_saves(trace: Trace, ignore_patterns: Sequence[str]) -> None:
-    """Raises NotApplicable unless a crash could harm some file that is there at the end, and holds something."""
+    """Raises NotApplicable unless a crash could harm some file that is there at the end, and is no mere lock file."""
     changed = {op.node for op in trace.ops if op.is_point and op.changes and op.kind in CHANGES_CONTENT | CHANGES_NAMES}
     if not changed:
         writes = any(op.changes and op.kind is Kind.CREATE for op in trace.ops)
         raise NotApplicable("it writes only its input" if writes else "it writes nothing in tmp_path")
+    held_something = {op.node for op in trace.ops if op.changes and (op.kind in CHANGES_CONTENT or op.replaced)}
     kept = (
-        trace.final.node_at(path)
+        node
         for path, file in trace.final.files().items()
-        if not is_ignored(path, ignore_patterns) and (not isinstance(file, Content) or file.size > 0)
+        if (node := trace.final.node_at(path)) in held_something or not isinstance(file, Content)
+        if not is_ignored(path, ignore_patterns)
     )
     if changed.isdisjoint(kept):
         raise NotApplicable("it keeps nothing that it has saved")

@@ -73,7 +73,7 @@ class _Test:
             trace = Trace(start.initial, recording.finish())
             if self.has_passed:
                 verify(Run(trace, History()), disk.scan(directory)[0] if directory.exists() else trace.final)
-                self._recorded = definition, without_scaffolding(trace, statements.bursts), directory
+                self._recorded = definition, without_scaffolding(trace, statements), directory
         except _Problem as problem:
             self._problem = problem
 

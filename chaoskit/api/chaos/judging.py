@@ -16,8 +16,9 @@ from chaoskit.core.errors import UsageError, unknown_name
 from chaoskit.core.fault import KILL, POWER_LOSS
 from chaoskit.core.grouping import grouped_findings
 from chaoskit.core.pattern import some_paths
-from chaoskit.report import terminal
-from chaoskit.report.findings import title_of
+from chaoskit.core.timeline import printable
+from chaoskit.report.findings import finding_lines, title_of
+from chaoskit.report.summary import inconclusive_lines, verdict_line
 from chaoskit.sweep.pipeline import sweep
 from chaoskit.sweep.progress import Progress
 from chaoskit.sweep.recorded import RAISED, Recorded, RecordedRunner
@@ -70,7 +71,7 @@ def judge(definition: CheckDefinition, work: Work, directory: Path, again: str) 
         report = sweep(RecordedRunner(system_of(definition, resources), recorded), Progress())
     remarks = list(report.warnings)
     if kept_inputs := [path for path in work.inputs if work.trace.final.node_at(path)]:
-        remarks.append(f"the test writes the first content of {some_paths(kept_inputs)} itself, so that is not judged.")
+        remarks.append(f"what the test itself writes to {some_paths(kept_inputs)} is taken for its input.")
     if report.ignored:
         remarks.append(f"ignored: {some_paths(report.ignored)}.")
     if allowed := sum(1 for trial in report.trials if trial.verdict == "pass" and trial.finding):
@@ -83,5 +84,7 @@ def judge(definition: CheckDefinition, work: Work, directory: Path, again: str) 
     ]
     if report.verdict == "pass":
         return Result("pass", remarks=remarks, trials=len(report.trials))
-    text = terminal.render(report, table=False, again=lambda *_: again)
+    blocks = [finding_lines(group, lambda *_: again) for group in grouped_findings(report.trials)]
+    ending = [*inconclusive_lines(report), *(f"note: {remark}" for remark in remarks), verdict_line(report)]
+    text = printable("\n\n".join("\n".join(block) for block in (*blocks, ending)))
     return Result(report.verdict, text, findings, trials=len(report.trials))

@@ -1,15 +1,17 @@
 """Sets apart what a test has done to arrange its files and to clear them away, since no user would crash there.
 
-- An *input* is the first content of a file that the test's own code has made with `open`. It counts as on the disk at
-  once, unless the test goes on to sync that file or to rename it: then it is a save, and is judged.
+- An *input* is what the test's own code puts into a file that it has made or emptied with `open`. It counts as on the
+  disk at once. But if the test goes on to sync that file, or it is renamed, then it is a save and is judged.
+- A test that calls no package is itself the code under test. Only the first content of a file is an input then, and
+  only if the test function or a fixture writes it.
 - The removals with which the test or its fixtures end are left out.
 """
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
-from chaoskit.api.chaos.statements import Burst, Phase
+from chaoskit.api.chaos.statements import Author, Burst, Phase, Statements
 from chaoskit.core.op import CHANGES, CHANGES_CONTENT, SETS_ATTRIBUTES, SYNCS, TWO_NAMES, Flag, Kind, Op
 from chaoskit.core.trace import Trace
 
@@ -31,23 +33,29 @@ class Work:
         return list(last.values())
 
 
-def without_scaffolding(trace: Trace, noticed: Sequence[Burst]) -> Work:
+def without_scaffolding(trace: Trace, statements: Statements) -> Work:
     """Changes the flags of the trace's operations."""
-    ends = [burst.end for burst in noticed]
-    noticed = [*noticed, Burst(0, Phase.TEARDOWN, [])]
+    # pytest has threads and pipes of its own, and what those do says nothing about the test.
+    has_threads = any(not burst.stack for burst in statements.bursts)
+    left_out = {Kind.SEND} if has_threads else {Kind.SEND, Kind.CONCURRENT}
+    trace = Trace(trace.initial, [op for op in trace.ops if op.kind not in left_out])
+    ends = [burst.end for burst in statements.bursts]
+    noticed = [*statements.bursts, Burst(0, Phase.TEARDOWN, [])]
     bursts = [noticed[bisect_left(ends, op.data_start)] for op in trace.ops]
-    length = _length_before_clearing(trace, bursts)
+    own = {Author.TEST, Author.HELPER} if statements.calls_a_package else {Author.TEST}
+    length = _length_before_clearing(trace, bursts, own)
     ops, bursts = trace.ops[:length], bursts[:length]
-    inputs = _inputs(ops, bursts)
-    for op in (op for first_content in inputs for op in first_content):
+    inputs = _inputs(ops, bursts, own, may_replace=statements.calls_a_package)
+    for op in (op for each in inputs for op in each.ops):
         op.flags |= Flag.IGNORED | (Flag.SYNCED if op.kind is Kind.WRITE else 0)
     for op, burst in zip(ops, bursts, strict=True):
-        if burst.is_own and op.kind in (Kind.MKDIR, Kind.SYMLINK):
+        if burst.author in own and op.kind in (Kind.MKDIR, Kind.SYMLINK):
             op.flags |= Flag.IGNORED
-    return Work(Trace(trace.initial, ops), bursts, list(dict.fromkeys(first[0].path for first in inputs)))
+    paths = (each.ops[0].path for each in inputs if each.size)
+    return Work(Trace(trace.initial, ops), bursts, list(dict.fromkeys(paths)))
 
 
-def _length_before_clearing(trace: Trace, bursts: Sequence[Burst]) -> int:
+def _length_before_clearing(trace: Trace, bursts: Sequence[Burst], own: Set[Author]) -> int:
     """A store may remove its lock file when a fixture closes it. That stays in, unless nothing at all is left."""
     keeps_nothing = not trace.final.files()
     length = len(trace.ops)
@@ -55,32 +63,44 @@ def _length_before_clearing(trace: Trace, bursts: Sequence[Burst]) -> int:
         op, burst = trace.ops[index], bursts[index]
         if op.kind not in CHANGES:
             continue
-        if op.kind not in _CLEARS_AWAY or not (burst.is_own or (keeps_nothing and burst.phase is Phase.TEARDOWN)):
+        is_tidying = burst.author in own or (keeps_nothing and burst.phase is Phase.TEARDOWN)
+        if op.kind not in _CLEARS_AWAY or not is_tidying:
             break
         length = index
     return length
 
 
-def _inputs(ops: Sequence[Op], bursts: Sequence[Burst]) -> list[list[Op]]:
-    """Gives the operations that make each input."""
-    inputs: dict[int, list[Op]] = {}
-    phases: dict[int, Phase] = {}
-    sizes: dict[int, int] = {}  # These files are still getting their first content.
+@dataclass
+class _Input:
+    ops: list[Op]
+    phase: Phase
+    size: int = 0
+    is_a_save: bool = False
+
+
+def _inputs(ops: Sequence[Op], bursts: Sequence[Burst], own: Set[Author], *, may_replace: bool) -> list[_Input]:
+    """With `may_replace`, an input may also take the place of what a file has held."""
+    inputs = []
+    unfinished: dict[int, _Input] = {}  # By its node, this has each file that nothing else has changed since.
+    written: set[int] = set()
     for op, burst in zip(ops, bursts, strict=True):
-        node = op.node
-        if op.kind is Kind.CREATE and burst.is_own and burst.is_opening and not op.error:
-            inputs[node], phases[node], sizes[node] = [op], burst.phase, 0
-        elif node not in inputs or op.error:
+        if op.error:
             continue
-        elif op.kind in TWO_NAMES or (op.kind in SYNCS and burst.is_own):
-            if node in sizes and burst.phase is phases[node]:
-                del inputs[node]
-            sizes.pop(node, None)
-        elif node in sizes and burst.is_own and op.kind is Kind.WRITE and op.offset == sizes[node]:
-            inputs[node].append(op)
-            sizes[node] += op.data_bytes
-        elif node in sizes and burst.is_own and op.kind in SETS_ATTRIBUTES:
-            inputs[node].append(op)
+        is_own, current = burst.author in own, unfinished.get(op.node)
+        empties = op.kind is Kind.TRUNCATE and op.length == 0 and (may_replace or op.node not in written)
+        if is_own and burst.is_opening and (op.kind is Kind.CREATE or empties):
+            unfinished[op.node] = _Input([op], burst.phase)
+            inputs.append(unfinished[op.node])
+        elif current and (op.kind in TWO_NAMES or (op.kind in SYNCS and is_own)):
+            current.is_a_save = burst.phase is current.phase
+            del unfinished[op.node]
+        elif current and is_own and op.kind in SETS_ATTRIBUTES:
+            current.ops.append(op)
+        elif current and is_own and op.kind is Kind.WRITE and (may_replace or op.offset == current.size):
+            current.ops.append(op)
+            current.size += op.data_bytes
         elif op.kind in CHANGES_CONTENT:
-            sizes.pop(node, None)
-    return list(inputs.values())
+            unfinished.pop(op.node, None)
+        if op.kind is Kind.WRITE:
+            written.add(op.node)
+    return [each for each in inputs if not each.is_a_save]
