@@ -222,6 +222,11 @@ class StoreDriver(Writer):
             raise fails_without_fault(refusal) from None
         assert self.armed
         is_paused = self.armed.wait(TIMEOUT_S, unless=self.background_work) or self.armed.wait(_LATE_PHASE_S)
+        if not is_paused and self.background_work and not self.background_work.done():
+            raise Inconclusive(
+                f"the fault never fired: after {TIMEOUT_S:g} s the store was still at work, and had not come to "
+                f"{point}. It may hang. On a busy machine, lower --jobs."
+            )
         if not is_paused:
             raise Inconclusive(f"the fault never fired: the store did its work without {point}.")
         return self.armed

@@ -41,7 +41,7 @@ add_executable(chaoskit-supervisor
   common/rules.c common/unflushed.c
   supervisor/tasks.c supervisor/registers.c supervisor/paused.c supervisor/process_tree.c supervisor/usage.c supervisor/proc.c
   common/peer_other.c common/hidden.c common/root.c common/pattern.c
-  supervisor/control.c supervisor/trace_file.c common/shared.c)
+  supervisor/control.c supervisor/trace_file.c supervisor/fatal.c common/shared.c)
 
 add_library(chaoskit-preload MODULE
   preload/streams.c preload/free_space.c preload/composites.c preload/inheritance.c preload/wrappers.c

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from chaoskit.cli import completion
 from chaoskit.cli.options import TAKES_A_PROGRAM, RequestCommand
 from chaoskit.cli.outputs import deliver, output_options
 from chaoskit.cli.sweeping import names_no_run, resume_option, run_with_progress
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 @click.command("check", cls=RequestCommand, context_settings=TAKES_A_PROGRAM)
 @output_options
 @resume_option
-@click.argument("program", nargs=-1, metavar="-- CMD...")
+@click.argument("program", nargs=-1, metavar="-- CMD...", shell_complete=completion.paths)
 def command(program: tuple[str, ...], settings: "Settings", resume: bool, **outputs: Path | None) -> int:
     """Try every fault point of your own program.
 

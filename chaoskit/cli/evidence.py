@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from chaoskit.cli.project_top import enter_project_for_its_runs
 from chaoskit.core.errors import UsageError, unknown_name
 
 _MAX_SUGGESTED_IDS = 200
@@ -18,6 +19,8 @@ def command(trial_id: str, source: Path | None) -> None:
     from chaoskit.core.timeline import printable
     from chaoskit.project import records, stored
 
+    if not source:
+        enter_project_for_its_runs()
     failed = {trial.id: trial for trial in stored.load(source or records.last()).trials if trial.verdict != "pass"}
     if not failed:
         raise UsageError(f"no trial has failed in {source or 'the last run'}. Name another report with --from.")

@@ -1,6 +1,7 @@
 """The entry point: it gathers the commands, and turns every way of ending into one message and one exit status."""
 
 import atexit
+import errno
 import gc
 import io
 import signal
@@ -9,35 +10,40 @@ from importlib import import_module
 
 import click
 
-from chaoskit.cli import exit_status, screen
-from chaoskit.core.errors import Inconclusive, ToolError, UsageError
+from chaoskit.cli import exit_status, screen, topics
+from chaoskit.core.errors import Inconclusive, ToolError, UsageError, limit_hit_by
 
-# Each of these is a file beside this one, which defines `command`.
-_COMMANDS = (
-    *("check", "run", "repro", "trace", "inject"),
-    *("mount", "arm", "armed", "clear"),
-    *("init", "suite", "report", "merge", "signoff", "evidence", "judge"),
-    *("list", "doctor"),
-)
+_EPILOG = """Exit status: 0 pass, 1 violation, 2 usage, 3 inconclusive, 4 chaoskit's own error, 130 interrupted.
 
+\b
+For completion in bash (or zsh, or fish):
+  eval "$(_CHAOSKIT_COMPLETE=bash_source chaoskit)"
+"""
 # A trace is a great many objects that live long and form no cycles. Python would look through them after every 700.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 @click.group(
-    commands={name: import_module(f"{__package__}.{name}").command for name in _COMMANDS},
+    commands={
+        name: import_module(f"{__package__}.{name}").command for names in topics.COMMANDS.values() for name in names
+    },
+    cls=topics.Commands,
+    epilog=_EPILOG,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="chaoskit")
 def chaoskit() -> None:
     """Does a program come back old-or-new, with every acknowledged write, after a fault at any file operation?
 
-    Exit status: 0 pass, 1 violation, 2 usage, 3 inconclusive, 4 chaoskit's own error, 130 interrupted.
+    \b
+    Start with:
+      chaoskit check --copy FILE -- COMMAND...
     """
 
 
 def main() -> int:
     _treat_signals_as_interruptions()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it came to us ignored, no child's exit status would arrive.
     # Python's last collection at exit frees nothing that matters, and would take a tenth of a small check's time.
     atexit.register(gc.freeze)
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
@@ -54,8 +60,11 @@ def main() -> int:
         return _fail(exit_status.USAGE, str(error))
     except Inconclusive as reason:
         return _fail(exit_status.INCONCLUSIVE, f"inconclusive: {reason}")
-    except (ToolError, OSError) as error:
+    except ToolError as error:
         return _fail(exit_status.OWN_ERROR, str(error))
+    except OSError as error:
+        is_a_ulimit = error.errno in (errno.EFBIG, errno.EMFILE)
+        return _fail(exit_status.OWN_ERROR, limit_hit_by(error.errno) if is_a_ulimit else str(error))
     except Exception:
         # Python's own status for an uncaught exception is 1, which would read as a violation.
         sys.excepthook(*sys.exc_info())

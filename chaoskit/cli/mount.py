@@ -9,14 +9,14 @@ from chaoskit.cli.mounted import mountpoint_argument
 from chaoskit.core.errors import UsageError
 
 
-def _seconds(context: click.Context, option: click.Parameter, value: float) -> float:
+def _seconds(context: click.Context, option: click.Parameter, value: str) -> float:
     from chaoskit.core.option import SECONDS
 
     try:
         SECONDS.require_in_range(value)
     except UsageError as error:
         raise click.BadParameter(str(error)) from None
-    return value
+    return float(SECONDS.convert(value))
 
 
 @click.command("mount")
@@ -26,11 +26,10 @@ def _seconds(context: click.Context, option: click.Parameter, value: float) -> f
 @click.option(
     "--lease",
     "lease_s",
-    type=float,
     callback=_seconds,
-    default=90.0,
+    default="90",
     metavar="S",
-    help="How long --nfs keeps a killed holder's locks.  [default: 90]",
+    help="How long --nfs keeps a killed holder's locks: seconds, or 2m.  [default: 90]",
 )
 @click.option("--allow-other", is_flag=True, help="Let other users' programs use the mount.")
 def command(directory: Path, mountpoint: Path, nfs: bool, lease_s: float, allow_other: bool) -> None:

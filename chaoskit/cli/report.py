@@ -6,6 +6,7 @@ import click
 
 from chaoskit.cli import exit_status, screen
 from chaoskit.cli.outputs import excuses_in_a_suite, output_options, write_outputs
+from chaoskit.cli.project_top import enter_project_for_its_runs
 
 
 @click.command("report")
@@ -20,6 +21,10 @@ def command(sources: tuple[Path, ...], days: int, logs: tuple[str, ...], strict:
 
     from chaoskit.project import baseline, incidents, merging, nights, project_file, records, stored
 
+    if not sources:
+        as_typed = enter_project_for_its_runs()
+        logs = tuple(str(as_typed(Path(log))) for log in logs)
+        outputs = {name: path and as_typed(path) for name, path in outputs.items()}
     project = project_file.load()
     today = datetime.datetime.now(datetime.UTC).date()
     first_day = today - datetime.timedelta(days - 1)

@@ -11,6 +11,7 @@ from chaoskit.cli import exit_status, screen
 from chaoskit.cli.attendants import Gdb, Prompt
 from chaoskit.cli.keeping import place_to_keep, say_kept
 from chaoskit.cli.options import RequestCommand
+from chaoskit.cli.project_top import enter_project
 from chaoskit.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -50,6 +51,8 @@ def command(
         if settings:
             raise click.UsageError("--budget can't wait for a person. Leave it out with --hold or --gdb.")
         attendant = Gdb() if gdb else Prompt()
+    if name and not source:
+        enter_project()
     earlier = earlier_run(trial_id, source, name, mutant)
     request, relocation = request_of(earlier, mutant)
     if source:

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from chaoskit.cli import exit_status
+from chaoskit.cli.project_top import enter_project_for_its_runs
 from chaoskit.core.errors import UsageError
 
 
@@ -16,6 +17,10 @@ from chaoskit.core.errors import UsageError
 @click.option("--verify", is_flag=True, help="Check that a sign-off and its reports have not been edited.")
 def command(sources: tuple[Path, ...], out: Path, verify: bool) -> int:
     """Judge a release by its reports. Without any, by the newest recorded runs."""
+    if not sources and not (verify and _json_path(out).exists()):
+        as_typed = enter_project_for_its_runs()
+        if click.get_current_context().get_parameter_source("out") is click.core.ParameterSource.COMMANDLINE:
+            out = as_typed(out)
     if verify:
         return _verify(_json_path(sources[0] if sources else out))
     return _draw_up(sources, _json_path(out))

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from chaoskit.cli import exit_status, screen
+from chaoskit.cli import completion, exit_status, screen
 from chaoskit.cli.options import RequestCommand
 from chaoskit.cli.outputs import Outputs, deliver
+from chaoskit.cli.project_top import enter_project
 from chaoskit.cli.sweeping import run_with_progress
 
 if TYPE_CHECKING:
@@ -19,11 +20,16 @@ _SUFFIXES = {"json": "json", "html": "html", "junit": "xml", "markdown": "md"}
 
 
 @click.command("suite", cls=RequestCommand, only=("jobs", "shard"))
-@click.argument("profile", default="quick")
+@click.argument("profile", default="quick", shell_complete=completion.suite_names)
+@click.argument("names", metavar="[NAME]...", nargs=-1, shell_complete=completion.suite_names)
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Write every report here.")
 @click.option("--accept", "reason", metavar="REASON", help="Record the present findings as known, for this reason.")
-def command(profile: str, out: Path | None, reason: str | None, settings: "Settings") -> int:
-    """Run the checks and targets of a profile in chaoskit.toml. A known failure is shown, and does not fail it."""
+def command(profile: str, names: tuple[str, ...], out: Path | None, reason: str | None, settings: "Settings") -> int:
+    """Run the checks and targets of a profile in chaoskit.toml.
+
+    The profile is `quick` unless you name another, such as `nightly`. With a NAME, only that check or target runs. A
+    known failure is shown, and does not fail the suite.
+    """
     import datetime
 
     from chaoskit.core.timeline import printable
@@ -32,8 +38,12 @@ def command(profile: str, out: Path | None, reason: str | None, settings: "Setti
 
     if reason is not None and not reason.strip():
         raise click.UsageError("--accept needs a reason, which whoever signs off a release will read.")
+    as_typed = enter_project()
+    out = out and as_typed(out)
     project, accepted = project_file.load(), baseline.load()
-    requests = suite.requests_of(project, profile, settings)
+    if profile not in suite.profiles_of(project) and profile in (*project.checks, *project.targets):
+        profile, names = "quick", (profile, *names)
+    requests = suite.requests_of(project, profile, settings, names)
     if out:
         out.mkdir(parents=True, exist_ok=True)
     reports, verdicts, at_first = [], {}, accepted

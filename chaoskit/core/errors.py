@@ -1,8 +1,20 @@
 """The exceptions with which any stage of the pipeline can end a trial or a run. Each message is for the user."""
 
+import errno
 from collections.abc import Iterable
 
 DISK_FULL = "the scratch disk is full. Make room, or set TMPDIR to another one."
+_LIMITS = {
+    errno.ENOSPC: DISK_FULL,
+    errno.EDQUOT: DISK_FULL,
+    errno.EFBIG: "`ulimit -f` is too low for the files of this run, and for its trace. Raise or remove that limit.",
+    errno.EMFILE: "`ulimit -n` allows too few open files. Raise it, or lower --jobs.",
+}
+
+
+def limit_hit_by(error: int | None) -> str:
+    """Says which limit of the machine's an errno stands for, and what to do. It gives nothing for any other errno."""
+    return _LIMITS.get(error or 0, "")
 
 
 class UsageError(ValueError):

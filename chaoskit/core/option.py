@@ -12,7 +12,13 @@ from chaoskit.core.errors import UsageError
 
 MAX_SECONDS = 10_000_000
 MAX_SHARDS = 1000
-_UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
+_UNITS_S = {
+    "ms": 0.001,
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hour", "hours"), 3600),
+}
+_AMOUNT = re.compile(r"([0-9]*\.?[0-9]+) ?([a-z]+) ?")
 
 
 def _as_written(value: Any) -> Any:
@@ -28,6 +34,7 @@ class Syntax:
     require_in_range: Callable[[Any], object] = _as_written  # This guards against slips in what is typed.
     choices: tuple[str | int, ...] = ()
     comma_separated: bool = False
+    is_chained: bool = False
     keyword_suffix: str = ""  # A parameter of `Check` carries its unit in its name.
 
 
@@ -58,12 +65,13 @@ def _seconds(duration: float | str) -> float:
     """A number without a unit counts seconds."""
     if not isinstance(duration, str):
         return duration
-    number = duration.strip().lower()
-    unit = next((unit for unit in _UNITS_S if number.endswith(unit)), "")
+    text = duration.strip().lower()
     try:
-        return float(number.removesuffix(unit)) * _UNITS_S.get(unit, 1)
-    except ValueError:
-        raise UsageError("write a number of seconds, or a time such as 90s, 10m or 1.5h.") from None
+        if text and not _AMOUNT.sub("", text):
+            return sum(float(number) * _UNITS_S[unit] for number, unit in _AMOUNT.findall(text))
+        return float(text)
+    except (KeyError, ValueError):
+        raise UsageError("write a number of seconds, or a time such as 90s, 10m or 1h30m.") from None
 
 
 def _require_seconds(duration: float | str) -> None:
@@ -89,6 +97,8 @@ def _shard(text: str) -> tuple[int, int]:
 
 SWITCH = Syntax(bool)
 TEXT = Syntax(str)
+# On the command line, several of these run one after another, until one fails.
+SCRIPT = Syntax(str, is_chained=True)
 TEXTS = Syntax(list[str])
 NAMES = Syntax(list[str], comma_separated=True)
 SECONDS = Syntax(float | str, convert=_seconds, require_in_range=_require_seconds, keyword_suffix="_s")

@@ -14,6 +14,7 @@ from chaoskit.core.option import (
     MAX_SHARDS,
     MODEL_NAME,
     NAMES,
+    SCRIPT,
     SECONDS,
     SHARD,
     SIZE,
@@ -92,7 +93,9 @@ class CheckRequest(Options, tag="check", frozen=True, kw_only=True):
     command: Annotated[list[str], Meta(min_length=1)]
     origin: str  # This is the directory in which chaoskit was started.
     copies: Annotated[list[Copied], Option("copy", TEXTS, "PATH", "Copy this into the scratch directory.")] = []
-    setup: Annotated[str | None, Option("setup", TEXT, "SH", "Run this once there, after the copies.")] = None
+    setup: Annotated[
+        str | None, Option("setup", SCRIPT, "SH", "Run this once there, after the copies. Several run in turn.")
+    ] = None
     watch: Annotated[
         list[str], Option("watch", TEXTS, "PATH", "Watch this directory too, in a private copy at that very path.")
     ] = []
@@ -102,7 +105,7 @@ class CheckRequest(Options, tag="check", frozen=True, kw_only=True):
     ] = []
     user: Annotated[str | None, Option("user", TEXT, "NAME", "Run the program and its helpers as this user.")] = None
     verify: Annotated[
-        str | None, Option("verify", TEXT, "SH", "Exits 0 if the state in its working directory is acceptable.")
+        str | None, Option("verify", SCRIPT, "SH", "Exits 0 if the state in its working directory is acceptable.")
     ] = None
     observe: Annotated[
         str | None, Option("observe", TEXT, "SH", "Opens the store in its working directory and prints its content.")

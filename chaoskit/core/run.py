@@ -19,6 +19,10 @@ _CRASH_SIGNALS = {4: "SIGILL", 7: "SIGBUS", 8: "SIGFPE", 11: "SIGSEGV"}  # x86-6
 _KILLED_BY_SIGNAL = 128  # The supervisor adds this to the signal's number, as a shell does.
 
 
+def seconds(wall_s: float) -> str:
+    return f"{wall_s:.0f} s" if wall_s >= 1 else f"{wall_s:.1g} s"
+
+
 def crash_signal_in(status: int | None) -> str:
     """Names the signal that an exit status stands for, if a program's own code causes that one."""
     return _CRASH_SIGNALS.get((status or 0) - _KILLED_BY_SIGNAL, "")
@@ -62,6 +66,7 @@ class Run:
     wall_s: float = 0.0
     # A client has printed before any answer of the server's was seen, so its lines could not be dated by one.
     has_undated_output: bool = False
+    has_unknown_sockets: bool = False  # Any send of the server's may have been taken for an answer.
 
 
 @dataclass(frozen=True)
@@ -90,13 +95,17 @@ class Completed:
         return crash_signal_in(self.status) or self.child_died_of
 
     def describe(self, name: str) -> str:
-        ending = f"does not end in {self.wall_s:.0f} s" if self.status is None else f"exits {self.status}"
+        ending = f"does not end in {seconds(self.wall_s)}" if self.status is None else f"exits {self.status}"
         if signal := crash_signal_in(self.status):
             ending = f"dies of {signal}"
         elif self.child_died_of:
             ending += f", and one of its processes dies of {self.child_died_of}"
         said = excerpt(self.errors) or excerpt(self.output)
         return f"{name} {ending}:\n{said}" if said else f"{name} {ending}"
+
+    def describe_without_fault(self, name: str) -> str:
+        """With no fault to blame, a timeout is more likely a slow helper than a hang."""
+        return self.describe(name) + ("\nIf it is only slow, raise --timeout." if self.status is None else "")
 
 
 class Expected(Protocol):

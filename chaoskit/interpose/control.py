@@ -92,7 +92,7 @@ class ControlSocket:
             return False
         *lines, self._incomplete_line = (self._incomplete_line + chunk).split(b"\n")
         for line in lines:
-            self._apply(line.decode().split(" "))
+            self._apply(os.fsdecode(line).split(" "))
         return bool(chunk)
 
     def stop_sending(self) -> None:
@@ -119,6 +119,9 @@ class ControlSocket:
                 state.has_ended = True
             case ["failed", step, number]:
                 state.failure = Failure(step, int(number))
+            case ["died", number, *text]:
+                state.failure = Failure("died", int(number), " ".join(text))
+                state.has_ended = True
             case ["stopped", *paths]:
                 state.stop = ChangeStopped(*(os.fsdecode(bytes.fromhex(path)) for path in paths))
             case ["fired", rule_index, pid, tid]:

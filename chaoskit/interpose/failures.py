@@ -3,9 +3,11 @@
 import errno
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
-from chaoskit.core.errors import Inconclusive, NeedsTracer, ToolError, UsageError
+from chaoskit.core.errors import Inconclusive, NeedsTracer, ToolError, UsageError, limit_hit_by
 
+_YAMA_SCOPE = Path("/proc/sys/kernel/yama/ptrace_scope")
 # For each step that reports an exceeded size limit, this says what was too large.
 _LIMITED = {"trace": "the trace, with the data that is written,", "output": "the output"}
 
@@ -18,6 +20,7 @@ class NamespaceDenied(Inconclusive):
 class Failure:
     step: str  # This is the protocol's word for the call that failed, or for the limit that was exceeded.
     number: int  # This is the errno of the call, or the limit in MiB.
+    text: str = ""  # This says what the supervisor could not do, if it has died of that.
 
 
 def error_for(failure: Failure, program: str) -> BaseException:
@@ -27,6 +30,9 @@ def error_for(failure: Failure, program: str) -> BaseException:
             f"{_LIMITED[failure.step]} is larger than the limit of {failure.number} MiB. Give the program less work."
         )
     reason = os.strerror(failure.number)
+    if failure.step == "died":
+        why = f": {reason}" if failure.number else ""
+        return ToolError(limit_hit_by(failure.number) or f"the supervisor {failure.text}{why}.")
     if failure.step == "exec":
         message = f"cannot run {program!r}: {reason}."
         if failure.number == errno.ENOENT:
@@ -42,7 +48,12 @@ def error_for(failure: Failure, program: str) -> BaseException:
         return ToolError(f"cannot start a process: {reason}.")
     if failure.step == "seccomp":
         return ToolError(f"a seccomp filter is denied here ({reason}). It needs Linux 5.8 or later, and no sandbox.")
-    return ToolError(
-        f"ptrace is denied here ({reason}). Use --interposer preload. Or, in a container, add --cap-add SYS_PTRACE; "
-        "on a host, set kernel.yama.ptrace_scope to 0 or 1; and leave out strace -f or a debugger."
-    )
+    return ToolError(f"ptrace is denied here ({reason}). {_ptrace_remedy()}")
+
+
+def _ptrace_remedy() -> str:
+    if "\nTracerPid:\t0\n" not in Path("/proc/self/status").read_text(errors="replace"):
+        return "chaoskit is being traced itself. Leave out the debugger or strace -f, or use --interposer preload."
+    if _YAMA_SCOPE.exists() and int(_YAMA_SCOPE.read_text()) > 1:
+        return "Yama forbids it. Set kernel.yama.ptrace_scope to 1."
+    return "In a container, add --cap-add SYS_PTRACE. Or use --interposer preload."

@@ -7,9 +7,10 @@ import signal
 import struct
 from typing import NamedTuple
 
-# These two calls have the same numbers on every architecture.
+# These three calls have the same numbers on every architecture.
 _SYS_PIDFD_SEND_SIGNAL = 424
 _SYS_PIDFD_OPEN = 434
+_SYS_PIDFD_GETFD = 438
 _SYS_TGKILL = {"x86_64": 234, "aarch64": 131}
 _MFD_CLOEXEC = 1
 _F_SETFL = 4
@@ -40,16 +41,16 @@ class RangeLock(NamedTuple):
         return FLOCK_STRUCT.pack(self.kind, self.whence, self.start, self.length, 0)
 
 
-def checked(result: int) -> int:
+def checked(result: int, call: str | None = None) -> int:
     """Passes on the result of a call to libc, or raises its errno if the call has failed."""
     if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), call)
     return result
 
 
 def memory_file(*, appends: bool = False) -> int:
     """Opens a file that has no name and lives in memory."""
-    fd = checked(_libc.memfd_create(b"chaoskit", _MFD_CLOEXEC))
+    fd = checked(_libc.memfd_create(b"chaoskit", _MFD_CLOEXEC), "memfd_create")
     if appends:
         checked(_libc.fcntl(fd, _F_SETFL, os.O_APPEND))
     return fd
@@ -74,12 +75,22 @@ def signal_thread(pid: int, tid: int, number: int) -> None:
     _libc.syscall(_SYS_TGKILL[os.uname().machine], pid, tid, number)
 
 
+def descriptor_borrowing_error() -> str:
+    """Says why no copy of a process's descriptor can be had here. It is empty if one can."""
+    try:
+        with open(checked(_libc.syscall(_SYS_PIDFD_OPEN, os.getpid(), 0)), "rb", buffering=0) as own:
+            os.close(checked(_libc.syscall(_SYS_PIDFD_GETFD, own.fileno(), own.fileno(), 0)))
+    except OSError as error:
+        return str(error.strerror)
+    return ""
+
+
 class Process:
     """A process that need not be our child. It is held by a pidfd, so a later process with its id is never hit."""
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
-        self._pidfd: int | None = checked(_libc.syscall(_SYS_PIDFD_OPEN, pid, 0))
+        self._pidfd: int | None = checked(_libc.syscall(_SYS_PIDFD_OPEN, pid, 0), "pidfd_open")
 
     def kill(self) -> None:
         if self._pidfd is not None:

@@ -218,7 +218,7 @@ class ProcessTree:
         if not self._control.receive():
             self._state.has_ended = True
             status = self._supervisor.wait()
-            raise ToolError(f"the supervisor ended early, with status {status}. Is the scratch disk full?")
+            raise ToolError(f"the supervisor ended early, with status {status}. Has something killed it?")
         failure = self._state.failure
         if failure:
             self._state.failure = None

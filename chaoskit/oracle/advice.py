@@ -81,12 +81,14 @@ def hint_for_an_engine(path: str, intended: Trace) -> str:
 
 def is_used_as_a_log(path: str, trace: Trace) -> bool:
     """Says whether the file is appended to after it was synced, or after something was acknowledged."""
-    is_made = is_in_use = False
+    is_made = is_in_use = is_written = False
     for op in trace.ops:
         if op.path == path and op.kind is Kind.CREATE:
-            is_made, is_in_use = True, False
-        elif op.path == path and op.kind is Kind.WRITE and is_in_use:
-            return True
+            is_made, is_in_use, is_written = True, False, False
+        elif op.path == path and op.kind is Kind.WRITE:
+            if is_in_use and (op.offset > 0 or not is_written):
+                return True
+            is_written = True
         elif is_made and (op.kind in SEEN_BY_CLIENTS or _syncs(op, path)):
             is_in_use = True
     return False

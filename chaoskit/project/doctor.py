@@ -1,5 +1,6 @@
 """`chaoskit doctor`: tries out what the pipeline needs of this machine."""
 
+import errno
 import os
 import platform
 import shutil
@@ -8,14 +9,18 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import BinaryIO, Literal
 
 from chaoskit.core.errors import Inconclusive, ToolError, UsageError
 from chaoskit.core.request import CheckRequest, Options
-from chaoskit.core.schedule import Schedule
+from chaoskit.core.rule import Rule
 from chaoskit.interpose.fuse.mounts import clear_dead_mounts, mounts
 from chaoskit.interpose.interposers import INTERPOSERS
-from chaoskit.sweep.record import record
+from chaoskit.interpose.kernel import descriptor_borrowing_error
+from chaoskit.interpose.visit import injections
+from chaoskit.sweep.check import CheckRunner
+from chaoskit.sweep.pipeline import sweep
+from chaoskit.sweep.progress import Progress
 from chaoskit.system.command import CommandSystem
 from chaoskit.system.scratch import NO_NAMESPACE_REMEDY, Scratch
 
@@ -33,7 +38,9 @@ def examine() -> Iterator[Examination]:
     yield _try("scratch", _scratch)
     yield _try("namespaces", _namespaces, is_optional=True)
     for name in INTERPOSERS:
-        yield _try(f"{name} interposer", partial(_injection, name), is_optional=name != Options().interposer)
+        yield _try(f"{name} interposer", partial(_check_with, name), is_optional=name != Options().interposer)
+    yield _try("own process", _own_process, is_optional=True)
+    yield _try("descriptors", _descriptors, is_optional=True)
 
 
 def _try(name: str, probe: Callable[[], str], *, is_optional: bool = False) -> Examination:
@@ -67,12 +74,50 @@ def _namespaces() -> str:
     return "a place outside the scratch directory can be watched"
 
 
-def _injection(interposer: str) -> str:
+def _descriptors() -> str:
+    if error := descriptor_borrowing_error():
+        raise ToolError(
+            f"pidfd_getfd is refused ({error}). So io_uring and Linux AIO are inconclusive, and a server's answers are "
+            "dated less exactly. In Docker, add --cap-add SYS_PTRACE."
+        )
+    return "io_uring, Linux AIO and a server's sockets can be followed"
+
+
+def _check_with(interposer: str) -> str:
+    """Does what a first `check` does: it has a setup, a pipeline of processes, a checker, an error and a power loss."""
     with Scratch() as scratch:
-        request = CheckRequest(command=["/bin/sh", "-c", "echo a > f"], origin=str(scratch.root), interposer=interposer)
-        system = CommandSystem(request, scratch)
-        record(system)
-        run = system.run(Schedule.parse("enospc@write:f#1"))
-        if run.unfired or run.history.exit_status == 0:
-            raise ToolError("an injected ENOSPC did not reach the program.")
-    return "a shell was recorded, and got the ENOSPC that was injected"
+        request = CheckRequest(
+            command=["/bin/sh", "-c", "echo new | tee t > /dev/null && mv t f"],
+            origin=str(scratch.root),
+            setup="echo old > f",
+            observe="cat f",
+            faults=["enospc", "power-loss"],
+            promise="atomic",
+            interposer=interposer,
+        )
+        report = sweep(CheckRunner(CommandSystem(request, scratch)), Progress())
+    if reasons := [*report.reasons, *(trial.reason for trial in report.trials if trial.verdict == "inconclusive")]:
+        raise ToolError(reasons[0])
+    if {finding.cause for trial in report.trials for finding in trial.findings} != {"rename-before-sync"}:
+        raise ToolError("a check of a small shell script has not found just the bug that is in it.")
+    return "a check has found the bug in a small shell script"
+
+
+def _own_process() -> str:
+    """`chaoskit.inject` and `pytest --chaos` trace the process that they are in."""
+    with (
+        Scratch() as scratch,
+        open(scratch.root / "f", "wb", buffering=0) as file,
+        injections.armed(Rule.parse("enospc@write:f#2"), scratch.root, 0),
+    ):
+        results = [_result_of_writing(file) for _ in range(3)]
+    if results != [1, -errno.ENOSPC, 1]:
+        raise ToolError(f"of three writes the second was to fail with ENOSPC, and they have returned {results}.")
+    return "`pytest --chaos` and `chaoskit.inject` can trace their own process"
+
+
+def _result_of_writing(file: BinaryIO) -> int:
+    try:
+        return file.write(b"x")
+    except OSError as error:
+        return -(error.errno or 0)

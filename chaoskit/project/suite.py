@@ -1,5 +1,7 @@
 """`chaoskit suite`: makes the pipeline's requests from a profile of chaoskit.toml."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from chaoskit.core.errors import UsageError, unknown_name
@@ -13,14 +15,24 @@ from chaoskit.project.requests import check_request, run_request
 _LOCAL_FIELDS = {"jobs", "shard", "origin", "tx", "name", "suite", "target_source", "case_sources"}
 
 
-def requests_of(project: Project, profile: str, given: Settings) -> list[Request]:
-    """Gives a request for each check and target of the profile. `given`, from the command line, outranks the file."""
-    known_profiles = {"quick", "nightly", *project.profiles}
-    if profile not in known_profiles:
-        raise unknown_name("profile", profile, sorted(known_profiles))
-    if not project.labels(profile):
+def profiles_of(project: Project) -> list[str]:
+    return sorted({"quick", "nightly", *project.profiles})
+
+
+def requests_of(project: Project, profile: str, given: Settings, names: Sequence[str] = ()) -> list[Request]:
+    """Gives a request for each check and target of the profile, or for those that are named.
+
+    `given`, from the command line, outranks the file.
+    """
+    labels = [*project.checks, *project.targets]
+    if not (project.labels(profile) or (names and labels)):
         raise UsageError(f"no chaoskit.toml here names a check or a target for {profile}. `chaoskit init` writes one.")
-    return [_request(project, profile, name, given) for name in project.labels(profile)]
+    if profile not in profiles_of(project):
+        raise unknown_name("profile or check", profile, [*profiles_of(project), *labels])
+    for name in names:
+        if name not in labels:
+            raise unknown_name("check or target", name, labels)
+    return [_request(project, profile, name, given) for name in dict.fromkeys(names) or project.labels(profile)]
 
 
 def _request(project: Project, profile_name: str, name: str, given: Settings) -> Request:

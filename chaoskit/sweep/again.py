@@ -74,7 +74,9 @@ class NextRun:
             self._from_old = _run_again(system, clean.initial_state())
             self._from_new = _run_again(system, clean.final_state())
         if self._from_old.run.timed_out or self._from_new.run.timed_out:
-            raise Inconclusive("with --again and no fault, the program does not end when it is run a second time.")
+            raise Inconclusive(
+                "with --again and no fault, a second run of the program does not end. If it is slow, raise --timeout."
+            )
         if self._from_old.run.history.exit_status:
             raise Inconclusive("with --again and no fault, the program fails once the checker has opened the store.")
         if clean.trace.notes(Kind.SPECIAL):
@@ -110,7 +112,9 @@ class _Observed(NextRun):
         self._from_acks: dict[int, _Ending] = {}
         for ending in (self._from_old, self._from_new):
             if ending.afterwards and ending.afterwards.status != 0:
-                raise Inconclusive(f"with --again and no fault, {ending.afterwards.describe('--observe')}")
+                raise Inconclusive(
+                    f"with --again and no fault, {ending.afterwards.describe_without_fault('--observe')}"
+                )
 
     def _ends_like(self, ending: _Ending) -> list[_Ending]:
         return [each for each in (self._from_old, self._from_new) if each.shown == ending.shown]

@@ -105,7 +105,7 @@ class Baselines:
     def _record(self, key: _Key) -> VerifiedRun:
         run = self._system.run(key.lead_up, whole=True, looks=key.looks)
         if run.timed_out or run.unfired:
-            what = "does not end" if run.timed_out else "does not come to the point"
+            what = "does not end within --timeout" if run.timed_out else "does not come to the point"
             raise Inconclusive(
                 f"with {key.lead_up or 'no fault'}, the program {what}, so no further fault can be tried."
             )

@@ -101,11 +101,13 @@ def _learn_verify(
     clean = runs[0]
     initial = _run_checker(system, clean.initial_state())
     if initial.status != 0:
-        raise Inconclusive(f"the checker must accept the initial state, but {initial.describe('--verify')}")
+        raise Inconclusive(
+            f"the checker must accept the initial state, but {initial.describe_without_fault('--verify')}"
+        )
     result = _run_checker(system, clean.final_state())
     loses_data = bool(result.status and system.request.client) and _accepts_with_less_promised(system, clean)
     if result.status != 0 and not loses_data:
-        raise Inconclusive(f"the checker must accept the clean result, but {result.describe('--verify')}")
+        raise Inconclusive(f"the checker must accept the clean result, but {result.describe_without_fault('--verify')}")
     return Judge(system, ExitStatusOracle(durable=durable), recoveries), result, loses_data and durable
 
 
@@ -124,7 +126,7 @@ def _learn_observe(
     def observe(state: State, moment: str) -> Completed:
         checker = _run_checker(system, state)
         if checker.status != 0:
-            raise Inconclusive(f"with no fault, at {moment}, {checker.describe('--observe')}")
+            raise Inconclusive(f"with no fault, at {moment}, {checker.describe_without_fault('--observe')}")
         return checker
 
     _require_same_acks(runs)

@@ -24,7 +24,7 @@ from chaoskit.core.fault import Action, Fault, OnDisk
 from chaoskit.core.op import Kind
 from chaoskit.core.result import Crash, Finding
 from chaoskit.core.rule import Point, Rule, locate
-from chaoskit.core.run import Run, State, crash_signal_of
+from chaoskit.core.run import Run, State, crash_signal_of, seconds
 from chaoskit.core.schedule import CLEAN, Schedule
 from chaoskit.core.timeline import timeline
 from chaoskit.core.tree import Tree
@@ -178,7 +178,7 @@ class Executor:
         if run.unfired:
             return Inconclusive("it timed out before the fault. Raise --timeout.") if run.timed_out else None
         if run.timed_out:
-            return Violation("hang", f"after the fault, the program does not end in {run.wall_s:.0f} s")
+            return Violation("hang", f"after the fault, the program does not end in {seconds(run.wall_s)}")
         outcome = self._judge.judge_afresh(State(run.trace.final, run.history, in_place=is_in_place))
         if isinstance(outcome, Violation) and self._accepts_a_copy(run, outcome):
             return Inconclusive(

@@ -48,7 +48,9 @@ class Expectations:
         checker = self._recoveries.observe(system, state, (state.tree.fingerprint(), ack_count)).checker
         assert checker
         if checker.status != 0:
-            raise Inconclusive(f"with no fault, at acknowledgement {ack_count}, {checker.describe('--observe')}")
+            raise Inconclusive(
+                f"with no fault, at acknowledgement {ack_count}, {checker.describe_without_fault('--observe')}"
+            )
         return checker.output
 
     def digest(self, system: Recovery, ack_count: int) -> bytes:

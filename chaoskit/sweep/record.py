@@ -1,15 +1,17 @@
 """The first stage: runs the program without any fault, and makes sure that a plan can be made from those runs."""
 
+import errno
+import signal
 import time
 
 from chaoskit.core.content import Content
-from chaoskit.core.errors import Inconclusive
+from chaoskit.core.errors import Inconclusive, limit_hit_by
 from chaoskit.core.excerpts import excerpt
 from chaoskit.core.fault import faults_named
 from chaoskit.core.naming import Naming
 from chaoskit.core.op import CHANGES, READS, Kind
 from chaoskit.core.pattern import some_paths
-from chaoskit.core.run import Run
+from chaoskit.core.run import Run, crash_signal_in, seconds
 from chaoskit.core.schedule import CLEAN, Schedule
 from chaoskit.core.trace import Trace, require_understood
 from chaoskit.core.tree import summary
@@ -17,6 +19,8 @@ from chaoskit.sweep.verify import VerifiedRun, verify
 from chaoskit.system.protocol import System
 
 _TICK_S = 1.05
+_TOO_LARGE_STATUS = 128 + signal.SIGXFSZ
+_CANNOT_RUN_STATUSES = (126, 127)
 
 
 class _Failed(Inconclusive):
@@ -79,6 +83,11 @@ def record(system: System, schedule: Schedule = CLEAN, *, notes_opens: bool = Fa
         )
     require_clean(system, run)
     verified = verify(run, system.current_files())
+    if run.left_processes and not run.trace.changed_nodes and not _may_change_nothing(system, run.trace):
+        raise Inconclusive(
+            "the program exits before it has changed anything, and what it leaves running is killed. Make it wait for "
+            "its children, or test it as a server, with --ready and --client."
+        )
     if not _may_change_nothing(system, run.trace):
         require_activity(run.trace)
     return verified
@@ -100,22 +109,34 @@ def require_clean(system: System, run: Run) -> None:
 
 def _require_served(run: Run) -> None:
     if run.timed_out or run.history.exit_status:
-        problem = "the server never gets --ready, or --client does not end" if run.timed_out else "--client fails"
+        slow = "the server never gets --ready, or --client does not end. If it is only slow, raise --timeout"
+        problem = slow if run.timed_out else "--client fails"
         raise Inconclusive(f"without any fault, {problem}.\n{excerpt(run.errors)}".strip())
 
 
 def _require_success(run: Run) -> None:
     if run.timed_out:
-        raise Inconclusive(f"the program does not end in {run.wall_s:.0f} s without any fault. Raise --timeout.")
+        raise Inconclusive(f"the program does not end in {seconds(run.wall_s)} without any fault. Raise --timeout.")
     # A call that was not understood may be why it has failed, so that is said first.
     require_understood(run.trace)
-    if status := run.history.exit_status:
+    if run.history.exit_status:
         said = excerpt(run.errors) or excerpt(run.history.output)
-        refused = "".join(f" Note that {caveat}" for caveat in run.trace.notes(Kind.CAVEAT))
-        raise _Failed(
-            f"the program exits {status} without any fault. It runs in a scratch directory: "
-            f"give it its files with --copy or --setup.{refused}\n{said}".strip()
-        )
+        raise _Failed(f"{_why_it_has_failed(run)}\n{said}".strip())
+
+
+def _why_it_has_failed(run: Run) -> str:
+    """Blames a missing file only if nothing in the trace says more."""
+    status = run.history.exit_status
+    if died_of := crash_signal_in(status):
+        return f"the program dies of {died_of} without any fault. Mend that first."
+    opening = f"the program exits {status} without any fault."
+    if status == _TOO_LARGE_STATUS or any(op.error == errno.EFBIG for op in run.trace.ops):
+        return f"{opening} {limit_hit_by(errno.EFBIG)}"
+    if caveats := run.trace.notes(Kind.CAVEAT):
+        return f"{opening} That may be because {' And '.join(caveats)}"
+    if status in _CANNOT_RUN_STATUSES:
+        return f"{opening} A shell does so if it can't find or run a command. Check $PATH, and the command's mode."
+    return f"{opening} If it misses a file: it runs in a scratch directory, which --copy and --setup fill."
 
 
 def require_activity(trace: Trace) -> None:

@@ -4,14 +4,15 @@ So every state is built from that one recording, for a kill as for a power loss.
 of its statements take the place of acknowledgements, as the moments at which its files are as it means them to be.
 """
 
-import math
+import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from msgspec.structs import replace as replace_fields
 
-from chaoskit.core.budget import Budget
+from chaoskit.core.budget import Budget, BudgetSpent
 from chaoskit.core.content import Content
 from chaoskit.core.default_model import DEFAULT_MODEL
 from chaoskit.core.errors import Inconclusive, NotApplicable, StartAgain, Violation
@@ -84,7 +85,8 @@ def require_saves(trace: Trace, ignore_patterns: Sequence[str]) -> None:
 class RecordedRunner:
     """This is a Runner: see pipeline.py for what its public methods promise. The system only recovers states."""
 
-    def __init__(self, system: System, recorded: Recorded) -> None:
+    def __init__(self, system: System, recorded: Recorded, beyond_the_floor_s: float) -> None:
+        self._beyond_the_floor_s = beyond_the_floor_s
         self._system = system
         self._recorded = recorded
         self._naming = Naming([recorded.trace.ops])
@@ -167,7 +169,7 @@ class RecordedRunner:
     def _require_sound(self, last: Observation, watched: Observation) -> None:
         assert last.checker and watched.checker and watched.footprint
         if last.checker.status != 0:
-            raise Inconclusive(f"on what the test has left, {last.checker.describe('`observe`')}")
+            raise Inconclusive(f"on what the test has left, {last.checker.describe_without_fault('`observe`')}")
         if last.checker.output.startswith(RAISED.encode()):
             raise Inconclusive(f"on what the test has left, `observe` {last.checker.output.decode().strip()}")
         if last.checker.output != watched.checker.output:
@@ -202,10 +204,16 @@ class RecordedRunner:
         indexes = {each: self._indexes[each] for each in schedules if each.ends_in_a_power_cut}
         power_cuts = PowerCuts(executor, Pool([self._system]), indexes, self._floor.keys(), budget, progress)
         power_cuts.search.try_floor()
-        for schedule in sorted(schedules, key=lambda each: each not in self._floor):
-            if schedule not in indexes and not budget.is_spent:
+        kills = [each for each in schedules if each not in indexes]
+        with suppress(BudgetSpent):
+            for schedule in (each for each in kills if each in self._floor):
+                budget.require_time()
                 take(self._kill(schedule))
-        power_cuts.search.try_the_rest(math.inf)
+            end = time.monotonic() + self._beyond_the_floor_s
+            for schedule in (each for each in kills if each not in self._floor and time.monotonic() < end):
+                budget.require_time()
+                take(self._kill(schedule))
+            power_cuts.search.try_the_rest(max(end, time.monotonic() + self._beyond_the_floor_s / 2))
         power_cuts.deliver(take)
 
     def _kill(self, schedule: Schedule) -> Attempt:

@@ -116,6 +116,11 @@ def _warnings_about_output(request: CheckRequest, clean: VerifiedRun) -> list[st
         return []
     if clean.run.has_undated_output:
         return ["no answer of the server's was seen, so an acknowledgement counts only from when the client prints it."]
+    if clean.run.has_unknown_sockets:
+        return [
+            "this machine hides which socket is which, so an answer that comes too early may be missed. "
+            "In Docker, add --cap-add SYS_PTRACE."
+        ]
     if prints_all_at_the_end(request, clean):
         return ["all output comes at once, after the last change. If it was held in a buffer, flush each line instead."]
     return []

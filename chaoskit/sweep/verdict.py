@@ -28,6 +28,10 @@ _POINT_UNREACHED = (
 )
 _DAMAGE_UNREACHED = "the fault never fired: the run has left no such byte, or the damage would not change it."
 _PHASE_UNREACHED = "the fault never fired: the store did its work without this phase. Check how the phase is declared."
+_PHASE_MISSED = (
+    "the fault never fired: the clean run came to this phase, and this run did not in time. On a busy machine, lower "
+    "--jobs. If the store gets there on a timer, have the target's `checkpoint` wait for it."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +50,7 @@ class Attempt:
     # The rest decides nothing, and goes into the report as it is.
     filed_as: Schedule | None = None  # The trial gets this id, which is that of a user's script, and no fault.
     derived: bool = False
+    is_in_clean_run: bool = False  # The clean run has come to the schedule's phase.
     damaged: Damaged | None = None
     died_of: str = ""
     recovery_s: float | None = None
@@ -72,7 +77,9 @@ class Attempt:
         if not self.fired:
             if self.schedule.damage:
                 return _DAMAGE_UNREACHED
-            return _PHASE_UNREACHED if self.schedule.rules and self.schedule.rule.phase else _POINT_UNREACHED
+            if self.schedule.rules and self.schedule.rule.phase:
+                return _PHASE_MISSED if self.is_in_clean_run else _PHASE_UNREACHED
+            return _POINT_UNREACHED
         if self.schedule.rules and self.schedule.rule.fault.on_disk:
             was_judged = bool(self.search and self.search.states_seen and not self.search.is_cut_short)
         else:

@@ -62,7 +62,8 @@ def verify(run: Run, left: Tree) -> VerifiedRun:
     require_understood(run.trace)
     if differing := run.trace.final.differences(left):
         raise Inconclusive(
-            f"replaying the trace does not rebuild {some_paths(differing)}. Something changes the directory "
-            "unseen, such as a server that was already running: start it from the command."
+            f"replaying the trace does not rebuild {some_paths(differing)}. Either a process that chaoskit does "
+            "not trace has changed the directory, such as a server or a worker that was running before: have the "
+            "program start that. Or else chaoskit has missed a call, which is a bug of its own."
         )
     return VerifiedRun(run)

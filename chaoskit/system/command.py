@@ -129,8 +129,8 @@ class CommandSystem:
         if done.status is None:
             self.timeouts.require_time()
         if done.status != 0:
-            where = "It runs in a scratch directory, which holds only what --copy names."
-            raise UsageError(f"{done.describe('--setup')}\n{where}")
+            where = "If it misses a file: it runs in a scratch directory, which holds only what --copy names."
+            raise UsageError(done.describe("--setup") + ("" if done.status is None else f"\n{where}"))
         if before.volumes:
             gone = dict(before.walk()).keys() - dict(self.workspace.scan().walk()).keys()
             self._surroundings.private_copies.require_unmoved(sorted(gone))

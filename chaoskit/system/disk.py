@@ -96,6 +96,13 @@ def _body_of(entry: os.DirEntry[str], status: os.stat_result) -> Body | None:
     return None
 
 
+def unreadable(path: str) -> str:
+    return (
+        f"{path} can't be read, and chaoskit must read all that --setup and the program leave. Let its owner read it, "
+        "or run chaoskit as root."
+    )
+
+
 def home_of_copies(directory: Path) -> Path:
     return directory.with_name(f"{directory.name}.watched")
 

@@ -4,9 +4,9 @@ Every stage that runs a program starts it here, so that leaving the `Scratch` en
 It also puts each behind the fence, which stops a change outside before it takes effect.
 """
 
-import errno
 import fcntl
 import os
+import re
 import shutil
 import tempfile
 import threading
@@ -18,7 +18,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from chaoskit.core.errors import DISK_FULL, ChangeStopped, Inconclusive, NeedsTracer, StartAgain, ToolError
+from chaoskit.core.errors import ChangeStopped, Inconclusive, NeedsTracer, StartAgain, ToolError, limit_hit_by
 from chaoskit.core.result import Usage
 from chaoskit.interpose.failures import NamespaceDenied
 from chaoskit.interpose.forks import WarmParent
@@ -41,10 +41,7 @@ NO_NAMESPACE_REMEDY = (
     "kernel.apparmor_restrict_unprivileged_userns=0), or keep the data in the scratch directory with --home, --copy or "
     "{dir}. --ignore lets a path be changed for real."
 )
-_HIDDEN_CALL = (
-    "the program or a helper was stopped at a call that chaoskit can't look into, since it might have changed your "
-    "files. That happens in a 32-bit program, in one that has made itself non-dumpable, and with a path of over 4 KiB."
-)
+_WORKSPACE = re.compile(r"^([0-9]+/data|initial)/")
 
 
 def scratch_home(*, small: bool = False) -> Path:
@@ -153,7 +150,12 @@ class Scratch:
         own = [str(self.root), *self.temporary_paths()]
         paths = [path for path in (stop.path, stop.source) if path and not any(is_within(path, each) for each in own)]
         if not paths or not all(map(os.path.isabs, paths)):
-            return Inconclusive(_HIDDEN_CALL)
+            # In place of a path, the supervisor has said what is hidden from it.
+            hidden = stop.path if paths and not stop.source else "a call whose path it can't resolve"
+            return Inconclusive(
+                f"chaoskit can't follow {hidden}. So the program or a helper was stopped, since it might have changed "
+                "your files."
+            )
         stop = ChangeStopped(*paths)
         self._data_directories.update(map(os.path.dirname, paths))
         if denial := self.namespace_denial:
@@ -230,8 +232,12 @@ class Scratch:
             claim.close()
         disk.remove(self.root)
         self._owner_file.close()
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise ToolError(DISK_FULL) from error
+        if isinstance(error, OSError) and (limit := limit_hit_by(error.errno)):
+            raise ToolError(limit) from error
+        if isinstance(error, PermissionError) and is_within(str(error.filename), str(self.root)):
+            raise Inconclusive(
+                disk.unreadable(_WORKSPACE.sub("", os.path.relpath(error.filename, self.root)))
+            ) from error
 
 
 def _clear_abandoned(home: Path) -> None:

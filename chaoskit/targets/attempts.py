@@ -59,6 +59,7 @@ def _attempt(case_run: CaseRun, schedule: Schedule, outcome: Outcome, usage: Usa
     return Attempt(
         schedule=schedule,
         fired=fired,
+        is_in_clean_run=schedule.phase in case_run.config.reached_phases,
         outcome=_finding(case_run, schedule, outcome) if isinstance(outcome, Violation) else outcome,
         search=case_run.searches.get(schedule),
         usage=usage,

@@ -28,6 +28,7 @@ from chaoskit.targets import rounds
 from chaoskit.targets.case import Case
 from chaoskit.targets.case_run import CaseRun, scratch_for
 from chaoskit.targets.catalogue import catalogue
+from chaoskit.targets.loader import load_target
 from chaoskit.targets.matrix import Matrix
 from chaoskit.targets.mutants import MutantHunt
 from chaoskit.targets.scripts import run_scripts
@@ -148,6 +149,7 @@ class CaseRunner:
             story=list(self._reproduction.acts) if self._reproduction else [],
             shrunk_groups=list({finding.group for finding in shrunk}),
             holds_syncs=self._holds_syncs,
+            reached_phases=self._survey.reached_among(load_target(request).phases),
             trial_ids=[str(schedule) for schedule in schedules],
             power_cut_parts=self._power_cut_parts(schedules, len(request.tx) or request.jobs),
             damage_parts=_damage_parts(schedules),

@@ -11,6 +11,7 @@ from chaoskit.core.naming import Naming
 from chaoskit.core.notices import Notices
 from chaoskit.core.op import Op
 from chaoskit.core.request import RunRequest
+from chaoskit.core.rule import Phase, locate, phase_steps
 from chaoskit.core.schedule import CLEAN
 from chaoskit.sweep.verify import VerifiedRun
 from chaoskit.system.places import given_places, widened
@@ -36,6 +37,10 @@ class Survey:
     @property
     def ops(self) -> list[Op]:
         return self.run.trace.ops
+
+    def reached_among(self, phases: Sequence[Phase]) -> list[str]:
+        found = {each.name: locate(phase_steps(each.name, phases), self.ops, self.phases_span.start) for each in phases}
+        return [name for name, index in found.items() if index is not None]
 
 
 class Surveyor:

@@ -26,6 +26,7 @@ class WorkerConfig(msgspec.Struct, frozen=True):
     confinement: Confinement = Confinement()
     abilities: Abilities = Abilities()
     template: str | None = None  # This directory holds what the target's `setup` has left.
+    reached_phases: list[str] = []  # The clean run has come to these.
     holds_syncs: bool = False  # The power cuts are built from a run whose syncs return late.
     trial_ids: list[str] = []  # These are in the order in which to try them.
     has_own_scripts: bool = False  # They are those of the user's scripts, which get a pytest session to themselves.

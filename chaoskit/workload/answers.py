@@ -33,6 +33,11 @@ def possible_answers(ops: Sequence[Op], ports: Container[int]) -> list[int]:
     return [index for index in sends if _ends_of(ops[index])[0] in ports] or sends
 
 
+def are_all_unknown(ops: Sequence[Op]) -> bool:
+    """Says whether the supervisor has learnt the address of no socket, as where pidfd_getfd is refused."""
+    return {op.length for op in ops if op.kind is Kind.SEND} == {_END_UNKNOWN}
+
+
 def as_the_client_saw_it(ops: Sequence[Op], receipts: Sequence[Op], ports: Container[int]) -> tuple[list[Op], bool]:
     """Moves each line of the client's, and its exit, back to just after its answer. Also says if any had an answer.
 

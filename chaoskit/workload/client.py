@@ -11,7 +11,7 @@ from chaoskit.core.trace import Trace, require_room
 from chaoskit.interpose.launch import Watch
 from chaoskit.interpose.recording import Recording, RecordingOptions
 from chaoskit.workload.acks import AckReader
-from chaoskit.workload.answers import as_the_client_saw_it
+from chaoskit.workload.answers import are_all_unknown, as_the_client_saw_it
 from chaoskit.workload.batch import BatchWorkload
 from chaoskit.workload.protocol import LINGER_S
 from chaoskit.workload.script import Script, until_ready
@@ -68,7 +68,7 @@ class ClientWorkload:
         trace = Trace(trace.initial, ops)
         history = AckReader(self.ack_pattern).history(trace)
         run = Run(trace, history, recording.unfired, timed_out, errors=recording.errors(), wall_s=wall_s)
-        return replace(run, has_undated_output=not has_answers)
+        return replace(run, has_undated_output=not has_answers, has_unknown_sockets=are_all_unknown(trace.ops))
 
 
 def _end_marker(recording: Recording) -> Path:

@@ -14,6 +14,9 @@
 #error "chaoskit supports x86-64 and aarch64"
 #endif
 
+/* chaoskit says that it can't follow this when it meets a call of another ABI. */
+#define FOREIGN_CALLS "the calls of a 32-bit program (build it for 64 bits)"
+
 /* A call's shape says how its arguments are to be read, where its kind does not say enough. */
 enum shape {
     PLAIN,

@@ -11,6 +11,10 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#define UNREADABLE_MEMORY "a write whose data could not be read"
+#define UNREADABLE_FILE                                                                                      \
+    "a copy into a file that can't be read (let its owner read it, or run chaoskit as root)"
+
 /* This holds the data of one record. It is static, as the other large buffers here are, since the program's
  * threads may have small stacks. */
 static char piece[MAX_DATA_BYTES];
@@ -56,6 +60,10 @@ static bool read_piece(const struct invocation *writer, const char *access_path,
     return read_from_file(access_path, write_offset + skip, count);
 }
 
+static bool is_in_memory(const struct invocation *writer) {
+    return writer && (writer->call->shape == PLAIN || writer->call->shape == VECTOR);
+}
+
 /* A large write takes several records. The first has the whole length, and the others are implied by it. */
 void content_record_write(struct op *op, const struct invocation *writer, const char *access_path) {
     if (!settings.recording)
@@ -68,7 +76,7 @@ void content_record_write(struct op *op, const struct invocation *writer, const 
     for (uint64_t done = 0; done < whole.length; done += sizeof piece) {
         size_t count = smaller(sizeof piece, whole.length - done);
         if (!read_piece(writer, access_path, whole.offset, done, count)) {
-            trace_note(OP_UNKNOWN, "a write whose data could not be read", 0);
+            trace_note(OP_UNKNOWN, is_in_memory(writer) ? UNREADABLE_MEMORY : UNREADABLE_FILE, 0);
             break;
         }
         if (done > 0) {

@@ -32,7 +32,7 @@ static int check_unresolved(const struct invocation *invocation) {
     enum hidden_reason reason = take_hidden_reason();
     if (reason == NOT_HIDDEN || (reason == HIDDEN_BY_LONG_PATH && goes_down_from_the_directory(invocation)))
         return 0;
-    return outside_admit(OP_UNKNOWN, "", "");
+    return outside_admit(OP_UNKNOWN, hidden_text(reason), "");
 }
 
 static int check_place(enum op_kind kind, struct place *place) {
@@ -96,7 +96,7 @@ static int check_both_names(struct invocation *invocation) {
     root_make_absolute(from->path, source);
     root_make_absolute(to->path, path);
     if (strlen(source) >= PATH_MAX || strlen(path) >= PATH_MAX)
-        return outside_admit(OP_UNKNOWN, "", "");
+        return outside_admit(OP_UNKNOWN, hidden_text(HIDDEN_BY_LONG_PATH), "");
     /* A file that was made with O_TMPFILE has no name to lose, and no content but the program's. */
     if (from->status.st_nlink == 0)
         return check_place(OP_CREATE, to);

@@ -4,12 +4,21 @@
 #include "trace.h"
 
 static const char *const TEXTS[] = {
-    [HIDDEN_BY_PROCESS] = "calls of a process that forbids inspection (PR_SET_DUMPABLE)",
-    [HIDDEN_BY_LONG_PATH] = "a call on a path longer than PATH_MAX",
+    [HIDDEN_BY_PROCESS] =
+        "the calls of a process that forbids inspection, since its program can't be read or "
+        "has used PR_SET_DUMPABLE (make it readable, or run chaoskit as root)",
+    [HIDDEN_BY_SANDBOX] =
+        "any call, since this machine refuses process_vm_readv (allow that in the container's "
+        "seccomp profile, and set kernel.yama.ptrace_scope to 0 or 1)",
+    [HIDDEN_BY_LONG_PATH] = "a call on a path longer than PATH_MAX (use shorter paths)",
     [HIDDEN_BY_LACK_OF_MEMORY] = "a call that there was no memory left to look into",
 };
 
 static _Thread_local enum hidden_reason last_reason;
+
+const char *hidden_text(enum hidden_reason reason) {
+    return TEXTS[reason];
+}
 
 enum hidden_reason take_hidden_reason(void) {
     enum hidden_reason reason = last_reason;

@@ -27,7 +27,7 @@ static int decide(const struct seccomp_notif *notice, int (*inspect)(struct invo
     memcpy(invocation.arguments, notice->data.args, sizeof invocation.arguments);
     invocation.call = call_for(notice->data.nr, invocation.arguments, 0);
     if (notice->data.arch != NATIVE_ABI || !invocation.call)
-        return outside_admit(OP_UNKNOWN, "", "");
+        return outside_admit(OP_UNKNOWN, FOREIGN_CALLS, "");
     int error = fence_check(&invocation);
     return error ? error : inspect(&invocation);
 }

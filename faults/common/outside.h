@@ -8,7 +8,7 @@
  * fail with. The run is ended if it was the user's files that the change would have reached.
  *
  * Both paths are absolute. `source` is empty, unless the operation has two names. The kind is OP_UNKNOWN for
- * a call that can't be looked into. */
+ * a call that can't be looked into, and `path` then says why. */
 int outside_admit(enum op_kind kind, const char *path, const char *source);
 
 /* A file has been moved in, or linked across the edge. It is at `inside`. Calls on a descriptor that was

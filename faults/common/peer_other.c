@@ -89,12 +89,19 @@ bool peer_position(pid_t tid, int fd, uint64_t *position, int *open_flags) {
     return true;
 }
 
+/* A process that forbids inspection closes its entries in /proc too. A sandbox or Yama does not. */
+static enum hidden_reason who_refuses(pid_t tid) {
+    char link[32], first_byte;
+    snprintf(link, sizeof link, "/proc/%d/cwd", tid);
+    return readlink(link, &first_byte, 1) < 0 && errno == EACCES ? HIDDEN_BY_PROCESS : HIDDEN_BY_SANDBOX;
+}
+
 bool peer_read(pid_t tid, uint64_t address, void *buffer, size_t count) {
     struct iovec here = {buffer, count};
     struct iovec there = {(void *)address, count};
     ssize_t read_bytes = process_vm_readv(tid, &here, 1, &there, 1, 0);
-    if (read_bytes < 0 && errno == EPERM)
-        note_hidden(HIDDEN_BY_PROCESS);
+    if (read_bytes < 0 && errno != EFAULT && errno != ESRCH)
+        note_hidden(errno == ENOMEM ? HIDDEN_BY_LACK_OF_MEMORY : who_refuses(tid));
     return read_bytes == (ssize_t)count;
 }
 

@@ -8,10 +8,10 @@
 #include "../common/shared.h"
 #include "../common/trace.h"
 #include "control.h"
+#include "fatal.h"
 #include "injection.h"
 #include "process_tree.h"
 
-#include <err.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <search.h>
@@ -40,7 +40,7 @@ void admission_start(const char *scratch_path) {
     snprintf(path, sizeof path, "%s/made", scratch);
     made_fd = open(path, O_RDWR | O_APPEND | O_CLOEXEC);
     if (made_fd < 0 || fstat(made_fd, &status) != 0)
-        err(1, "%s", path);
+        fatal(errno, "cannot open %s", path);
     settings.file_device = status.st_dev;
     settings.is_fenced = true;
 }
@@ -48,7 +48,7 @@ void admission_start(const char *scratch_path) {
 void admission_protect(const char *directory) {
     struct protected_directory *added = malloc(sizeof *added);
     if (!added)
-        err(1, "%s", directory);
+        fatal(errno, "cannot open %s", directory);
     *added = (struct protected_directory){.next = protected_directories, .path = directory};
     protected_directories = added;
 }
@@ -63,7 +63,7 @@ static bool add_path(void **tree, const char *path) {
         return false;
     char *copy = strdup(path);
     if (!copy || !tsearch(copy, tree, compare_paths))
-        err(1, "cannot remember the path %s", path);
+        fatal(errno, "cannot remember the path %s", path);
     return true;
 }
 

@@ -7,10 +7,11 @@
 #include "../common/peer.h"
 #include "../common/peer_other.h"
 #include "completion.h"
+#include "fatal.h"
 #include "perform.h"
 #include "proc.h"
 
-#include <err.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/aio_abi.h>
 #include <stdlib.h>
@@ -265,7 +266,7 @@ static void settle(struct batch *base, struct invocation *invocation, int64_t re
     struct ring_header ring = {0};
     struct aio_request *request = malloc(sizeof *request), **end = &requests;
     if (!request)
-        err(1, "cannot follow a request");
+        fatal(errno, "cannot follow a request");
     peer_read(batch->tid, batch->context, &ring, sizeof ring);
     *request = (struct aio_request){.pid = batch->pid,
                                     .context = batch->context,
@@ -302,7 +303,7 @@ static void end(struct batch *base) {
 struct batch *aio_begin_batch(pid_t tid, const uint64_t arguments[6]) {
     struct aio_batch *batch = malloc(sizeof *batch);
     if (!batch)
-        err(1, "cannot follow a request");
+        fatal(errno, "cannot follow a request");
     *batch = (struct aio_batch){.batch = {next, carry_out, settle, leave_to_kernel, end},
                                 .tid = tid,
                                 .pid = proc_process_of(tid),

@@ -3,8 +3,9 @@
 
 #include "../common/outside.h"
 #include "../common/trace.h"
+#include "fatal.h"
 
-#include <err.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,7 +15,7 @@ static struct completion take_outside(struct invocation *invocation) {
                                .path = strdup(invocation->place.path),
                                .outside = malloc(sizeof *taken.outside)};
     if (!taken.path || !taken.outside)
-        err(1, "cannot follow a request");
+        fatal(errno, "cannot follow a request");
     *taken.outside = invocation->place;
     invocation->may_be_moved_in = false;
     return taken;
@@ -27,7 +28,7 @@ struct completion completion_take(struct invocation *invocation) {
         return (struct completion){0};
     struct completion taken = {.record = invocation->completion, .path = strdup(invocation->op.path)};
     if (!taken.path)
-        err(1, "cannot follow a request");
+        fatal(errno, "cannot follow a request");
     invocation->completion.ticket = 0;
     return taken;
 }

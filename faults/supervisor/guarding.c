@@ -1,7 +1,9 @@
 /* Forks, and makes the guard of the parent. */
 #include "guarding.h"
 
-#include <err.h>
+#include "fatal.h"
+
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -25,7 +27,7 @@ static _Noreturn void become_guard(const struct launch *launch, int program_fd, 
     const char *words[] = {"chaoskit-guard",          shared_path, socket_text,
                            launch->working_directory, interposer,  NULL};
     fexecve(program_fd, (char **)words, no_environment);
-    err(1, "cannot run chaoskit-guard");
+    fatal(errno, "cannot run chaoskit-guard");
 }
 
 int guarding_start(const struct launch *launch, int guard_program_fd) {

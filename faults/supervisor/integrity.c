@@ -3,11 +3,12 @@
 #include "integrity.h"
 
 #include "../common/shared.h"
+#include "fatal.h"
 #include "injection.h"
 #include "process_tree.h"
 #include "trace_file.h"
 
-#include <err.h>
+#include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -19,17 +20,17 @@ static void init_mutex(pthread_mutex_t *mutex) {
         pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED) != 0 ||
         pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST) != 0 ||
         pthread_mutex_init(mutex, &attributes) != 0)
-        errx(1, "cannot make a robust mutex");
+        fatal(0, "cannot make a robust mutex");
     pthread_mutexattr_destroy(&attributes);
 }
 
 void integrity_create_memory(int fd) {
     if (fd >= 0 && ftruncate(fd, sizeof *shared) != 0)
-        err(1, "cannot map the shared memory");
+        fatal(errno, "cannot map the shared memory");
     int flags = fd >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS;
     shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, flags, fd, 0);
     if (shared == MAP_FAILED)
-        err(1, "cannot map the shared memory");
+        fatal(errno, "cannot map the shared memory");
     init_mutex(&shared->turn);
     init_mutex(&shared->ring_lock);
     for (int i = 0; i < CHANNEL_COUNT; i++)

@@ -5,6 +5,7 @@
 #include "../common/shared.h"
 #include "clock.h"
 #include "control.h"
+#include "fatal.h"
 #include "injection.h"
 #include "integrity.h"
 #include "operation.h"
@@ -14,7 +15,6 @@
 #include "tracer.h"
 #include "usage.h"
 
-#include <err.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
@@ -120,7 +120,7 @@ static int open_signals(void) {
     sigprocmask(SIG_BLOCK, &signals, NULL);
     int fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
     if (fd < 0)
-        err(1, "cannot watch for signals");
+        fatal(errno, "cannot watch for signals");
     return fd;
 }
 

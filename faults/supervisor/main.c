@@ -30,6 +30,7 @@
 #include "../common/shared.h"
 #include "admission.h"
 #include "control.h"
+#include "fatal.h"
 #include "holding.h"
 #include "integrity.h"
 #include "loop.h"
@@ -172,8 +173,17 @@ static struct options parse_options(int count, char **words) {
 static void restore_users_preload(void) {
     const char *libraries = getenv("CHAOSKIT_LD_PRELOAD");
     if (libraries && setenv("LD_PRELOAD", libraries, true) != 0)
-        err(1, "cannot set LD_PRELOAD");
+        fatal(errno, "cannot set LD_PRELOAD");
     unsetenv("CHAOSKIT_LD_PRELOAD");
+}
+
+/* A write past `ulimit -f` then fails, and that can be reported. The program gets a signal mask of its own.
+ */
+static void block_file_size_signal(void) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGXFSZ);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
 }
 
 static _Noreturn void give_up(const char *step) {
@@ -183,6 +193,8 @@ static _Noreturn void give_up(const char *step) {
 }
 
 static void set_up(struct options *options) {
+    fatal_report_to(options->control_fd);
+    block_file_size_signal();
     restore_users_preload();
     signal(SIGCHLD, SIG_DFL); /* If it were still ignored, the kernel would throw each exit status away. */
     settings.chaoskit_pid = getppid();

@@ -4,9 +4,10 @@
 #include "../common/outside.h"
 
 #include "../common/shared.h"
+#include "fatal.h"
 #include "stores.h"
 
-#include <err.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <search.h>
 #include <stdlib.h>
@@ -57,7 +58,7 @@ static struct known_file *find_or_add(const struct stat *file) {
     if (known)
         known->inode = file->st_ino;
     if (!known || !tsearch(known, &known_files, compare_inodes))
-        err(1, "cannot remember a temporary file");
+        fatal(errno, "cannot remember a temporary file");
     known->dirty_start = is_older_than_last_sync_of_all(file) ? CLEAN : 0;
     known->dirty_end = file->st_size;
     known->last_write = all_synced_ticket;

@@ -2,10 +2,11 @@
 #include "paused.h"
 
 #include "../common/shared.h"
+#include "fatal.h"
 #include "process_tree.h"
 #include "trace_file.h"
 
-#include <err.h>
+#include <errno.h>
 #include <stdlib.h>
 
 struct paused_call {
@@ -21,7 +22,7 @@ void paused_add(const struct op *op, pid_t process_to_stop) {
     assert(process_to_stop >= 0);
     struct paused_call *call = malloc(sizeof *call);
     if (!call)
-        err(1, "cannot pause a call");
+        fatal(errno, "cannot pause a call");
     *call = (struct paused_call){.next = paused_calls, .op = *op, .stopped_process = process_to_stop};
     paused_calls = call;
     if (process_to_stop)

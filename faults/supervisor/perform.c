@@ -3,6 +3,7 @@
 
 #include "../common/operands.h"
 #include "../common/peer_other.h"
+#include "../common/trace.h"
 #include "proc.h"
 
 #include <errno.h>
@@ -14,6 +15,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#define NO_BORROWING                                                                                         \
+    "io_uring and Linux AIO, since this machine refuses pidfd_getfd (Docker: --cap-add SYS_PTRACE)"
 #define MODE_OF_OPEN 4 /* These are the numbers of arguments, of openat and of mkdirat. */
 #define MODE_OF_MKDIR 3
 
@@ -27,6 +30,8 @@ int perform_borrow(pid_t tid, int fd) {
     if (pidfd < 0)
         return -1;
     int copy = syscall(SYS_pidfd_getfd, pidfd, fd, 0);
+    if (copy < 0 && errno != EBADF && errno != ESRCH)
+        trace_note(OP_UNKNOWN, NO_BORROWING, 0);
     close(pidfd);
     return copy;
 }

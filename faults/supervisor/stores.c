@@ -5,9 +5,10 @@
 #include "../common/root.h"
 #include "../common/shared.h"
 #include "../common/trace.h"
+#include "fatal.h"
 #include "injection.h"
 
-#include <err.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -122,7 +123,7 @@ static void resize_digests(struct watched_file *file) {
         /* Pages from calloc take no memory until they are written to, so zeros are not copied. */
         uint64_t *grown = calloc(block_count, sizeof *grown);
         if (!grown)
-            err(1, "cannot watch the mapped file %s", file->path);
+            fatal(errno, "cannot watch the mapped file %s", file->path);
         for (uint64_t i = 0; i < file->block_count; i++)
             if (file->digests[i])
                 grown[i] = file->digests[i];
@@ -184,13 +185,13 @@ void mappings_watch(const struct place *place) {
         return;
     int fd = open_regular_file(place->access_path);
     if (fd < 0) {
-        trace_note(OP_UNKNOWN, "stores to a mapped file that cannot be read", 0);
+        trace_note(OP_UNKNOWN, "stores to a mapped file that can't be read (let its owner read it)", 0);
         return;
     }
     posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM); /* Read-ahead would make holes look like data. */
     struct watched_file *file = calloc(1, sizeof *file);
     if (!file)
-        err(1, "cannot watch the mapped file %s", place->path);
+        fatal(errno, "cannot watch the mapped file %s", place->path);
     file->fd = fd;
     file->inode = place->status.st_ino;
     file->volume = place->volume;

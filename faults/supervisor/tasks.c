@@ -2,12 +2,13 @@
 #include "tasks.h"
 
 #include "../common/peer_other.h"
+#include "fatal.h"
 #include "proc.h"
 #include "process_tree.h"
 #include "registers.h"
 #include "trace_file.h"
 
-#include <err.h>
+#include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/ptrace.h>
@@ -32,7 +33,7 @@ struct task *tasks_find_or_add(pid_t tid) {
             return task;
     struct task *task = calloc(1, sizeof *task);
     if (!task)
-        err(1, "cannot follow thread %d", tid);
+        fatal(errno, "cannot follow thread %d", tid);
     task->tid = tid;
     task->invocation.tid = tid;
     task->pidfd = -1;

@@ -3,8 +3,8 @@
 #include "trace_file.h"
 
 #include "../common/shared.h"
+#include "fatal.h"
 
-#include <err.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -26,7 +26,7 @@ static void write_bytes(const void *bytes, size_t count) {
     if (!trace || count == 0)
         return;
     if (fwrite_unlocked(bytes, count, 1, trace) != 1)
-        err(1, "cannot write the trace");
+        fatal(errno, "cannot write the trace");
     written_bytes += count;
     shared->trace_bytes = written_bytes;
 }
@@ -120,7 +120,7 @@ void trace_open(int trace_fd, int program_output_fd) {
         return;
     trace = fdopen(trace_fd, "w");
     if (!trace)
-        err(1, "cannot open the trace");
+        fatal(errno, "cannot open the trace");
     setvbuf(trace, buffer, _IOFBF, sizeof buffer);
     write_bytes(HEADER, sizeof HEADER);
 }
@@ -169,7 +169,7 @@ void trace_note(enum op_kind kind, const char *text, uint64_t number) {
 void trace_flush(void) {
     catch_up();
     if (trace && fflush(trace) != 0)
-        err(1, "cannot write the trace");
+        fatal(errno, "cannot write the trace");
 }
 
 uint64_t trace_bytes(void) {

@@ -9,6 +9,7 @@
 #include "../common/shared.h"
 #include "../common/trace.h"
 #include "aio.h"
+#include "fatal.h"
 #include "filter.h"
 #include "operation.h"
 #include "proc.h"
@@ -19,7 +20,6 @@
 #include "uring_rings.h"
 #include "watch.h"
 
-#include <err.h>
 #include <errno.h>
 #include <string.h>
 #include <sys/ptrace.h>
@@ -28,7 +28,8 @@
 
 #define SYSCALL_STOP_SIGNAL (SIGTRAP | 0x80) /* PTRACE_O_TRACESYSGOOD marks a stop at a call this way. */
 #define RESTART_ERRNO 512                    /* A call that ends with this is not recorded. */
-#define EVENTS_OF_GETEVENTS 3                /* This is the index of an argument. */
+#define UNKNOWN_RING "an io_uring that it has not seen set up, or can't borrow (Docker: --cap-add SYS_PTRACE)"
+#define EVENTS_OF_GETEVENTS 3 /* This is the index of an argument. */
 
 /* A visited thread stops at the entry and the exit of every call, and most of those are of no interest. */
 static const struct call *row_of_visited_call(const struct __ptrace_syscall_info *info) {
@@ -43,7 +44,7 @@ static const struct call *row_of_filtered_call(pid_t tid, const struct __ptrace_
     uint32_t row = info->seccomp.ret_data;
     if (row < CALL_COUNT && (uint64_t)CALLS[row].number == info->seccomp.nr)
         return &CALLS[row];
-    registers_skip_call(tid, -outside_admit(OP_UNKNOWN, "", "")); /* It is a call of a 32-bit program. */
+    registers_skip_call(tid, -outside_admit(OP_UNKNOWN, FOREIGN_CALLS, ""));
     return NULL;
 }
 
@@ -89,7 +90,7 @@ static int prepare_submitting_call(struct task *task) {
         return rings_before_register(arguments);
     case SYS_io_uring_enter:
         task->batch = uring_begin_batch(task->tid, arguments);
-        return task->batch ? 0 : outside_admit(OP_UNKNOWN, "", "");
+        return task->batch ? 0 : outside_admit(OP_UNKNOWN, UNKNOWN_RING, "");
     case SYS_io_submit:
         aio_catch_up();
         task->batch = aio_begin_batch(task->tid, arguments);
@@ -156,7 +157,7 @@ static void enter_call(struct task *task) {
     struct __ptrace_syscall_info info;
     if (ptrace(PTRACE_GET_SYSCALL_INFO, task->tid, sizeof info, &info) < 0) {
         if (errno != ESRCH)
-            err(1, "cannot read a system call (Linux 5.3 or later is needed)");
+            fatal(errno, "cannot read a system call (Linux 5.3 or later is needed)");
         return;
     }
     task->awaited = AWAITS_OPERATION;

@@ -6,6 +6,7 @@
 #include "../common/peer_other.h"
 #include "../common/shared.h"
 #include "../common/trace.h"
+#include "fatal.h"
 #include "holding.h"
 #include "perform.h"
 #include "uring_calls.h"
@@ -13,7 +14,6 @@
 #include "uring_queue.h"
 #include "uring_rings.h"
 
-#include <err.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -317,7 +317,7 @@ struct batch *uring_begin_batch(pid_t tid, const uint64_t arguments[6]) {
         return NULL;
     struct uring_batch *batch = malloc(sizeof *batch);
     if (!batch)
-        err(1, "cannot follow io_uring");
+        fatal(errno, "cannot follow io_uring");
     *batch = (struct uring_batch){.batch = {next, carry_out, settle, leave_to_kernel, end},
                                   .tid = tid,
                                   .ring = ring,

@@ -5,12 +5,12 @@
 #include "../common/peer_other.h"
 #include "../common/trace.h"
 #include "clock.h"
+#include "fatal.h"
 #include "holding.h"
 #include "perform.h"
 #include "proc.h"
 #include "uring_queue.h"
 
-#include <err.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -77,7 +77,7 @@ void rings_after_setup(pid_t tid, const uint64_t arguments[6], int64_t result) {
         return;
     struct ring *ring = malloc(sizeof *ring);
     if (!ring)
-        err(1, "cannot follow io_uring");
+        fatal(errno, "cannot follow io_uring");
     *ring = (struct ring){.next = rings, .holder = tid, .holders_fd = result, .fd = -1};
     int fd = perform_borrow(tid, result);
     if (fd >= 0 && fstat(fd, &status) == 0 &&
@@ -109,7 +109,7 @@ void ring_set_slot(struct ring *ring, uint32_t slot, int fd) {
     if (slot >= ring->slot_count && fd >= 0 && slot < MAX_SLOTS) {
         ring->slots = reallocarray(ring->slots, slot + 1, sizeof *ring->slots);
         if (!ring->slots)
-            err(1, "cannot follow io_uring");
+            fatal(errno, "cannot follow io_uring");
         while (ring->slot_count <= slot)
             ring->slots[ring->slot_count++] = -1;
     }
@@ -218,7 +218,7 @@ void ring_owe(struct ring *ring, uint64_t chain, struct completion completion, b
               int32_t result) {
     struct owed *owed = malloc(sizeof *owed);
     if (!owed)
-        err(1, "cannot follow io_uring");
+        fatal(errno, "cannot follow io_uring");
     *owed = (struct owed){.ring = ring,
                           .chain = chain,
                           .completion = completion,

@@ -3,8 +3,8 @@
 
 #include "../common/root.h"
 #include "../common/shared.h"
+#include "fatal.h"
 
-#include <err.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
@@ -32,7 +32,7 @@ static unsigned volume_count = 1;
 void view_add_bind(const char *source, const char *target, bool is_optional) {
     struct bind *bind = malloc(sizeof *bind);
     if (!bind)
-        err(1, "cannot mount %s", target);
+        fatal(errno, "cannot mount %s", target);
     *bind = (struct bind){.source = source, .target = target, .is_optional = is_optional};
     *end_of_binds = bind;
     end_of_binds = &bind->next;
@@ -105,13 +105,13 @@ bool view_enter(const char *directory) {
     if (binds && !make_binds())
         return false;
     if (!realpath(directory, root) || stat(root, &status) != 0)
-        err(1, "%s", directory);
+        fatal(errno, "cannot open %s", directory);
     settings.directory_device = status.st_dev;
     settings.file_device = status.st_dev;
     volume_paths[0] = root;
     for (unsigned i = 0; i < volume_count; i++)
         if (!root_add_volume(volume_paths[i]))
-            errx(1, "the paths of the watched directories are too long");
+            fatal(0, "the paths of the watched directories are too long");
     return true;
 }
 

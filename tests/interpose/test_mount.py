@@ -185,7 +185,7 @@ def test_a_sibling_whose_name_begins_like_the_directory_is_not_redirected(user):
 def test_without_fuse_it_says_what_to_install(user):
     user.env["PATH"] = os.path.dirname(sys.executable)
     done = user("check", "--interposer", "fuse", "--", "/bin/sh", "-c", "echo > f")
-    assert done.status == 4 and "apt install fuse libfuse2" in done.err
+    assert done.status == 4 and "apt install fuse3 libfuse2" in done.err
     assert user("doctor").status == 0
 
 

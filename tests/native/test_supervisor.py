@@ -30,6 +30,7 @@ def test_a_path_that_there_is_no_memory_to_remember_ends_it_with_a_message(run_c
         #include "common/pattern.c"
         #include "common/root.c"
         #include "supervisor/admission.c"
+        #include "supervisor/fatal.c"
 
         struct settings settings;
         int list_append(char list[LIST_BYTES], const char *item) { return -1; }

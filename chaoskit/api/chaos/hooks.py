@@ -74,6 +74,9 @@ class _Test:
             if self.has_passed:
                 verify(Run(trace, History()), disk.scan(directory)[0] if directory.exists() else trace.final)
                 self._recorded = definition, without_scaffolding(trace, statements), directory
+        except PermissionError as error:
+            name = os.path.relpath(error.filename or directory, directory)
+            self._problem = NotApplicable(f"it leaves {name}, which can't be read")
         except _Problem as problem:
             self._problem = problem
 

@@ -12,6 +12,7 @@ from chaoskit.api.chaos.scaffolding import Work
 from chaoskit.api.checks import system_of
 from chaoskit.api.functions import Step, result_of
 from chaoskit.api.parameters import CheckDefinition, define
+from chaoskit.core.budget import Budget
 from chaoskit.core.errors import UsageError, unknown_name
 from chaoskit.core.fault import KILL, POWER_LOSS
 from chaoskit.core.grouping import grouped_findings
@@ -23,6 +24,9 @@ from chaoskit.sweep.pipeline import sweep
 from chaoskit.sweep.progress import Progress
 from chaoskit.sweep.recorded import RAISED, Recorded, RecordedRunner
 
+# A suite may have thousands of tests, so without `budget_s` each gets this long.
+_BUDGET_S = 60
+_BEYOND_THE_FLOOR_S = 2  # Of that, this much goes to trials that a pass does not need.
 _KEYWORDS = ("observe", "ignore", "allow", "model", "block", "states", "seed", "budget_s", "timeout_s")
 
 
@@ -67,8 +71,13 @@ def _never_raising(observe: Step) -> Step:
 def judge(definition: CheckDefinition, work: Work, directory: Path, again: str) -> Result:
     """`again` is the command that runs this test once more."""
     recorded = Recorded(work.trace, work.statement_ends, directory, lambda index: work.bursts[index].site)
+    budget_s = definition.request.budget_s
     with ExitStack() as resources:
-        report = sweep(RecordedRunner(system_of(definition, resources), recorded), Progress())
+        report = sweep(
+            RecordedRunner(system_of(definition, resources), recorded, budget_s or _BEYOND_THE_FLOOR_S),
+            Progress(),
+            budget=Budget(budget_s or _BUDGET_S),
+        )
     remarks = list(report.warnings)
     if kept_inputs := [path for path in work.inputs if work.trace.final.node_at(path)]:
         remarks.append(f"what the test itself writes to {some_paths(kept_inputs)} is taken for its input.")
@@ -77,7 +86,7 @@ def judge(definition: CheckDefinition, work: Work, directory: Path, again: str) 
     if allowed := sum(1 for trial in report.trials if trial.verdict == "pass" and trial.finding):
         remarks.append(f"{allowed} trials have passed only by `allow`.")
     if report.untried:
-        remarks.append(f"{report.untried} points are untried.")
+        remarks.append(f"{report.untried} points that a pass does not need are untried. `budget_s` gives more time.")
     shown = (group[0][1] for group in grouped_findings(report.trials))
     findings = [
         f"{each.cause or title_of(each)}  {each.site.partition(', from ')[0] or each.group_key}" for each in shown

@@ -18,7 +18,7 @@ _STATUSES = {
 _LIMITS = "Only the files in tmp_path are judged. A power loss may take any of them back to an older version."
 _OPTIONS = (
     "To leave a file out, or to say what a store holds, mark the test with @pytest.mark.chaos(ignore=['*.log']) or "
-    "chaos(observe=load). chaos(False) leaves the test out."
+    "chaos(observe=load). --budget is its budget_s, and chaos(False) leaves the test out."
 )
 
 

@@ -10,6 +10,7 @@ import signal
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NoReturn, TypeVar
 
 from chaoskit.core.errors import Inconclusive
@@ -38,8 +39,11 @@ def call_in_fork(function: Callable[[], Result], timeout_s: float) -> Result | N
             chunks.append(posix.read(reading_fd, _CHUNK_BYTES))
     finally:
         posix.close(reading_fd)
-        posix.kill(pid, signal.SIGKILL)
-        posix.waitpid(pid, 0)
+        # If SIGCHLD is ignored, the kernel reaps the fork by itself, and its id may be given to another process.
+        with suppress(ChildProcessError, ProcessLookupError):
+            if posix.waitpid(pid, posix.WNOHANG)[0] == 0:
+                posix.kill(pid, signal.SIGKILL)
+                posix.waitpid(pid, 0)
     if len(chunks) == 1:
         raise Inconclusive("the function has ended its process, which the fake disk can't follow. Use check.run().")
     result: Result | BaseException = pickle.loads(b"".join(chunks))

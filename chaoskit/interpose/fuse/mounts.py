@@ -38,7 +38,7 @@ class MountOptions:
 def _find_libfuse() -> str:
     library = ctypes.util.find_library("fuse")
     if not library or not shutil.which("fusermount"):
-        raise ToolError("FUSE needs libfuse 2 and fusermount. On Debian or Ubuntu: apt install fuse libfuse2")
+        raise ToolError("FUSE needs libfuse 2 and fusermount. On Debian or Ubuntu: apt install fuse3 libfuse2")
     if not os.access("/dev/fuse", os.R_OK | os.W_OK):
         raise ToolError(
             "FUSE needs /dev/fuse, which is missing or not yours to open. Run modprobe fuse, or start the "
