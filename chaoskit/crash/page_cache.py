@@ -23,7 +23,7 @@ from chaoskit.core.content import Content
 from chaoskit.core.op import CHANGES_CONTENT, MAKES_NODE, ROOT_NODE, SYNCS, Flag, Kind, Op
 from chaoskit.core.result import Model
 from chaoskit.core.tree import Body, Tree
-from chaoskit.crash import file_changes
+from chaoskit.crash import file_changes, tree_log
 from chaoskit.crash.models import model_named
 from chaoskit.crash.persistence import entries_changed_by
 from chaoskit.crash.times import PendingTimes
@@ -42,6 +42,7 @@ class PageCache:
         self._volumes = Volumes(initial, model_named(model.name))
         self._live = initial.copy()  # This is the directory as the program sees it.
         self._durable = initial.copy()
+        self._log = tree_log.TreeLog(self._live, self._durable) if self._volumes.model.has_a_log else None
         # The next four become the fields of `Unsynced` that have the same names, and are explained there.
         self._durable_sizes: dict[int, int] = {}
         self._metadata: list[Change] = []
@@ -54,7 +55,7 @@ class PageCache:
         """Takes a snapshot. It leaves out the files that have no name in any crash state."""
         directories = (body for body in self._durable.bodies.values() if isinstance(body, dict))
         named = {node for entries in directories for node in entries.values()}
-        named.update(change.op.node for change in self._metadata)
+        named.update((change.effect or change.op).node for change in self._metadata)
         metadata = tuple(self._metadata)
         return Unsynced(
             model=self._model,
@@ -66,6 +67,7 @@ class PageCache:
             times=tuple(time for time in self._times.snapshot() if time.op.node in named),
             ordered_sequences=self._volumes.ordered_sequences(metadata),
             lost_cut_hides_later_writes=self._volumes.model.lost_cut_hides_later_writes,
+            orders_times=self._log is None,
         )
 
     def adopt(self, node: int, body: Body) -> None:
@@ -102,6 +104,7 @@ class PageCache:
         if op.kind in CHANGES_CONTENT:
             self._change_content(index, op)
             return
+        changes = self._log.changes_made_by(index, op) if self._log else [Change(index, Part.NAME, 0, op)]
         self._live.apply(op)
         if op.kind in MAKES_NODE:
             self._durable.make_node(op)  # The node shows in no state until a name for it survives.
@@ -109,13 +112,15 @@ class PageCache:
             self._durable.apply(op)  # It was made outside the directory, and a later operation will bring it in.
             self._generation += 1
         else:
-            self._metadata.append(Change(index, Part.NAME, 0, op))
+            self._metadata += changes
             self._times.note_metadata_change()
 
     def finish(self, op: Op) -> None:
         """Notes that the operation has returned. If it is a sync, what it covers is durable from now on."""
         if op.kind in SYNCS or op.flags & Flag.SYNCED:
             self._generation += 1
+        if self._log and not op.error:
+            self._log.note(op)
         if op.error:
             if op.is_failed_sync and self._model.failed_syncs_lose_data:
                 self._forget_dirty_blocks(op)
@@ -123,7 +128,8 @@ class PageCache:
             self._sync_everything(op)
         elif op.kind in SYNCS and isinstance(self._live.bodies.get(op.node), dict):
             secures = self._volumes.secures(op, is_of_directory=True)
-            self._secure_metadata([change for change in done_before(op, self._metadata) if secures(change.op)])
+            covered = [change for change in done_before(op, self._metadata) if secures(change.effect or change.op)]
+            self._secure_metadata(covered, op)
         elif op.kind in SYNCS or op.flags & Flag.SYNCED:
             self._sync_file(op)
 
@@ -177,7 +183,7 @@ class PageCache:
         last_in_the_way = max((cut.index for cut in cuts if cut.number < end), default=-1)
         in_the_way = {cut for cut in cuts if cut.index <= last_in_the_way}
         secures = self._volumes.secures(sync, is_of_directory=False)
-        self._secure_metadata([change for change in candidates if change in in_the_way or secures(change.op)])
+        self._secure_metadata([change for change in candidates if change in in_the_way or secures(change.op)], sync)
 
         sizes = {change for change in self._by_file.get(node, ()) if change.part is Part.SIZE}
         if not is_of_a_range(sync):
@@ -201,18 +207,27 @@ class PageCache:
         )
         apply_in_order(self._durable, (), self._times.take(set(times).__contains__))
 
-    def _secure_metadata(self, covered: Sequence[Change]) -> None:
-        """Makes these pending metadata changes durable, with all that cannot stay behind when they go to disk."""
+    def _secure_metadata(self, covered: Sequence[Change], by: Op | None = None) -> None:
+        """Makes these pending metadata changes durable, with all that cannot stay behind when they go to disk.
+
+        They are secured `by` the sync of one file or directory, if one is given.
+        """
         if not covered:
             return
         secured = self._volumes.secured_along_with(covered, self._metadata)
-        is_prefix = secured[-1] is self._metadata[len(secured) - 1]
-        if is_prefix:
-            self._metadata = self._metadata[len(secured) :]
+        if self._log:
+            only = self._log.entries_settled_by(by, covered) if by else None
+            secured, self._metadata = tree_log.split_off(secured, self._metadata, only)
+            last_set = {change.op.node: change.index for change in secured if change.op.kind is Kind.UTIME}
+            times = self._times.take(lambda time: time.index <= last_set.get(time.op.node, -1))
         else:
-            secured, self._metadata = _split_off_with_predecessors(secured, self._metadata)
-        last_secured = {change.op.volume: change.index for change in secured}
-        times = self._times.take(lambda time: time.index <= last_secured.get(time.op.volume, -1))
+            is_prefix = secured[-1] is self._metadata[len(secured) - 1]
+            if is_prefix:
+                self._metadata = self._metadata[len(secured) :]
+            else:
+                secured, self._metadata = _split_off_with_predecessors(secured, self._metadata)
+            last_secured = {change.op.volume: change.index for change in secured}
+            times = self._times.take(lambda time: time.index <= last_secured.get(time.op.volume, -1))
         apply_in_order(self._durable, (change for change in secured if change.part is Part.NAME), times)
         for change in secured:
             if change.part is Part.CUT:

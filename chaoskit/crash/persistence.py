@@ -21,6 +21,9 @@ class PersistenceModel(Protocol):
     # If this is true, a file whose cut is lost keeps its old size and the old blocks past the cut, whatever was
     # written there afterwards.
     lost_cut_hides_later_writes: bool
+    # If this is true, a sync writes to a log and not to one journal, as tree_log.py describes. The time that a write
+    # gives its file is then in no order with the metadata changes.
+    has_a_log: bool = False
 
     def __init_subclass__(cls) -> None:
         """Gives each model a remark of its own, so that none inherits that of the model it is derived from."""

@@ -48,6 +48,7 @@ class Change(Struct, frozen=True, eq=False, gc=False):
     number: int  # This is a size or an offset in bytes, as `part` says.
     op: Op
     page: Block | None = None  # This is the kernel's whole page as the operation has left it.
+    effect: Op | None = None  # A name operation that survives in parts has what this part does here.
 
     @property
     def is_metadata(self) -> bool:
@@ -79,9 +80,10 @@ class Unsynced:
     metadata: Sequence[Change]  # These are the names, attributes and cuts.
     by_file: Mapping[int, Sequence[Change]]  # These are the cuts, sizes and blocks, by node. A cut is in both.
     times: Sequence[Change]
-    # The persistence model gives these two: see `PersistenceModel`.
+    # The persistence model gives these three: see `PersistenceModel`.
     ordered_sequences: Sequence[Sequence[Change]]
     lost_cut_hides_later_writes: bool
+    orders_times: bool
 
     @cached_property
     def changes(self) -> list[Change]:
@@ -105,7 +107,7 @@ class Unsynced:
         for change in self.metadata:
             if change.op.kind is Kind.CREATE:
                 namings[change.op.node] = []
-            for node in (change.op.node, change.op.replaced):
+            for node in {change.op.node, change.op.replaced, (change.effect or change.op).node}:
                 if node in namings and change.part is Part.NAME:
                     namings[node].append(change)
         return namings
@@ -146,7 +148,7 @@ class Unsynced:
             return []
         last_kept: dict[int, int] = {}  # These two have indexes of metadata changes, by volume.
         first_lost: dict[int, int] = {}
-        for change in self.metadata:
+        for change in self.metadata if self.orders_times else ():
             if change in lost:
                 first_lost.setdefault(change.op.volume, change.index)
             else:
@@ -211,7 +213,7 @@ def apply_in_order(tree: Tree, names: Iterable[Change], times: Iterable[Change])
         if change.part is Part.TIME:
             tree.stamp(change.op.node, change.op)
         else:
-            tree.apply(change.op)
+            tree.apply(change.effect or change.op)
 
 
 def page_end(offset: int) -> int:

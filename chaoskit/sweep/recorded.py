@@ -126,7 +126,8 @@ class RecordedRunner:
 
     def _engines(self, readers: Readers) -> list[str]:
         trace = self._recorded.trace
-        managed = ((path, engine_of(path, trace)) for path in trace.final.files() if path not in readers.databases)
+        unread = (path for path in readers.files(trace.final) if path not in readers.databases)
+        managed = ((path, engine_of(path, trace)) for path in unread)
         return [
             f"{path} is managed by {engine}, and is judged by its bytes, so a correct commit may look like a violation."
             for path, engine in managed

@@ -1,10 +1,11 @@
-"""Holds the `linux` model against real file systems. As root: python tests/crash/real_kernel.py COUNT [FIRST_SEED]
+"""Holds the models against real file systems. As root: python tests/crash/real_kernel.py COUNT [FIRST_SEED [NAME...]]
 
 Each sequence is recorded on two loop devices, whose file systems are then shut down without flushing their logs.
 """
 
 import ctypes
 import fcntl
+import itertools
 import os
 import struct
 import subprocess
@@ -33,16 +34,18 @@ from chaoskit.workload.batch import BatchWorkload
 
 MKFS_EXT4 = ["mkfs.ext4", "-q", "-b4096", "-O^fast_commit"]  # With fast_commit, some crash images do not mount.
 FILE_SYSTEMS = {
-    "ext4": (MKFS_EXT4, "loop"),
-    "ext4-noauto_da_alloc": (MKFS_EXT4, "loop,noauto_da_alloc"),
-    "xfs": (["mkfs.xfs", "-q"], "loop"),
+    "ext4": (MKFS_EXT4, "loop", "linux"),
+    "ext4-noauto_da_alloc": (MKFS_EXT4, "loop,noauto_da_alloc", "linux"),
+    "xfs": (["mkfs.xfs", "-q"], "loop", "linux"),
+    "btrfs": (["mkfs.btrfs", "-q"], "loop", "btrfs"),
 }
-SHUTDOWN = 0x8004587D  # This ioctl is EXT4_IOC_SHUTDOWN and XFS_IOC_GOINGDOWN alike.
+SHUTDOWN = 0x8004587D  # This ioctl is EXT4_IOC_SHUTDOWN, XFS_IOC_GOINGDOWN and BTRFS_IOC_SHUTDOWN alike.
 NOLOGFLUSH = 2
 CLONE_NEWNS = 0x20000
 # A trace knows a file by its inode number alone, since chaoskit keeps all its copies on one file system. So the second
 # disk has one group of inodes, and its low numbers are used up.
 USED_UP_INODES = 3000
+SEQUENCES_FOR_AN_IMAGE = 100  # btrfs never uses a number again, and must not count up to those.
 SET_TIMES_END_NS = 10**12  # The program sets only times before this one, and the kernel stamps none.
 
 
@@ -60,7 +63,7 @@ def mounted(image, options):
 def make_image(path, mkfs, size_bytes):
     with path.open("wb") as file:
         file.truncate(size_bytes)
-    subprocess.run([*mkfs, path], check=True)
+    subprocess.run([*mkfs, path], check=True, stdout=subprocess.DEVNULL)
     return path
 
 
@@ -107,14 +110,15 @@ def times_in(tree):
 
 def crash_states(name, seeds):
     """Yields each seed with its trace and the directories that the kernel has recovered."""
-    mkfs, options = FILE_SYSTEMS[name]
+    mkfs, options, _ = FILE_SYSTEMS[name]
     with tempfile.TemporaryDirectory() as home:
-        first = make_image(Path(home, "first"), mkfs, 512 << 20)
         second = make_image(Path(home, "second"), [*MKFS_EXT4, "-N4096"], 100 << 20)
         with mounted(second, "loop") as point:
             for number in ("made", *range(USED_UP_INODES)):
                 (point / str(number)).touch()
-        for seed in seeds:
+        for count, seed in enumerate(seeds):
+            if count % SEQUENCES_FOR_AN_IMAGE == 0:
+                first = make_image(Path(home, "first"), mkfs, 512 << 20)
             with mounted(first, options) as one, mounted(second, "loop") as two:
                 trace = run_and_cut_power(one / "data", two / "data", f"{name} {seed}", holds_syncs=seed % 4 == 0)
             with mounted(first, options) as one, mounted(second, "loop") as two:
@@ -135,16 +139,26 @@ def listing(tree, volume):
     return lines
 
 
-def is_allowed(trace, real):
-    unsynced = unsynced_at(trace, Model("linux"), Moment(len(trace.ops)))
-    return all(is_allowed_on(volume, unsynced, real) for volume in range(1 + len(real.volumes)))
+def is_allowed(trace, real, model="linux"):
+    """`model` is that of the first disk. The second is always ext4."""
+    models = [model, *["linux"] * len(real.volumes)]
+    end = Moment(len(trace.ops))
+    return all(is_allowed_on(volume, unsynced_at(trace, Model(name), end), real) for volume, name in enumerate(models))
+
+
+def losses_among(sequences):
+    """Yields each way to lose some tail of each sequence."""
+    for tails in itertools.product(*([each[kept:] for kept in range(len(each) + 1)] for each in sequences)):
+        yield [change for tail in tails for change in tail]
 
 
 def is_allowed_on(volume, unsynced, real):
     """Looks for a state of the model that equals `real` on one disk. Sizes and blocks are sought one by one."""
     sequences = [each for each in independent_sequences(unsynced) if each and each[0].op.volume == volume]
-    metadata = next((each for each in sequences if each[0].is_metadata), [])
+    metadata = [each for each in sequences if each[0].is_metadata]
     times = [time for time in unsynced.times if time.op.volume == volume]
+    of_each_file = [[time for time in times if time.op.node == node] for node in {time.op.node for time in times}]
+    times_in_order = [times] if unsynced.orders_times else of_each_file
     files = real.files()
 
     def fits(lost, change):
@@ -159,14 +173,16 @@ def is_allowed_on(volume, unsynced, real):
             return found.size == wanted.size
         return found.read(change.number, 4096) == wanted.read(change.number, 4096)
 
-    data = (sequence for sequence in sequences if sequence is not metadata)
+    data = (sequence for sequence in sequences if not sequence[0].is_metadata)
     sizes_first = sorted(data, key=lambda sequence: sequence[0].part is not Part.SIZE)
-    for kept in range(len(metadata) + 1):
-        lost = list(metadata[kept:])
+    wanted_names = [line[:3] for line in listing(real, volume)]
+    for lost in losses_among(metadata):
+        if [line[:3] for line in listing(unsynced.tree(frozenset(lost)), volume)] != wanted_names:
+            continue
         for sequence in sizes_first:
             tails = (sequence[count:] for count in range(len(sequence) + 1))
             lost += next((tail for tail in tails if fits([*lost, *tail], sequence[0])), [])
-        trees = (unsynced.tree(frozenset([*lost, *times[count:]])) for count in range(len(times) + 1))
+        trees = (unsynced.tree(frozenset([*lost, *lost_times])) for lost_times in losses_among(times_in_order))
         if any(listing(tree, volume) == listing(real, volume) for tree in trees):
             return True
     return False
@@ -181,12 +197,12 @@ def describe(trace, real):
     return "\n".join(lines)
 
 
-def main(count, first_seed=0):
+def main(count, first_seed=0, names=tuple(FILE_SYSTEMS)):
     outside = 0
-    for number, name in enumerate(FILE_SYSTEMS):
+    for number, name in enumerate(names):
         tally = Counter()
-        for seed, trace, real in crash_states(name, range(first_seed + number, first_seed + count, len(FILE_SYSTEMS))):
-            if not is_allowed(trace, real):
+        for seed, trace, real in crash_states(name, range(first_seed + number, first_seed + count, len(names))):
+            if not is_allowed(trace, real, FILE_SYSTEMS[name][2]):
                 print(f"{name}, seed {seed}:\n{describe(trace, real)}\n")
                 tally["outside the model"] += 1
             else:
@@ -202,4 +218,4 @@ if __name__ == "__main__":
     # Any namespace that another process makes meanwhile would keep our mounts alive, in their shut-down state.
     assert ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0
     subprocess.run(["mount", "--make-rprivate", "/"], check=True)
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(*map(int, sys.argv[1:3]), *filter(None, [sys.argv[3:]])))
