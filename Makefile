@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 C_FILES := $(shell find faults -name '*.[ch]')
 BUILD_INPUTS := pyproject.toml faults/CMakeLists.txt $(C_FILES)
 
-.PHONY: chaos test test-slow bench lint clean
+.PHONY: chaos test test-slow wheels bench lint clean
 
 chaos: $(VENV)/.product
 	$(BIN)/chaoskit run
@@ -15,6 +15,9 @@ test-slow: MARKS := slow
 test test-slow: $(VENV)/.tools
 	$(BIN)/python -m compileall -q chaoskit cases
 	$(BIN)/pytest -n auto --dist worksteal -m '$(MARKS)'
+
+wheels:
+	PYTHON=$(PYTHON) .ci/wheels
 
 # It needs strace and fiu-run, and 4 GiB of scratch space.
 bench: $(VENV)/.product

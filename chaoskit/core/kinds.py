@@ -41,6 +41,7 @@ CAUSES = {
     "ack-before-write": "the write is acknowledged before it is made",
     "reference-before-target": "a reference can be on disk before what it refers to",
     "removed-before-synced": "the old copy is removed before the new one is synced",
+    "half-moved": "a file that is moved to another directory can have both names",
     "renamed-before-written": "the file gets its name before it is whole",
     "attributes-set-late": "the file gets its name before its mode, owner or time",
     "split-commit": "one change is committed in several steps",

@@ -33,7 +33,7 @@ class MissingSync:
     before: int
 
     def is_for(self, change: Change) -> bool:
-        return change.index < self.before and _sync_of(change.op).node == self.op.node
+        return change.index < self.before and _sync_of(change.effect).node == self.op.node
 
 
 def cause_of_reordering(trace: Trace, lost: Op, arrived_at: int, whole: Tree) -> str:
@@ -80,9 +80,9 @@ def missing_syncs(
         return []
     if was_harmless and len(trace.ops) <= LONG_OPS:
         replay.leave_out_files_unless(was_harmless)
-    by_node: dict[int, list[Change]] = {_sync_of(root.op).node: [] for root in replay.roots}
+    by_node: dict[int, list[Change]] = {_sync_of(root.effect).node: [] for root in replay.roots}
     for change in filter(replay.is_suspect, sorted([*state.unsynced.changes, *replay.roots], key=lambda c: c.index)):
-        by_node.setdefault(_sync_of(change.op).node, []).append(change)
+        by_node.setdefault(_sync_of(change.effect).node, []).append(change)
     syncs = [_sync_after(changes[-1], before) for changes in by_node.values()]
     if not replay.is_cured_by(syncs):
         return []
@@ -183,7 +183,7 @@ class _Replay:
 
 
 def _sync_after(change: Change, before: int) -> MissingSync:
-    return MissingSync(_sync_of(change.op), change.op.kind in CHANGES_NAMES, change.index, before)
+    return MissingSync(_sync_of(change.effect), change.op.kind in CHANGES_NAMES, change.index, before)
 
 
 def _sync_of(op: Op) -> Op:

@@ -55,7 +55,7 @@ class PageCache:
         """Takes a snapshot. It leaves out the files that have no name in any crash state."""
         directories = (body for body in self._durable.bodies.values() if isinstance(body, dict))
         named = {node for entries in directories for node in entries.values()}
-        named.update((change.effect or change.op).node for change in self._metadata)
+        named.update(change.effect.node for change in self._metadata)
         metadata = tuple(self._metadata)
         return Unsynced(
             model=self._model,
@@ -128,7 +128,7 @@ class PageCache:
             self._sync_everything(op)
         elif op.kind in SYNCS and isinstance(self._live.bodies.get(op.node), dict):
             secures = self._volumes.secures(op, is_of_directory=True)
-            covered = [change for change in done_before(op, self._metadata) if secures(change.effect or change.op)]
+            covered = [change for change in done_before(op, self._metadata) if secures(change.effect)]
             self._secure_metadata(covered, op)
         elif op.kind in SYNCS or op.flags & Flag.SYNCED:
             self._sync_file(op)
@@ -212,11 +212,12 @@ class PageCache:
 
         They are secured `by` the sync of one file or directory, if one is given.
         """
+        only = self._log.entries_settled_by(by, covered) if self._log and by else None
+        covered = covered if only is None else tree_log.among(covered, only)
         if not covered:
             return
         secured = self._volumes.secured_along_with(covered, self._metadata)
         if self._log:
-            only = self._log.entries_settled_by(by, covered) if by else None
             secured, self._metadata = tree_log.split_off(secured, self._metadata, only)
             last_set = {change.op.node: change.index for change in secured if change.op.kind is Kind.UTIME}
             times = self._times.take(lambda time: time.index <= last_set.get(time.op.node, -1))

@@ -27,16 +27,20 @@ class TreeLog:
         self._live = live
         self._durable = durable
         self._committed = live.copy()
+        self._changed: set[int] = set()
         self._synced: set[int] = set()  # These nodes are in the log.
         self._former_files: defaultdict[Entry, list[int]] = defaultdict(list)
 
     def note(self, op: Op) -> None:
-        """Takes an operation that has returned."""
+        """Takes an operation that has returned. The sync of a file that has not changed logs nothing."""
+        if op.changes:
+            self._changed.add(op.node)
         if op.kind is Kind.SYNC:
             self._committed = self._live.copy()
+            self._changed.clear()
             self._synced.clear()
             self._former_files.clear()
-        elif op.kind in SYNCS or op.flags & Flag.SYNCED:
+        elif (op.kind in SYNCS or op.flags & Flag.SYNCED) and op.node in self._changed:
             self._synced.add(op.node)
 
     def changes_made_by(self, index: int, op: Op) -> list[Change]:
@@ -46,10 +50,10 @@ class TreeLog:
             former = self._former_files[directory, name]
             former.append(self._live.entries(directory).get(name, NO_NODE))
             del former[1:-_MAX_FORMER_FILES]
-        return [Change(index, Part.NAME, number, op, effect=effect) for number, effect in enumerate(effects)]
+        return [Change(index, Part.NAME, number, op, own_effect=effect) for number, effect in enumerate(effects)]
 
     def _fallbacks(self, op: Op) -> list[Op]:
-        """A file that loses its last name is dropped from the log. Without a successor there, an older one shows."""
+        """A file that loses its name is dropped from the log. With no successor there, an older one or none shows."""
         is_replaced_unlogged = op.kind is Kind.RENAME and op.replaced and op.node not in self._synced
         if not (is_replaced_unlogged or op.kind is Kind.UNLINK) or op.flags & Flag.EXCHANGE or not op.parent:
             return []
@@ -57,11 +61,8 @@ class TreeLog:
         oldest = next(iter(former_files), op.replaced or op.node)
         if oldest in self._synced and isinstance(self._committed.bodies.get(oldest), Content):
             former_files[self._as_committed(oldest)] = None
-        return [
-            _naming(replace(op, node=node)) if node else _removal(op, op.parent, op.path)
-            for node in former_files
-            if node or op.kind is Kind.RENAME
-        ]
+        nothing = [_removal(op, op.parent, op.path)] if op.kind is Kind.RENAME else []
+        return [*nothing, *(_naming(replace(op, node=node)) for node in former_files if node)]
 
     def _halves(self, op: Op) -> list[Op]:
         """A file may have its new name and still its old one. Or the file that it had replaced there shows again."""
@@ -88,7 +89,7 @@ class TreeLog:
             has_replaced_none = self._committed_at(entry) in (NO_NODE, sync.node)
             return has_replaced_none and self._durable.entries(directory).get(name) == sync.node
 
-        return {entry for each in covered for entry in entries_changed_by(each.effect or each.op) if is_settled(entry)}
+        return {entry for each in covered for entry in entries_changed_by(each.effect) if is_settled(entry)}
 
     def _as_committed(self, node: int) -> int:
         """Gives a new node for the file as it was before anything of it went into the log."""
@@ -107,6 +108,11 @@ def _removal(op: Op, directory: int, path: str) -> Op:
     return replace(op, kind=Kind.UNLINK, parent=directory, path=path, source_parent=NO_NODE, replaced=NO_NODE)
 
 
+def among(changes: Sequence[Change], entries: Set[Entry]) -> list[Change]:
+    """Leaves out the name operations that touch none of the entries."""
+    return [each for each in changes if not (own := entries_changed_by(each.effect)) or not own.isdisjoint(entries)]
+
+
 def split_off(
     secured: Sequence[Change], pending: Sequence[Change], only: Set[Entry] | None
 ) -> tuple[list[Change], list[Change]]:
@@ -120,7 +126,7 @@ def split_off(
     durable: list[Change] = []
     still_pending: list[Change] = []
     for change in reversed(pending):
-        effect = change.effect or change.op
+        effect = change.effect
         entries = entries_changed_by(effect)
         if change in chosen:
             settled_entries |= entries if only is None or effect.kind is Kind.MKDIR else entries & only
@@ -134,7 +140,7 @@ def split_off(
             still_pending.append(change)
         else:
             for entry, half in _by_entry(effect).items():
-                (durable if entry in settled_entries else still_pending).append(replace_fields(change, effect=half))
+                (durable if entry in settled_entries else still_pending).append(replace_fields(change, own_effect=half))
     return durable[::-1], still_pending[::-1]
 
 

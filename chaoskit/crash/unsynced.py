@@ -6,7 +6,7 @@ The page cache makes an `Unsynced`, and the search stage builds the states that 
 
 The modification time that a write gives its file goes through the journal, in order with the metadata. Such a time
 survives if later metadata does, or a size that the file has reached since. It is lost if earlier metadata is. Between
-those bounds it survives unless it is among the lost changes.
+those bounds it survives unless it is among the lost changes. A model with a log has no such bounds.
 """
 
 import enum
@@ -48,7 +48,12 @@ class Change(Struct, frozen=True, eq=False, gc=False):
     number: int  # This is a size or an offset in bytes, as `part` says.
     op: Op
     page: Block | None = None  # This is the kernel's whole page as the operation has left it.
-    effect: Op | None = None  # A name operation that survives in parts has what this part does here.
+    own_effect: Op | None = None  # Only a part of a name operation has this: see tree_log.py.
+
+    @property
+    def effect(self) -> Op:
+        """This is what a metadata change does to the directory if it survives."""
+        return self.own_effect or self.op
 
     @property
     def is_metadata(self) -> bool:
@@ -107,7 +112,7 @@ class Unsynced:
         for change in self.metadata:
             if change.op.kind is Kind.CREATE:
                 namings[change.op.node] = []
-            for node in {change.op.node, change.op.replaced, (change.effect or change.op).node}:
+            for node in {change.op.node, change.op.replaced, change.effect.node}:
                 if node in namings and change.part is Part.NAME:
                     namings[node].append(change)
         return namings
@@ -160,7 +165,7 @@ class Unsynced:
                 return True
             if time not in lost and time.index < first_lost.get(volume, math.inf):
                 return True
-            return time.index <= last_size(time.op.node)
+            return self.orders_times and time.index <= last_size(time.op.node)
 
         @cache
         def last_size(node: int) -> int:
@@ -213,7 +218,7 @@ def apply_in_order(tree: Tree, names: Iterable[Change], times: Iterable[Change])
         if change.part is Part.TIME:
             tree.stamp(change.op.node, change.op)
         else:
-            tree.apply(change.effect or change.op)
+            tree.apply(change.effect)
 
 
 def page_end(offset: int) -> int:

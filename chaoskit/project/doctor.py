@@ -12,6 +12,7 @@ from functools import partial
 from typing import BinaryIO, Literal
 
 from chaoskit.core.errors import Inconclusive, ToolError, UsageError
+from chaoskit.core.fault import POWER_LOSS
 from chaoskit.core.request import CheckRequest, Options
 from chaoskit.core.rule import Rule
 from chaoskit.interpose.fuse.mounts import clear_dead_mounts, mounts
@@ -23,6 +24,8 @@ from chaoskit.sweep.pipeline import sweep
 from chaoskit.sweep.progress import Progress
 from chaoskit.system.command import CommandSystem
 from chaoskit.system.scratch import NO_NAMESPACE_REMEDY, Scratch
+
+_NO_SPACE = Rule.parse("enospc@write:f#2")
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,7 @@ def _check_with(interposer: str) -> str:
             origin=str(scratch.root),
             setup="echo old > f",
             observe="cat f",
-            faults=["enospc", "power-loss"],
+            faults=[str(_NO_SPACE.fault), str(POWER_LOSS)],
             promise="atomic",
             interposer=interposer,
         )
@@ -108,7 +111,7 @@ def _own_process() -> str:
     with (
         Scratch() as scratch,
         open(scratch.root / "f", "wb", buffering=0) as file,
-        injections.armed(Rule.parse("enospc@write:f#2"), scratch.root, 0),
+        injections.armed(_NO_SPACE, scratch.root, 0),
     ):
         results = [_result_of_writing(file) for _ in range(3)]
     if results != [1, -errno.ENOSPC, 1]:

@@ -32,6 +32,7 @@ _MAX_NOTED_LOSSES = 4
 _MAX_SPELLED_SYNCS = 6
 _MAX_TESTED_NAMES = 8
 _WITH_WHOLE_FILES = ("files-change-together", "attributes-set-late")
+_AFTER_A_MOVE = "let recovery accept both names, or keep the file in one directory"
 _AFTER_A_FAILED_SYNC = "after a failed sync, report it or write the data again; syncing again is not enough"
 
 
@@ -116,6 +117,9 @@ class CrashCauses:
         if by_ack:
             cause = "directory-not-synced" if lost.op.kind in CHANGES_NAMES else "ack-before-sync"
             return [self._missing_sync(crash, first, cause, needed_at, by_ack=True)]
+        if lost.index == needed_at and lost.op.kind is Kind.RENAME and lost.effect.kind is Kind.UNLINK:
+            half_moved = Cause("half-moved", (lost.op.path,), hint=_AFTER_A_MOVE, notes=notes_on_losses(crash))
+            return [Reason(crash, half_moved, lost.index, lambda change: change.index == lost.index)]
         is_torn = diagnosis.is_one_write(self._ops, lost.index, needed_at)
         window = self._prefixes.window_of(needed_at) if is_torn else self._prefixes.window_around(needed_at)
         if window and (is_torn or self._reopens(window, lost, needed_at)):

@@ -4,6 +4,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 MODULE = """
     import tempfile, os, pytest, chaoskit
 
@@ -39,6 +41,96 @@ def test_each_point_is_a_test_with_a_stable_id(user):
     again, failed_again = pytest_says(user, "--lf")
     assert failed_again == failed and " passed" not in again.splitlines()[-1]
     assert pytest_says(user, "-k", "kill and write")[1] == {"test_save[kill@write:f#1]"}
+
+
+def test_every_worker_collects_the_same_points_of_a_program_that_never_does_the_same_twice(user):
+    user.write(
+        "test_it.py",
+        """
+        import os, pytest, chaoskit
+
+        # Each worker's program makes another number of writes, as one with threads may by chance.
+        count = 1 + int(os.environ["PYTEST_XDIST_WORKER"].removeprefix("gw"))
+        saving = chaoskit.Check(["sh", "-c", "echo x >> f;" * count], setup=": > f", faults="kill")
+
+        @pytest.mark.fault_points(saving)
+        def test_it(point):
+            assert point.startswith("kill")
+        """,
+    )
+    out, _ = pytest_says(user, "-n2")
+    assert re.search(r"^[23] passed", out, re.MULTILINE), out
+    assert not list(user.temporary.glob("pytest-chaoskit-*"))
+
+
+@pytest.mark.parametrize("options", [[], ["--branch", "--source=."]])
+def test_coverage_counts_the_handlers_that_only_a_trial_reaches(user, options):
+    handlers = "".join(
+        f"def {name}(directory):\n"
+        "    try:\n"
+        "        (directory / 'f').symlink_to('x')\n"
+        "    except FileExistsError:\n"
+        "        print('never reached')\n"
+        "    except OSError:\n"
+        "        raise SystemExit(1)\n"
+        for name in ("on_real_disk", "on_fake_disk")
+    )
+    user.write("app.py", handlers)
+    user.write(
+        "test_it.py",
+        """
+        import app, chaoskit
+        def test_real():
+            chaoskit.Check(app.on_real_disk, faults="enospc").run()
+        def test_fake(fake_disk):
+            fake_disk.run(chaoskit.Check(app.on_fake_disk, faults="enospc"))
+        """,
+    )
+    script = f"coverage run {' '.join(options)} -m pytest -q && coverage report -m --include app.py"
+    done = subprocess.run(["sh", "-c", script], cwd=user.home, env=user.env, capture_output=True, text=True)
+    assert re.search(r"^app.py .*%  +5, 12$", done.stdout, re.MULTILINE), done.stdout + done.stderr
+
+
+def test_checks_run_under_hypothesis_with_its_default_settings_and_any_two_values(user):
+    user.write(
+        "test_it.py",
+        """
+        import os, time, chaoskit
+        from hypothesis import example, given, strategies
+
+        def checking(old, new, *, is_safe):
+            def save(directory):
+                if new == "unchanged":
+                    return
+                (directory / ("t" if is_safe else "f")).write_text(new)
+                if is_safe:
+                    os.replace(directory / "t", directory / "f")
+            return {"program": save, "setup": lambda directory: (directory / "f").write_text(old), "faults": "kill"}
+
+        values = strategies.sampled_from([("a", "a"), ("", ""), ("a", "b"), ("a", "unchanged")])
+
+        @given(values)
+        def test_real(pair):
+            time.sleep(0.25)
+            chaoskit.Check(**checking(*pair, is_safe=True)).run()
+
+        @given(pair=values)
+        def test_fake(fake_disk, pair):
+            observe = lambda directory: (directory / "f").read_text()
+            fake_disk.run(chaoskit.Check(**checking(*pair, is_safe=True), observe=observe))
+
+        @given(value=strategies.just("a"))
+        def test_unsafe(fake_disk, value):
+            fake_disk.run(chaoskit.Check(**checking(value, value, is_safe=False)))
+
+        @given(value=strategies.just("unchanged"))
+        def test_idle(fake_disk, value):
+            fake_disk.run(chaoskit.Check(**checking(value, value, is_safe=True)))
+        """,
+    )
+    out, failed = pytest_says(user, "-W", "error::UserWarning", "-W", "ignore::pytest.PytestAssertRewriteWarning")
+    assert failed == {"test_unsafe", "test_idle"} and "2 passed" in out, out
+    assert "overwrite-in-place" in out and "Unsatisfiable" in out
 
 
 def test_the_plugin_imports_nothing_until_it_is_used():

@@ -1,4 +1,4 @@
-"""What real file systems leave after a power loss is among the states of the model `linux`."""
+"""What real file systems leave after a power loss is among the states of their model."""
 
 import subprocess
 import sys
@@ -13,8 +13,8 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.root
 def test_every_real_crash_state_is_one_that_the_model_allows():
-    done = subprocess.run([sys.executable, real_kernel.__file__, "51"], capture_output=True, text=True)
-    assert done.returncode == 0 and "0 of 51" in done.stdout, done.stdout + done.stderr
+    done = subprocess.run([sys.executable, real_kernel.__file__, "48"], capture_output=True, text=True)
+    assert done.returncode == 0 and "0 of 48" in done.stdout, done.stdout + done.stderr
     assert done.stdout.count("lost something") == len(FILE_SYSTEMS), "the power was not really cut"
 
 

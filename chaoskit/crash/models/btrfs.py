@@ -6,7 +6,7 @@
   writes out all that is in the log.
 - A file that is renamed into another directory may keep its old name too, until that directory or the file is synced.
 - When a file is removed, moved away, or replaced by one that was never synced, an earlier file of its name may show
-  again, or the file itself as it was before it was synced. A sync of the directory ends that.
+  again, or none, or the file itself as it was before it was synced. A sync of the directory ends that.
 - A file may get a later size although its truncate is lost. Its time is in no order with what happens to other files.
 
 chaoskit/crash/tree_log.py has the parts of an operation. File data behaves as in every model: see page_cache.py.
@@ -33,7 +33,7 @@ class Btrfs(Linux):
 
     def secured_along_with(self, secured: Sequence[Change], pending: Sequence[Change]) -> Sequence[Change]:
         chosen = set(secured)
-        directories = {(change.effect or change.op).parent for change in secured}
+        directories = {change.effect.parent for change in secured}
         for change in reversed(pending):
             if change.op.kind is Kind.MKDIR and change.op.node in directories:
                 chosen.add(change)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ _UNSEEN_EVENTS = {
 }
 # With one of these as its first argument, an event is about a database or a mapping that has no file.
 _IN_MEMORY_ARGUMENTS = (":memory:", -1)
+_IN_MEMORY_URI = re.compile(r"file:(:memory:|.*[?&]mode=memory)")
 # pyfakefs raises none of these, so each comes from a function that it has not replaced, such as io.FileIO.
 _REAL_CHANGES = {
     f"os.{name}"
@@ -57,10 +59,14 @@ def _install_audit_hook() -> None:
 def _audit(event: str, arguments: tuple[object, ...]) -> None:
     if not _active_recorders:
         return
-    if event in _UNSEEN_EVENTS and not (arguments and arguments[0] in _IN_MEMORY_ARGUMENTS):
+    if event in _UNSEEN_EVENTS and not (arguments and _is_in_memory(arguments[0])):
         raise record_unseen(_active_recorders[-1], _UNSEEN_EVENTS[event])
     if _changes_a_real_file(event, arguments):
         raise record_unseen(_active_recorders[-1], "a call that goes past pyfakefs to a real file")
+
+
+def _is_in_memory(argument: object) -> bool:
+    return argument in _IN_MEMORY_ARGUMENTS or (isinstance(argument, str) and bool(_IN_MEMORY_URI.match(argument)))
 
 
 def _changes_a_real_file(event: str, arguments: tuple[object, ...]) -> bool:
