@@ -8,6 +8,7 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from chaoskit.core.content import Content
 from chaoskit.core.errors import Inconclusive, Violation
@@ -30,6 +31,7 @@ from chaoskit.sweep.recoveries import Recoveries
 from chaoskit.sweep.trust import prints_all_at_the_end
 from chaoskit.sweep.verify import VerifiedRun, verify
 from chaoskit.system.protocol import System
+from chaoskit.system.resolver import Resolver
 
 _SHORTER_HISTORIES = 8
 
@@ -101,14 +103,25 @@ def _learn_verify(
     clean = runs[0]
     initial = _run_checker(system, clean.initial_state())
     if initial.status != 0:
-        raise Inconclusive(
-            f"the checker must accept the initial state, but {initial.describe_without_fault('--verify')}"
-        )
+        failure = _failure(system, initial, clean.trace.initial)
+        raise Inconclusive(f"the checker must accept the initial state, but {failure}")
     result = _run_checker(system, clean.final_state())
     loses_data = bool(result.status and system.request.client) and _accepts_with_less_promised(system, clean)
     if result.status != 0 and not loses_data:
-        raise Inconclusive(f"the checker must accept the clean result, but {result.describe_without_fault('--verify')}")
+        raise Inconclusive(
+            f"the checker must accept the clean result, but {_failure(system, result, clean.trace.final)}"
+        )
     return Judge(system, ExitStatusOracle(durable=durable), recoveries), result, loses_data and durable
+
+
+def _failure(system: System, checker: Completed, tree: Tree) -> str:
+    """Says how the checker has failed on a state that no fault has touched."""
+    request = system.request
+    text = checker.describe_without_fault("--observe" if request.verify is None else "--verify")
+    uncopied = Resolver(Path(request.origin), dict(tree.walk())).uncopied_files(request.verify or request.observe or "")
+    if not uncopied or checker.status is None:
+        return text
+    return f"{text}\nIt runs in a scratch directory. If it needs your {uncopied[0]}, give --copy {uncopied[0]}."
 
 
 def _accepts_with_less_promised(system: System, clean: VerifiedRun) -> bool:
@@ -126,7 +139,7 @@ def _learn_observe(
     def observe(state: State, moment: str) -> Completed:
         checker = _run_checker(system, state)
         if checker.status != 0:
-            raise Inconclusive(f"with no fault, at {moment}, {checker.describe_without_fault('--observe')}")
+            raise Inconclusive(f"with no fault, at {moment}, {_failure(system, checker, state.tree)}")
         return checker
 
     _require_same_acks(runs)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from chaoskit.core.errors import Violation
-from chaoskit.core.op import CHANGES_CONTENT, CHANGES_NAMES, SYNCS, Kind
+from chaoskit.core.op import CHANGES_CONTENT, CHANGES_NAMES, SYNCS, Kind, Op
 from chaoskit.core.pattern import escape, some_paths
 from chaoskit.core.run import State
 from chaoskit.core.timeline import numbered_step
@@ -200,7 +200,8 @@ class CrashCauses:
         if window.closed_at is None:
             return
         history, causes = self._run.history, self._causes.in_window(window)
-        told = [at for at in self._prefixes.tellings if window.closed_at <= at < seen_at.done]
+        tellings = (at for at in self._prefixes.tellings if not _is_a_failing_exit(self._ops[at]))
+        told = [at for at in tellings if window.closed_at <= at < seen_at.done]
         paths = [op.path for op in self._ops[window.opened_at : window.closed_at + 1] if op.changes]
 
         def is_promised_at(index: int) -> bool:
@@ -360,6 +361,10 @@ def notes_on_losses(crash: CrashState) -> dict[int, str]:
             why = ": the directory is not synced" if change.op.kind in CHANGES_NAMES else ""
             notes[change.index] = f"{extent} on disk{why}"
     return notes
+
+
+def _is_a_failing_exit(op: Op) -> bool:
+    return op.kind is Kind.EXIT and op.length != 0
 
 
 def _name_of(sync: MissingSync) -> str:

@@ -34,6 +34,9 @@ _SHELL_TOKEN = re.compile(
     re.DOTALL | re.VERBOSE,
 )
 _SHELL_EXPANSION = re.compile(r"[$`]")
+# Within one word, this finds each "$(COMMAND)". The first two choices only step over what is no such thing.
+_SUBSTITUTION = re.compile(r"""\\.|'[^']*'|\$\((?P<command>[^()]*)\)""", re.DOTALL)
+_FILE_NAME = re.compile(r"[\w./+-]+")
 
 
 class Resolver:
@@ -70,12 +73,22 @@ class Resolver:
             words = ["".join(shlex.split(token[0])) for token in tokens]
             for token, word, resolved in zip(tokens, words, self._resolve_words(words), strict=True):
                 # Quoting a word again would keep the shell from expanding what is in it.
-                if resolved != word and not _SHELL_EXPANSION.search(token[0]):
+                if _SHELL_EXPANSION.search(token[0]):
+                    replacements.append((token, _SUBSTITUTION.sub(self._substitution, token[0])))
+                elif resolved != word:
                     replacements.append((token, shlex.quote(resolved)))
         # Going from the end keeps the positions of the earlier tokens true.
         for token, replacement in reversed(replacements):
             script = script[: token.start()] + replacement + script[token.end() :]
         return script
+
+    def uncopied_files(self, script: str) -> list[str]:
+        """Gives the files of the user's directory that a shell script names, and will not find where it runs."""
+        names = (name for name in _FILE_NAME.findall(self.shell(script)) if not os.path.isabs(name))
+        return [name for name in dict.fromkeys(names) if self._is_only_at_origin(name)]
+
+    def _substitution(self, found: re.Match[str]) -> str:
+        return f"$({self.shell(found['command'])})" if found["command"] else found[0]
 
     def _resolve_words(self, words: Sequence[str]) -> list[str]:
         """Follows the invokers at the start of a command to the program or script that they run, and stops there."""

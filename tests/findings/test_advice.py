@@ -109,6 +109,12 @@ def test_a_sync_that_is_made_and_fails_is_not_advised(user):
     assert "failed-sync-trusted" in causes(done) and not fixes(done), done.out
 
 
+def test_a_program_that_stops_at_a_failed_sync_is_not_told_that_it_goes_on(user):
+    script = "echo saved new; echo new > t && sync t && mv t f && sync ."
+    done = shell(user, script, "--ack", r"saved (\w+)", "--observe", "cat f", setup="echo old > f")
+    assert causes(done) == ["ack-before-write"], done.out
+
+
 def test_a_fix_names_no_file_whose_loss_has_another_cause(user):
     options = ("--faults=power-loss", "--verify", "grep . f && grep . g")
     done = shell(user, "echo 1 > g; echo 1 > t; mv t f; sync f g .", *options, setup="echo 0 > f; echo 0 > g")
