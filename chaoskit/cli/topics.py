@@ -37,7 +37,7 @@ def format_options(parameters: Sequence[click.Parameter], ctx: click.Context, fo
     records = {
         max(each.opts, key=len).removeprefix("--"): record
         for each in parameters
-        if (record := each.get_help_record(ctx))
+        if isinstance(each, click.Option) and (record := each.get_help_record(ctx))
     }
     for heading, names in (*_OPTIONS.items(), ("Other options", list(records))):
         if rows := [records.pop(name) for name in names if name in records]:

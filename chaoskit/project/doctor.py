@@ -90,10 +90,10 @@ def _check_with(interposer: str) -> str:
     """Does what a first `check` does: it has a setup, a pipeline of processes, a checker, an error and a power loss."""
     with Scratch() as scratch:
         request = CheckRequest(
-            command=["/bin/sh", "-c", "echo new | tee t > /dev/null && mv t f"],
+            command=["/bin/sh", "-c", "echo new | command -p tee t > /dev/null && command -p mv t f"],
             origin=str(scratch.root),
             setup="echo old > f",
-            observe="cat f",
+            observe="command -p cat f",
             faults=[str(_NO_SPACE.fault), str(POWER_LOSS)],
             promise="atomic",
             interposer=interposer,

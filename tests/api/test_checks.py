@@ -155,7 +155,7 @@ def test_a_command_is_checked_too():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"faults": "kill"}, "lists"), ({"model": "ext4"}, "model"), ({"interposer": "preload"}, "Python function")],
+    [({"faults": "kil"}, "kil"), ({"model": "ext4"}, "model"), ({"interposer": "preload"}, "Python function")],
 )
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(ValueError, match=message):

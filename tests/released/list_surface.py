@@ -138,7 +138,7 @@ def option_lines(command, help_text):
 def command_lines():
     overview = output_of("--help")
     yield from option_lines("chaoskit", overview)
-    for command in re.findall(r"^  (\w\S*)", overview.partition("\nCommands:\n")[2], re.MULTILINE):
+    for command in re.findall(r"^  (\w+)  +\S", overview, re.MULTILINE):
         yield f"chaoskit {command}: command"
         yield from option_lines(f"chaoskit {command}", output_of(command, "--help"))
     daemon = subprocess.run([sys.executable, "-m", "chaoskit.refstore", "-h"], capture_output=True, text=True)
