@@ -23,6 +23,8 @@ settings.load_profile("seeded")
 
 
 def can_run(item):
+    if item.get_closest_marker("fuse") and not (shutil.which("fusermount") and os.access("/dev/fuse", os.W_OK)):
+        return False
     programs = (program for mark in item.iter_markers("needs") for program in mark.args)
     return all(map(shutil.which, programs)) and (os.geteuid() == 0 or not item.get_closest_marker("root"))
 
@@ -99,9 +101,7 @@ def other_user(tmp_path):
     return User(tmp_path / "elsewhere")
 
 
-@pytest.fixture(
-    params=["syscall", "preload", pytest.param("fuse", marks=[pytest.mark.root, pytest.mark.needs("fusermount")])]
-)
+@pytest.fixture(params=["syscall", "preload", pytest.param("fuse", marks=pytest.mark.fuse)])
 def interposer(request):
     return INTERPOSERS[request.param]
 

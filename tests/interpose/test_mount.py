@@ -18,7 +18,7 @@ import pytest
 from chaoskit.interpose.fuse.mounts import mounts
 from chaoskit.interpose.kernel import Process
 
-pytestmark = [pytest.mark.root, pytest.mark.needs("fusermount")]
+pytestmark = pytest.mark.fuse
 
 
 def tell(user, command, *words):

@@ -18,7 +18,7 @@ from chaoskit.crash.moments import Moment, unsynced_at
 from chaoskit.interpose.interposers import INTERPOSERS
 from chaoskit.system import disk, mounting
 
-pytestmark = [pytest.mark.root, pytest.mark.needs("fusermount")]
+pytestmark = pytest.mark.fuse
 
 RANDOM_OPERATIONS = str(Path(real_kernel.__file__).with_name("random_operations.py"))
 SEQUENCES = 12

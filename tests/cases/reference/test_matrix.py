@@ -39,9 +39,7 @@ def test_a_run_without_trials_is_inconclusive(user, words):
     assert done.status == 3 and "nothing was checked" in done.out
 
 
-@pytest.mark.parametrize(
-    "name", ["preload", pytest.param("fuse", marks=[pytest.mark.root, pytest.mark.needs("fusermount")])]
-)
+@pytest.mark.parametrize("name", ["preload", pytest.param("fuse", marks=pytest.mark.fuse)])
 def test_the_other_interposers_fire_the_five_faults_and_catch_a_mutant(user, name):
     words = ("run", "--interposer", name, "--faults", ",".join(FIVE_FAULTS), "--phases")
     done = user(*words, "rename-current,confirm-current")
