@@ -26,7 +26,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "faults(*names): runs a case script with each of these faults at each phase")
     config.addinivalue_line("markers", "fault_points(check): one test for each point of a chaoskit.Check, as `point`")
-    config.addinivalue_line("markers", "chaos(on=True, observe=None, ...): crash-tests this test, or with False never")
+    config.addinivalue_line(
+        "markers", "chaos(on=True, observe=None, ...): crash-tests this test; False never; None only gives keywords"
+    )
     from chaoskit.api.chaos.summary import ChaosSummary
 
     config.pluginmanager.register(ChaosSummary())

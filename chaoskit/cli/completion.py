@@ -1,5 +1,6 @@
 """What a shell offers when Tab is pressed. click completes commands, options and choices, and this adds the rest."""
 
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -11,6 +12,7 @@ from chaoskit.core.errors import UsageError
 
 if TYPE_CHECKING:
     from chaoskit.core.option import Option
+    from chaoskit.project.config import Project
 
 Complete = Callable[[click.Context, click.Parameter, str], list[CompletionItem] | list[str]]
 
@@ -20,15 +22,35 @@ def paths(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[Co
 
 
 def suite_names(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    from chaoskit.project import suite
+
+    project = _project()
+    profiles = [name for name in suite.profiles_of(project) if name.startswith(typed)] if project else []
+    return [*profiles, *check_and_target_names(ctx, parameter, typed)]
+
+
+def check_and_target_names(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    project = _project()
+    return [name for name in (*project.checks, *project.targets) if name.startswith(typed)] if project else []
+
+
+def _project() -> "Project | None":
     from chaoskit.cli.project_top import enter_project
-    from chaoskit.project import project_file, suite
+    from chaoskit.project import project_file
 
     with suppress(UsageError):
         enter_project(says_so=False)
-        project = project_file.load()
-        return [
-            name for name in (*suite.profiles_of(project), *project.checks, *project.targets) if name.startswith(typed)
-        ]
+        return project_file.load()
+    return None
+
+
+def failed_trials(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    """The shell inserts a word as it is, so an id that would need quotes is not offered."""
+    from chaoskit.project import records, stored
+
+    with suppress(UsageError):
+        ids = (trial.id for trial in stored.load(records.last()).trials if trial.verdict == "violation")
+        return [each for each in ids if each.startswith(typed) and re.fullmatch(r"[\w@:#%./=-]+", each)]
     return []
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from chaoskit.cli import exit_status, screen
+from chaoskit.cli import completion, exit_status, screen
 from chaoskit.cli.attendants import Gdb, Prompt
 from chaoskit.cli.keeping import place_to_keep, say_kept
 from chaoskit.cli.options import RequestCommand
@@ -20,9 +20,15 @@ if TYPE_CHECKING:
 
 
 @click.command("repro", cls=RequestCommand, only=("budget",))
-@click.argument("trial_id", metavar="ID")
+@click.argument("trial_id", metavar="ID", shell_complete=completion.failed_trials)
 @click.option("--from", "source", type=click.Path(path_type=Path), metavar="REPORT", help="A report from --json.")
-@click.option("--of", "name", metavar="NAME", help="The last run of this check or target in chaoskit.toml.")
+@click.option(
+    "--of",
+    "name",
+    metavar="NAME",
+    shell_complete=completion.check_and_target_names,
+    help="The last run of this check or target in chaoskit.toml.",
+)
 @click.option("--mutant", metavar="NAME", help="Use the bundled cases, on this mutant.")
 @click.option("--finding", type=click.IntRange(1), default=1, metavar="N", help="Which of the point's findings.")
 @click.option("--hold", is_flag=True, help="Stop at the point, and print the pid and the directory.")
@@ -63,8 +69,11 @@ def command(
         report = repro.run(keep, attendant, bar, settings.get("budget_s"))
     # A finding has its number in the earlier report, and not in this one.
     numbered = ["--finding", str(finding)] if finding > 1 else []
-    as_typed = ["chaoskit", "repro", "--from", str(source), *(["--yes"] if yes else []), *numbered, trial_id]
-    screen.show_report(report, table=False, again=(lambda *_: shlex.join(as_typed)) if source else None)
+    chosen = ["--from", str(source), *(["--yes"] if yes else [])] if source else ["--of", name] if name else []
+    as_typed = shlex.join(["chaoskit", "repro", *chosen, *numbered, trial_id])
+    is_renumbered = finding > 1 or sum(len(trial.findings) for trial in report.trials) > 1
+    again = (lambda *_: as_typed) if source or (earlier and is_renumbered) else None
+    screen.show_report(report, table=False, again=again)
     if keep.exists():
         say_kept(keep)
     return exit_status.OF_VERDICT[report.verdict]

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from chaoskit.cli import exit_status
-from chaoskit.cli.project_top import enter_project_for_its_runs
+from chaoskit.cli.project_top import enter_project, enter_project_for_its_runs
 from chaoskit.core.errors import UsageError
 
 
@@ -18,12 +18,20 @@ from chaoskit.core.errors import UsageError
 def command(sources: tuple[Path, ...], out: Path, verify: bool) -> int:
     """Judge a release by its reports. Without any, by the newest recorded runs."""
     if not sources and not (verify and _json_path(out).exists()):
-        as_typed = enter_project_for_its_runs()
+        as_typed = enter_project() if verify or not _has_a_target_run() else enter_project_for_its_runs()
         if click.get_current_context().get_parameter_source("out") is click.core.ParameterSource.COMMANDLINE:
             out = as_typed(out)
     if verify:
         return _verify(_json_path(sources[0] if sources else out))
     return _draw_up(sources, _json_path(out))
+
+
+def _has_a_target_run() -> bool:
+    """Such a run can be signed off without a chaoskit.toml. A `check` that was typed in a subdirectory can't."""
+    from chaoskit.core.request import RunRequest
+    from chaoskit.project import records, stored
+
+    return any(isinstance(stored.load(path).request, RunRequest) for path in records.finished()[-1:])
 
 
 def _json_path(typed: Path) -> Path:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,7 +36,9 @@ def error_for(failure: Failure, program: str) -> BaseException:
         return ToolError(limit_hit_by(failure.number) or f"the supervisor {failure.text}{why}.")
     if failure.step == "exec":
         message = f"cannot run {program!r}: {reason}."
-        if failure.number == errno.ENOENT:
+        if failure.number == errno.ENOENT and re.match(r"\w+=", program):
+            message += " To set a variable, put `env` before it."
+        elif failure.number == errno.ENOENT:
             message += " If it is there, check the interpreter on its first line."
         return UsageError(message)
     if failure.step == "listener":

@@ -6,6 +6,7 @@ a rename would itself destroy data: the engine keeps it open, and its journal an
 
 import os
 import re
+from collections.abc import Sequence
 
 from chaoskit.core.content import Content
 from chaoskit.core.op import CHANGES_CONTENT, SEEN_BY_CLIENTS, SYNCS, Flag, Kind, Op
@@ -33,7 +34,11 @@ _MARKERS = {
 }
 _COMPANION_SUFFIX = r"[-.](journal|wal|shm|lock)$"
 _NAME_OF_A_LOG = re.compile(r"(.*[./_-])?(log|wal|journal|jsonl|ndjson|aof)", re.IGNORECASE)
-_FOR_A_LOG = "give each record a length and a checksum, and let recovery drop a bad last one"
+_FOR_A_LOG = (
+    "give each record a length and a checksum, and let recovery cut a bad last one off the file. If it is only "
+    "skipped, it hides the next append, which `check --again` shows"
+)
+_FOR_A_LOG_AND_ITS_SNAPSHOT = "number the log's records, and let recovery skip those that the other file already holds"
 
 
 def hint_for(cause: str, path: str, intended: Trace) -> str:
@@ -66,6 +71,22 @@ def hint_for(cause: str, path: str, intended: Trace) -> str:
         case "renamed-before-written":
             return f"flush and sync the file before it gets the name {name}"
     return ""
+
+
+def hint_for_several(paths: Sequence[str], intended: Trace) -> str:
+    """The files are out of step with each other. A log that was emptied or removed has been folded into another."""
+    remaining = [path for path in paths if intended.final.node_at(path)]
+    is_folded = any(_NAME_OF_A_LOG.fullmatch(path) and _size_in(intended.final, path) == 0 for path in paths)
+    if not remaining:
+        return ""
+    if is_folded and not engine_of(remaining[0], intended):
+        return _FOR_A_LOG_AND_ITS_SNAPSHOT
+    return hint_for("files-change-together", remaining[0], intended)
+
+
+def _size_in(tree: Tree, path: str) -> int:
+    body = tree.bodies.get(tree.node_at(path))
+    return body.size if isinstance(body, Content) else 0
 
 
 def hint_for_an_engine(path: str, intended: Trace) -> str:

@@ -21,7 +21,7 @@ from chaoskit.core.run import State
 from chaoskit.core.timeline import numbered_step, operand_of
 from chaoskit.core.trace import Trace
 from chaoskit.core.tree import Tree, summary
-from chaoskit.oracle.advice import engine_of, hint_for, is_used_as_a_log
+from chaoskit.oracle.advice import engine_of, hint_for, hint_for_several, is_used_as_a_log
 from chaoskit.oracle.leftovers import blocking_strays
 from chaoskit.oracle.windows import Prefixes, Window
 
@@ -334,8 +334,7 @@ class WindowCauses:
             return None
         changes = (at for at in range(self.window.opened_at, done) if self._ops[at].changes)
         last = max((at for at in changes if self._ops[at].path in new), default=self.window.opened_at)
-        remaining = [path for path in due if self.after.node_at(path)]
-        hint = hint_for("files-change-together", remaining[0], self.intended) if remaining else ""
+        hint = hint_for_several(due, self.intended) if any(map(self.after.node_at, due)) else ""
         return Cause("files-change-together", tuple(due), "", hint, {last: f"{escape(old[0])} has not followed yet"})
 
 

@@ -154,4 +154,7 @@ def contrast(output: bytes, allowed: list[bytes], verb: str = "recovered") -> st
     start = max(0, len(os.path.commonprefix([output, *allowed])) - _CONTEXT_BYTES)
     ellipsis = b"..." if start else b""
     recovered, *expected = (quoted(ellipsis + each[start:]) for each in (output, *allowed))
+    if len(allowed) > 1 and recovered in expected:
+        nearest = max(allowed, key=lambda each: len(os.path.commonprefix([output, each])))
+        return f"{contrast(output, [nearest], verb)} or another state"
     return f"{verb} {recovered}, expected {' or '.join(expected)}"

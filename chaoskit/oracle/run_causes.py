@@ -151,7 +151,8 @@ class RunCauses:
             unknown = Cause(paths=(struck.path,), notes={window.opened_at: "acknowledged here"})
             return unknown if has_failed else replace(cause, hint="after a signal, exit with an error")
         is_as_usual = any((op.kind, op.path) == (opener.kind, opener.path) for op in self._intended.ops)
-        if has_failed and is_as_usual and opener.node == struck.node:
+        is_a_retry = (opener.kind, opener.offset) == (struck.kind, struck.offset) and opener.length == struck.length
+        if has_failed and is_as_usual and opener.node == struck.node and not (is_a_retry and self._trace.exit_status):
             return self._going_on_past(struck_at, window.opened_at, "this is done all the same") or cause
         if cause.name in _OF_ANY_ORIGIN and (not has_failed or (self._trace.exit_status and not is_as_usual)):
             note = f"this is done after the {'error' if has_failed else 'signal'}"

@@ -96,15 +96,21 @@ def last() -> Path:
 def newest_of(labels: Sequence[str]) -> list[Path]:
     """Gives the reports to sign off: each label's last run in the nightly suite, with all its shards.
 
-    Without labels, it gives the last run of any kind with its shards. If no label has a nightly run, it gives the last
-    report.
+    Without labels, it gives the last run of any kind with its shards. If no label has a nightly run, it gives their
+    last runs in any suite, or else the last report.
     """
-    wanted = set(labels) or {stored.load(last()).request.label}
+    if not labels:
+        return _newest_of({stored.load(last()).request.label}, lambda _: True)
+    nightly = _newest_of(set(labels), lambda suite: suite == "nightly")
+    return nightly or _newest_of(set(labels), bool) or [last()]
+
+
+def _newest_of(wanted: set[str], is_wanted_suite: Callable[[str], bool]) -> list[Path]:
     newest: dict[tuple[str, int], Path] = {}
     shard_counts: dict[str, int] = {}
     for path in reversed(finished()):
         request = stored.load(path).request
-        if request.label not in wanted or (labels and request.suite != "nightly"):
+        if request.label not in wanted or not is_wanted_suite(request.suite):
             continue
         shard, shard_count = request.shard
         # A label's newest report says how many shards to look for. One that was split otherwise is of an older run.
@@ -113,7 +119,7 @@ def newest_of(labels: Sequence[str]) -> list[Path]:
             newest.setdefault((request.label, shard), path)
         if shard_counts.keys() == wanted and len(newest) == sum(shard_counts.values()):
             break
-    return list(newest.values()) or [last()]
+    return list(newest.values())
 
 
 def save(report: Report, keep_runs: int) -> None:

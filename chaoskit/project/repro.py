@@ -34,7 +34,7 @@ def earlier_run(trial_id: str, source: Path | None, name: str | None, mutant: st
     report = None if source else _interrupted_with(trial_id)
     if not report and not source and not records.finished():
         return None
-    report = report or stored.load(source or records.last())
+    report = report or (stored.load(source) if source else _last_run_with(trial_id))
     if isinstance(report.request, RunRequest):
         return report if mutant in (None, report.request.mutant) else None
     if source and mutant:
@@ -54,6 +54,19 @@ def _interrupted_with(trial_id: str, name: str | None = None) -> Report | None:
         ):
             return run
     return None
+
+
+def _last_run_with(trial_id: str) -> Report:
+    """Gives the last run. If that is a suite's and lacks the trial, another check or target of it may have that."""
+    last = stored.load(records.last())
+    seen = set()
+    for report in map(stored.load, reversed(records.finished())):
+        if not report.request.suite or report.request.label in seen:
+            break
+        if any(trial.id == trial_id for trial in report.trials):
+            return report
+        seen.add(report.request.label)
+    return last
 
 
 def _last_run_of(name: str) -> Report:

@@ -128,7 +128,7 @@ def _account_of(run: Report, when: Circumstances) -> Iterator[tuple[str, str]]:
     lines = [*exploration_lines(run), *coverage_lines(run)]
     if run.extent and run.extent.classes:
         share = f"{run.extent.classes_tried} of its {run.extent.classes} classes of points"
-        lines.insert(0, f"the floor of a pass is tried in {share}, in {plural(len(run.trials), 'trial')}.")
+        lines.insert(0, f"{plural(len(run.trials), 'trial')} have tried what a pass needs in {share}.")
     yield from (("Coverage", line.removeprefix("coverage: ")) for line in lines)
 
 
@@ -160,6 +160,8 @@ def _not_claimed(runs: Sequence[Report]) -> list[str]:
     for run in runs:
         label = run.request.label
         lines += [f"{label}: {name} does not apply: {reason}" for name, reason in run.not_applicable.items()]
+        if isinstance(run.request, CheckRequest) and not run.request.again:
+            lines.append(f"{label}: the program was not run again after a crash, since the check has no `again`.")
         if run.untried:
             lines.append(f"{label}: {run.untried} points were not tried.")
     lines.append("A file that is not in the commit is known by its digest. Nothing shows what it was built from.")

@@ -20,8 +20,10 @@ def as_text(signoff: Signoff) -> str:
         widths = [None, None, None, _MAX_NARROW_COLUMN]
         blocks.append(f"{heading}\n{tabulate(rows, ['status', 'gate', 'measured', 'question'], maxcolwidths=widths)}")
     sections = {heading: lines for heading, lines in _sections(signoff).items() if heading != "SHA-256 digests"}
+    # The text is longer than a screen, so it ends with what the reader must do, and with the decision once more.
+    sections["Refusals"] = sections.pop("Refusals")
     blocks += ["\n- ".join([f"{heading}:", *lines]) for heading, lines in sections.items() if lines]
-    return printable("\n\n".join(blocks))
+    return printable("\n\n".join([*blocks, _decision(signoff)]))
 
 
 def as_markdown(signoff: Signoff) -> str:

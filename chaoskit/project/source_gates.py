@@ -74,7 +74,7 @@ def _one_source(files: Mapping[str, Report]) -> Gate:
         elif source.kind == "commit" and files[name].provenance.dirty:
             problems.append(f"{name} is of a tree with changes{_not_committed(files[name].provenance)}")
         elif any(other.kind == source.kind and other != source for other in distinct_sources):
-            problems.append(f"{name} is of {source}, and another is not")
+            problems.append(f"{name} is of {source}, but not all the reports are")
     return answer(definitions.ONE_SOURCE, "", problems, len(files))
 
 

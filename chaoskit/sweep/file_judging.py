@@ -86,7 +86,7 @@ class FileJudging:
         others = f", and {some_paths(list(repeated)[1:])} several times too" if len(repeated) > 1 else ""
         text = f"{escape(path)} is saved {count} times{others}. Each save counts as a good state."
         if len(self.oracle.groups) > 1 and not self._request.per_file:
-            text += " Files need keep step only if they are saved equally often."
+            text += " Only files that are saved equally often must agree with each other."
         return [f"{text} If that is too lenient, give --observe or --verify."]
 
     def _engines(self, clean: Trace) -> list[str]:

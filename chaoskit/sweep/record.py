@@ -3,6 +3,7 @@
 import errno
 import signal
 import time
+from collections.abc import Sequence
 
 from chaoskit.core.content import Content
 from chaoskit.core.errors import Inconclusive, limit_hit_by
@@ -11,6 +12,7 @@ from chaoskit.core.fault import faults_named
 from chaoskit.core.naming import Naming
 from chaoskit.core.op import CHANGES, READS, Kind
 from chaoskit.core.pattern import some_paths
+from chaoskit.core.request import Copied
 from chaoskit.core.run import Run, crash_signal_in, seconds
 from chaoskit.core.schedule import CLEAN, Schedule
 from chaoskit.core.trace import Trace, require_understood
@@ -104,7 +106,7 @@ def require_clean(system: System, run: Run) -> None:
     if system.request.client:
         _require_served(run)
     else:
-        _require_success(run)
+        _require_success(run, system.request.copies)
 
 
 def _require_served(run: Run) -> None:
@@ -114,17 +116,17 @@ def _require_served(run: Run) -> None:
         raise Inconclusive(f"without any fault, {problem}.\n{excerpt(run.errors)}".strip())
 
 
-def _require_success(run: Run) -> None:
+def _require_success(run: Run, copies: Sequence[Copied]) -> None:
     if run.timed_out:
         raise Inconclusive(f"the program does not end in {seconds(run.wall_s)} without any fault. Raise --timeout.")
     # A call that was not understood may be why it has failed, so that is said first.
     require_understood(run.trace)
     if run.history.exit_status:
         said = excerpt(run.errors) or excerpt(run.history.output)
-        raise _Failed(f"{_why_it_has_failed(run)}\n{said}".strip())
+        raise _Failed(f"{_why_it_has_failed(run, copies)}\n{said}".strip())
 
 
-def _why_it_has_failed(run: Run) -> str:
+def _why_it_has_failed(run: Run, copies: Sequence[Copied]) -> str:
     """Blames a missing file only if nothing in the trace says more."""
     status = run.history.exit_status
     if died_of := crash_signal_in(status):
@@ -136,7 +138,8 @@ def _why_it_has_failed(run: Run) -> str:
         return f"{opening} That may be because {' And '.join(caveats)}"
     if status in _CANNOT_RUN_STATUSES:
         return f"{opening} A shell does so if it can't find or run a command. Check $PATH, and the command's mode."
-    return f"{opening} If it misses a file: it runs in a scratch directory, which --copy and --setup fill."
+    copied = f" The copies there are named {some_paths([each.name for each in copies])}." if copies else ""
+    return f"{opening} If it misses a file: it runs in a scratch directory, which --copy and --setup fill.{copied}"
 
 
 def require_activity(trace: Trace) -> None:

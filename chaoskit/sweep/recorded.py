@@ -22,6 +22,7 @@ from chaoskit.core.ignoring import is_ignored
 from chaoskit.core.naming import Naming
 from chaoskit.core.notices import Notices
 from chaoskit.core.op import CHANGES_CONTENT, CHANGES_NAMES, TWO_NAMES, Kind
+from chaoskit.core.pattern import some_paths
 from chaoskit.core.request import CheckRequest
 from chaoskit.core.result import Chart, Finding, Trial
 from chaoskit.core.rule import Point, locate
@@ -181,7 +182,11 @@ class RecordedRunner:
                 "Make it read only the directory that it is given."
             )
         if not watched.footprint.paths:
-            raise Inconclusive("`observe` reads no file in the directory that it is given, so it proves nothing.")
+            left = some_paths(list(self._run.trace.final.files()))
+            raise Inconclusive(
+                "`observe` reads no file in the directory that it is given, so it proves nothing. That directory is a "
+                f"copy of the whole tmp_path, where the test has left {left}."
+            )
 
     def plan(self) -> Plan:
         ops, history = self._run.trace.ops, self._run.history

@@ -60,6 +60,8 @@ class Resolver:
         if os.path.isfile(program):
             raise UsageError(f"{words[0]!r} is not executable. Run chmod +x on it, or name its interpreter.")
         advice = " For a shell command, write: -- sh -c '...'" if " " in program else ""
+        if re.match(r"\w+=", program):
+            advice = " To set a variable, put `env` before it."
         raise UsageError(f"program {words[0]!r} not found, neither on PATH nor in {self._origin}.{advice}")
 
     def finds_script(self, words: Sequence[str]) -> bool:

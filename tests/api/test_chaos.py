@@ -178,6 +178,11 @@ SUITE = """
         app.overwrite(note.with_name("a.log"), "text")
         app.save(note, "new")
 
+    @pytest.mark.chaos(None, observe=app.pair)
+    def test_only_keywords(tmp_path):  # fail: files-change-together
+        app.save_pair(tmp_path, "one")
+        app.save_pair(tmp_path, "two")
+
     @pytest.mark.chaos(observ=print)
     def test_misspelt(tmp_path):  # fail: Did you mean 'observe'
         pass
@@ -206,7 +211,7 @@ SUITE = """
         app.save(tmp_path / "note", "[2]", syncs_directory=False)
 
     @pytest.mark.chaos(observe=lambda directory: len(os.listdir(directory)))
-    def test_blind(note):  # fail: reads no file
+    def test_blind(note):  # fail: the whole tmp_path, where the test has left note.
         app.overwrite(note, "new")
 
     @pytest.mark.chaos(observe=lambda directory: open((directory / "path").read_text()).read())
@@ -255,5 +260,5 @@ def test_a_run_passes_only_if_some_test_was_crash_tested(user, chosen, status):
 
 
 def test_without_the_option_only_a_marked_test_is_crash_tested(user):
-    _, out = pytest_in(user, "-k", "test_unsynced or out_of_step")
-    assert failed_in(out) == {"test_two_files_out_of_step"} and "1 failed, 1 passed" in out
+    _, out = pytest_in(user, "-k", "test_unsynced or out_of_step or only_keywords")
+    assert failed_in(out) == {"test_two_files_out_of_step"} and "1 failed, 2 passed" in out

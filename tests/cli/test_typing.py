@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import textwrap
 
 import pytest
 
@@ -40,6 +41,7 @@ def test_help_lists_every_command_and_option_under_a_topic(user):
         ("check --faults kill,pow", ["kill,power-loss"]),
         ("check --model b", ["btrfs"]),
         ("suite uns", ["unsafe"]),
+        ("repro --of uns", ["unsafe"]),
     ],
 )
 def test_bash_completes(user, typed, offered):
@@ -93,6 +95,34 @@ def test_a_project_is_found_from_below_and_one_check_can_run_alone(user):
     assert done.status == 1 and (top / ".chaoskit").exists() and not (user.home / ".chaoskit").exists()
     assert user("repro", "--of", "unsafe", "kill@write:f#1").status == 1
     assert "Did you mean 'safe'" in user("suite", "saef").err
+
+
+def test_a_suites_runs_are_found_without_their_names(user):
+    last = """[checks.last]\ncommand = ["mkdir", "d"]\nfaults = "kill"\n"""
+    user.write("chaoskit.toml", textwrap.dedent(PROJECT) + last)
+    user.write("f", "old")
+    user("suite")
+    assert user("repro", "kill@write:f#1").status == 1
+    refused = user("signoff").out
+    assert "has no report" not in refused and "Run the nightly profile" in refused.partition("Refusals:")[2]
+    assert refused.splitlines()[-1].startswith("REFUSED by") and "since the check has no `again`" in refused
+    user.home = user.write("tests/.keep", "").parent
+    user("check", "--faults=kill", "mkdir", "d")
+    assert "it is unchanged" in user("signoff", "--verify").out
+
+
+def test_the_lines_that_repro_prints_lead_to_the_same_findings(user):
+    user("check", "--setup", "echo old > f", "--faults=power-loss", "--", "sh", "-c", "echo new > t; mv t f")
+    done = user("repro", "--finding", "2", "power-loss@rename:f#1")
+    assert set(re.findall(r"again: +(.*)", done.out)) == {"chaoskit repro --finding 2 'power-loss@rename:f#1'"}
+
+
+def test_a_slip_in_the_command_gets_its_own_advice(user):
+    assert "put `env` before it" in user("check", "--", "A={dir}", "true").err
+    assert "put `env` before it" in user("check", "--", "A=1", "true").err
+    user.write("rows", "1")
+    user.home = user.write("tests/.keep", "").parent
+    assert "The copies there are named rows." in user("check", "--copy", "../rows", "--", "cp", "../rows", "f").out
 
 
 @pytest.mark.root

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from chaoskit.oracle.observed import contrast
 from chaoskit.sweep.explain import numberless
 
 DATABASE = """
@@ -113,6 +114,23 @@ def test_a_program_that_stops_at_a_failed_sync_is_not_told_that_it_goes_on(user)
     script = "echo saved new; echo new > t && sync t && mv t f && sync ."
     done = shell(user, script, "--ack", r"saved (\w+)", "--observe", "cat f", setup="echo old > f")
     assert causes(done) == ["ack-before-write"], done.out
+
+
+def test_a_program_that_repeats_a_failed_write_and_gives_up_has_not_ignored_the_error(user):
+    script = "for n in 1 2; do echo $n >> f || { echo $n >> f; exit 1; }; sync f; done"
+    done = shell(user, script, "--faults=enospc", "--observe", "cat f")
+    assert done.status == 1 and "error-ignored" not in causes(done), done.out
+
+
+def test_a_log_and_its_snapshot_are_not_sent_to_a_new_directory(user):
+    options = ("--faults=kill", "--verify", "test $(cat f a.log | wc -l) = 2")
+    done = shell(user, "cat f a.log > t; mv t f; : > a.log", *options, setup="echo 1 > f; echo 2 > a.log")
+    assert "number the log's records" in done.out and "new directory" not in done.out
+
+
+def test_a_long_output_is_shown_where_it_differs_from_the_nearest_good_one():
+    start = b"x" * 50
+    assert contrast(start + b"y" * 80 + b"1", [start, start + b"y" * 80 + b"2"]).endswith('y2" or another state')
 
 
 def test_a_fix_names_no_file_whose_loss_has_another_cause(user):

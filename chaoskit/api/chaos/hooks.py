@@ -98,13 +98,13 @@ class _Test:
 
 def _is_marked_itself(item: pytest.Item) -> bool:
     """A marker on a module or a class also covers tests that have nothing to do with files."""
-    return any(
-        mark.name == "chaos" and mark.args != (False,) for mark in getattr(getattr(item, "obj", None), "pytestmark", ())
-    )
+    marks = getattr(getattr(item, "obj", None), "pytestmark", ())
+    return any(mark.name == "chaos" and mark.args in ((), (True,)) for mark in marks)
 
 
 def _is_chosen(item: pytest.Item) -> bool:
-    marker = item.get_closest_marker("chaos")
+    """A marker with None only gives keywords, and leaves the choice to the other markers and to the option."""
+    marker = next((mark for mark in item.iter_markers("chaos") if mark.args != (None,)), None)
     if marker is None:
         return bool(item.config.getoption("chaos"))
     if marker.args not in ((), (True,), (False,)):

@@ -17,8 +17,9 @@ _STATUSES = {
 }
 _LIMITS = "Only the files in tmp_path are judged. A power loss may take any of them back to an older version."
 _OPTIONS = (
-    "To leave a file out, or to say what a store holds, mark the test with @pytest.mark.chaos(ignore=['*.log']) or "
-    "chaos(observe=load). --budget is its budget_s, and chaos(False) leaves the test out."
+    "A log or a database that recovers by itself can't be judged by its bytes: give @pytest.mark.chaos(observe=load).",
+    "If one statement rightly commits several times, add allow=['split-commit']. For more time, add budget_s=300.",
+    "chaos(ignore=['*.log']) leaves files out, and chaos(False) the test.",
 )
 
 
@@ -69,7 +70,7 @@ class ChaosSummary:
             if len(tests) > len(shown):
                 yield f"  and {len(tests) - len(shown)} more, which -v lists"
         if failed or inconclusive:
-            yield _OPTIONS
+            yield from _OPTIONS
         if passed:
             yield _LIMITS
         verdict = "VIOLATION" if failed else "PASS" if passed and not inconclusive else "INCONCLUSIVE"
