@@ -3,6 +3,7 @@
 pytest loads it in every run, so the rest of chaoskit is imported only when a test uses one of them.
 """
 
+import re
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -48,7 +49,10 @@ def pytest_configure_node(node: Any) -> None:
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
-    if session.config.getoption("chaos") or any(item.get_closest_marker("chaos") for item in session.items):
+    # A project that registers the marker itself may mean something else by it.
+    is_our_marker = sum(bool(re.match(r"chaos\s*([:(]|$)", line)) for line in session.config.getini("markers")) == 1
+    is_marked = is_our_marker and any(item.get_closest_marker("chaos") for item in session.items)
+    if session.config.getoption("chaos") or is_marked:
         from chaoskit.api.chaos.hooks import ChaosHooks
 
         session.config.pluginmanager.register(ChaosHooks())

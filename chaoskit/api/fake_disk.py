@@ -60,10 +60,16 @@ class FakeDisk:
         parsed = Rule.parse(rule)
         parsed.fault.require(_REFUSALS_AROUND_A_BLOCK)
         os.makedirs(directory, exist_ok=True)
-        with self._calls.recording(os.path.realpath(directory), [parsed]) as recorder:
-            yield
+        if recorder := self._calls.recorder:
+            with recorder.nesting(parsed, os.path.realpath(directory)) as nested:
+                yield
+            has_fired = nested.has_fired
+        else:
+            with self._calls.recording(os.path.realpath(directory), [parsed]) as recorder:
+                yield
+            has_fired = bool(recorder.stacks)
         require_understood(recorder.trace)
-        if not recorder.stacks:
+        if not has_fired:
             raise never_fired(parsed, Path(directory))
 
 

@@ -99,7 +99,7 @@ def settled_among(trace: Trace, indexes: Iterable[int]) -> list[int]:
             removed_at[op.path] = index
         elif op.kind is Kind.RENAME:
             since = removed_at.pop(op.path, index)
-            unsettled.update(range(since, index) if made_at.get(op.node, -1) < since else ())
+            unsettled.update(range(max(since, made_at.get(op.node, -1)), index))
             removed_at[op.source] = index
     return [index for index in indexes if index not in unsettled]
 

@@ -1,10 +1,12 @@
 """The oracle of `pytest --chaos`: each file that a test keeps holds a version that the test has saved, whatever the
 other files hold. saves.py finds those versions.
 
-A kill loses nothing, so after one a file must also be at its latest version, or at a later one.
+A kill loses nothing, so after one a file must also be at its latest version, or at the next.
 """
 
+from bisect import bisect_right
 from collections.abc import Hashable, Sequence
+from operator import attrgetter
 
 from chaoskit.core.content import Content
 from chaoskit.core.errors import Violation
@@ -26,11 +28,7 @@ class SavedVersionOracle(Oracle):
         self._reading = reading
         self._acknowledged_at = [-1, *acknowledged_at]
         self._allows_older = allows_older
-        # For each file, this gives the number of the last version that has some content.
-        self._numbers = {
-            path: {identity(save.file): number for number, save in enumerate(versions)}
-            for path, versions in saves.versions.items()
-        }
+        self._identities = {path: [identity(save.file) for save in each] for path, each in saves.versions.items()}
 
     def judge(self, observation: Observation, history: History) -> Outcome:
         assert observation.files is not None
@@ -38,10 +36,11 @@ class SavedVersionOracle(Oracle):
         damaged: list[str] = []
         partial: list[str] = []
         for path, versions in self._versions.items():
-            number = self._numbers[path].get(identity(found.get(path)))
-            if number is not None and (self._allows_older or not _is_outdated(versions, number, position)):
+            number = bisect_right(versions, position, key=attrgetter("position")) - 1
+            latest, identities = versions[number], self._identities[path]
+            following = next((each for each in identities[number:] if each != identities[number]), identities[number])
+            if identity(found.get(path)) in (*identities[0 if self._allows_older else number : number + 1], following):
                 continue
-            latest = [save for save in versions if save.position <= position][-1]
             # A file that was not there before is a kind of its own, which a user may allow.
             is_new = identity(latest.file) in (identity(None), identity(Content()))
             (partial if is_new else damaged).append(_describe(path, found.get(path), versions))
@@ -55,17 +54,13 @@ class SavedVersionOracle(Oracle):
     def sound_paths(self, tree: Tree) -> set[str]:
         found = self._reading.files(tree)
         return tree.files().keys() - {
-            path for path, numbers in self._numbers.items() if identity(found.get(path)) not in numbers
+            path for path, saved in self._identities.items() if identity(found.get(path)) not in saved
         }
-
-
-def _is_outdated(versions: Sequence[Save], number: int, position: int) -> bool:
-    return number + 1 < len(versions) and versions[number + 1].position <= position
 
 
 def _describe(path: str, file: File | None, versions: Sequence[Save]) -> str:
     if any(identity(save.file) == identity(file) for save in versions):
-        return f"{escape(path)} is {describe(file)}, although a later version was saved"
+        return f"{escape(path)} is {describe(file)}, although another version is due by then"
     saved = list(dict.fromkeys(describe(save.file) for save in versions if save.file is not None))
     now = f"{describe(file)} of other content" if describe(file) in saved else describe(file)
     shown = ", ".join([*saved[:_MAX_SHOWN], *(["..."] if len(saved) > _MAX_SHOWN else [])])

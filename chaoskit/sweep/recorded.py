@@ -5,6 +5,7 @@ of its statements take the place of acknowledgements, as the moments at which it
 """
 
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -55,6 +56,10 @@ from chaoskit.system.protocol import System
 from chaoskit.system.readers import Readers
 
 RAISED = "raises "  # What `observe` prints begins with this if it has raised.
+_IN_THE_BACKGROUND = (
+    "another thread or process writes while the test goes on. The end of each statement is taken for a good state, "
+    "although it may fall in the middle of a save."
+)
 _CONCURRENT = "a sync has run beside other work. A race with a slow sync shows only under `chaoskit.Check`."
 
 
@@ -62,6 +67,7 @@ _CONCURRENT = "a sync has run beside other work. A race with a slow sync shows o
 class Recorded:
     trace: Trace
     statement_ends: Sequence[int]  # Each is the index of a statement's last operation.
+    unsure_ends: Sequence[int]  # At these of them, another thread may be in the middle of a save.
     directory: Path  # The test has run here.
     site_of: Callable[[int], str]  # This says where in the code the operation at an index was made.
 
@@ -110,6 +116,12 @@ class RecordedRunner:
         self.notices.warn(*trace.notes(Kind.CAVEAT), *([_CONCURRENT] if trace.indexes_of(Kind.CONCURRENT) else []))
         self.notices.note_ignored(op.path for op in trace.ops if op.changes)
         ends = settled_among(trace, self._recorded.statement_ends)
+        # Without those ends a file still has its versions, but `observe` would have nothing to go by.
+        if self.request.observe is None:
+            ends = sorted(set(ends).difference(self._recorded.unsure_ends))
+            self.notices.warn(*self._given_up(ends))
+        elif self._recorded.unsure_ends:
+            self.notices.warn(_IN_THE_BACKGROUND)
         readers = Readers(trace, self.notices.ignore_patterns, system.home, system.timeouts.require_time)
         saves = saves_of(trace, [*ends, *[len(trace.ops)] * 3], readers)
         if self.request.observe is None:
@@ -124,6 +136,18 @@ class RecordedRunner:
             self._after_kill, self._after_power_loss = Judge(system, latest), Judge(system, older)
         else:
             self._learn_observe(older)
+
+    def _given_up(self, ends: Sequence[int]) -> list[str]:
+        """Names the files that the test has had between two statements, and does not keep."""
+        trace, made_at, gone = self._recorded.trace, dict[int, int](), []
+        for index, op in enumerate(trace.ops):
+            if op.changes and op.kind is Kind.WRITE:
+                made_at.setdefault(op.node, index)
+            elif op.changes and op.kind is Kind.UNLINK and op.node in made_at and not trace.final.node_at(op.path):
+                has_lasted = bisect_left(ends, made_at[op.node]) < bisect_left(ends, index)
+                gone += [op.path] if has_lasted and not engine_of(op.path, trace) else []
+        text = f"not judged, since the test does not keep it: {some_paths(list(dict.fromkeys(gone)))}."
+        return [f"{text} To test that its data is safe elsewhere first, give `observe`."] if gone else []
 
     def _engines(self, readers: Readers) -> list[str]:
         trace = self._recorded.trace

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 APP = """
-    import contextlib, json, os, sqlite3, subprocess, threading
+    import asyncio, contextlib, json, os, sqlite3, subprocess, threading
 
     def sync(path):
         os.fsync(os.open(path, os.O_RDONLY))
@@ -35,6 +35,35 @@ APP = """
     def replacing(path):
         yield f"{path}.t"
         os.replace(f"{path}.t", path)
+
+    @contextlib.contextmanager
+    def removing_first(path):
+        path.unlink()
+        with open(f"{path}.t", "w") as file:
+            yield file
+        sync(f"{path}.t")
+        os.replace(f"{path}.t", path)
+
+    def remove_and_save(path, pause=lambda: None):
+        path.unlink()
+        pause()
+        save(path, "new")
+
+    async def remove_and_save_slowly(path):
+        path.unlink()
+        await asyncio.sleep(0)
+        save(path, "new")
+
+    async def save_slowly(path, text):
+        await asyncio.sleep(0)
+        save(path, text)
+
+    def archive(path):
+        path.rename(path.with_name("archived"))
+
+    def migrate(directory):
+        (directory / "note").unlink()
+        save(directory / "note.json", "new")
 
     def append(directory, record):
         with open(directory / "log", "a") as file:
@@ -67,7 +96,8 @@ APP = """
 """
 # The comment after each test's name is its outcome, and a text that is printed with it.
 SUITE = """
-    import os, shutil, subprocess, threading, time
+    import asyncio, builtins, os, shutil, subprocess, threading, time
+    from concurrent.futures import ThreadPoolExecutor
     import app, chaoskit, pytest
 
     @pytest.fixture
@@ -140,6 +170,62 @@ SUITE = """
         thread = threading.Thread(target=app.overwrite, args=(note, "new"))
         thread.start()
         thread.join()
+
+    def test_a_polled_thread(note):  # fail: removed-before-replaced
+        removed, polled = threading.Event(), threading.Event()
+        thread = threading.Thread(target=app.remove_and_save, args=(note, lambda: (removed.set(), polled.wait())))
+        thread.start()
+        removed.wait()
+        polled.set()
+        thread.join()
+
+    def test_an_idle_thread(tmp_path):  # pass
+        with ThreadPoolExecutor() as pool:
+            pool.submit(int).result()
+            (tmp_path / "note").write_text("old")
+            app.save(tmp_path / "note", "new")
+            (tmp_path / "note").unlink()
+            app.save(tmp_path / "note", "again")
+
+    async def test_an_await_is_one_statement(note):  # fail: removed-before-replaced
+        await app.remove_and_save_slowly(note)
+
+    @pytest.mark.chaos(observe=app.load_or_nothing)
+    async def test_each_await_is_a_statement(tmp_path):  # pass
+        for text in ("[1]", "[2]", "[3]"):
+            await app.save_slowly(tmp_path / "note", text)
+
+    def test_the_body_of_a_with(note):  # fail: removed-before-replaced
+        with app.removing_first(note) as file:
+            file.write("new")
+
+    def test_a_later_deletion_excuses_nothing(note):  # fail: removed-before-replaced
+        app.remove_and_save(note)
+        note.unlink()
+        app.save(note, "last")
+
+    def test_moved_input(note):  # pass
+        note.write_text("input")
+        app.archive(note)
+
+    def test_given_up(note):  # pass
+        app.migrate(note.parent)
+
+    def test_open_is_still_patched(monkeypatch, tmp_path):  # pass
+        app.save(tmp_path / "note", "new")
+        monkeypatch.setattr(builtins, "open", None)
+        monkeypatch.setattr(os, "scandir", None)
+
+    @pytest.mark.parametrize("case", [1], ids=["one"])
+    def test_a_parameter_is_no_disk(note, case):  # fail: overwrite-in-place
+        app.overwrite(note, "new")
+
+    def test_another_disk(tmp_path, fs):  # skip: it has a disk of its own
+        pass
+
+    @pytest.mark.chaos("network")
+    def test_a_strange_argument(note):  # fail: or give keywords
+        pass
 
     def test_sqlite(tmp_path):  # pass
         app.commit_twice(tmp_path / "db", "full")
@@ -219,11 +305,21 @@ SUITE = """
         (tmp_path / "path").write_text(str(tmp_path / "note"))
         app.overwrite(tmp_path / "note", "new")
 """
+# This stands in for a plugin that runs async tests.
+CONFTEST = """
+    import asyncio, inspect
+
+    def pytest_pyfunc_call(pyfuncitem):
+        if inspect.iscoroutinefunction(pyfuncitem.obj):
+            asyncio.run(pyfuncitem.obj(*map(pyfuncitem.funcargs.get, inspect.signature(pyfuncitem.obj).parameters)))
+            return True
+"""
 EXPECTED = re.findall(r"def (test_\w+).*:  # (\w+)(?:: (.*))?", SUITE)
 
 
 def pytest_in(user, *words):
     user.write("app.py", APP)
+    user.write("conftest.py", CONFTEST)
     user.write("test_it.py", SUITE)
     command = [sys.executable, "-m", "pytest", "-q", *words]
     done = subprocess.run(command, cwd=user.home, env=user.env, capture_output=True, text=True)
@@ -237,7 +333,8 @@ def failed_in(out):
 
 def test_each_test_gets_its_verdict_and_the_failed_ones_run_again(user):
     status, out = pytest_in(user, "--chaos", "-n2", "--junit-xml=junit.xml")
-    results = {case.get("name"): list(case) for case in ElementTree.parse(user.home / "junit.xml").iter("testcase")}
+    cases = ElementTree.parse(user.home / "junit.xml").iter("testcase")
+    results = {case.get("name").removesuffix("[one]"): list(case) for case in cases}
     for name, outcome, text in EXPECTED:
         problems = results[name]
         said = "".join(f"{each.get('message')}{each.text}" for each in problems)
@@ -245,7 +342,8 @@ def test_each_test_gets_its_verdict_and_the_failed_ones_run_again(user):
         assert found == outcome and text in said, f"{name}: {said}"
     failing = {name for name, outcome, _ in EXPECTED if outcome == "fail"}
     assert status == 1 and failed_in(out) == failing
-    assert f"{len(failing)} failed, 9 passed, 4 skipped" in out
+    assert f"{len(failing)} failed, 14 passed, 5 skipped" in out
+    assert "test_given_up: not judged, since the test does not keep it: note." in out
     assert "not crash-tested, since it writes nothing in tmp_path (1):\n  test_it.py::test_nothing_written\n" in out
     assert "test_ignored: what the test itself writes to note is taken for its input. ignored: a.log." in out
 
@@ -262,3 +360,30 @@ def test_a_run_passes_only_if_some_test_was_crash_tested(user, chosen, status):
 def test_without_the_option_only_a_marked_test_is_crash_tested(user):
     _, out = pytest_in(user, "-k", "test_unsynced or out_of_step or only_keywords")
     assert failed_in(out) == {"test_two_files_out_of_step"} and "1 failed, 2 passed" in out
+
+
+def test_a_test_that_fails_by_itself_leaves_no_pass(user):
+    assert "INCONCLUSIVE: 1 passed, 0 failed, 1 inconclusive" in pytest_in(user, "--chaos", "-k", "safe or stands")[1]
+
+
+def test_a_projects_own_marker_of_that_name_turns_nothing_on(user):
+    user.write("pytest.ini", "[pytest]\nmarkers = chaos: needs the cluster")
+    assert pytest_in(user, "-k", "opted_in_for_nothing or strange_argument")[0] == 0
+
+
+def test_a_dataclass_in_the_tests_module_is_no_package(user):
+    code = """
+        import dataclasses
+
+        @dataclasses.dataclass
+        class Note:
+            text: str
+
+            def save(self, path):
+                path.write_text(self.text)
+
+        def test_note(tmp_path):
+            Note("one").save(tmp_path / "note")
+    """
+    user.write("test_note.py", code)
+    assert "partial-file" in pytest_in(user, "--chaos", "test_note.py")[1]

@@ -53,3 +53,20 @@ def test_an_inner_rule_that_never_fires_is_inconclusive_and_leaves_the_outer_arm
         with pytest.raises(Inconclusive, match="eio@write:g never fired"), inject("eio@write:g", tmp_path):
             pass
         assert outcome_of_appending(tmp_path / "f") == "ENOSPC"
+
+
+def test_blocks_nest_on_the_fake_disk(fake_disk, tmp_path):
+    def error_of(name):
+        try:
+            os.write(os.open(tmp_path / name, os.O_WRONLY | os.O_CREAT), b"x")
+        except OSError as error:
+            return error.errno
+        return 0
+
+    with fake_disk.inject("enospc@write:**#3+", tmp_path):
+        assert error_of("a") == 0
+        with fake_disk.inject("eio@write:b#1", tmp_path / "sub"):
+            assert [error_of("sub/b"), error_of("b")] == [errno.EIO, errno.ENOSPC]
+        assert error_of("sub/b") == errno.ENOSPC
+        with pytest.raises(ValueError, match="an inner block"), fake_disk.inject("eio@write:b", tmp_path.parent):
+            pass

@@ -17,19 +17,20 @@ import pytest
 from chaoskit.api.chaos.judging import Result, definition_for, judge
 from chaoskit.api.chaos.scaffolding import Work, without_scaffolding
 from chaoskit.api.chaos.statements import Phase, Statements, code_of
-from chaoskit.api.chaos.summary import AWAITS_VERDICT, RESULT
+from chaoskit.api.chaos.summary import AWAITS_VERDICT, FAILS_BY_ITSELF, RESULT
+from chaoskit.api.chaos.unpatched import unpatched
 from chaoskit.api.parameters import CheckDefinition
 from chaoskit.core.errors import Inconclusive, NotApplicable, ToolError, UsageError
 from chaoskit.core.history import History
 from chaoskit.core.ignoring import patterns_for
 from chaoskit.core.run import Run, Start
 from chaoskit.core.trace import Trace
-from chaoskit.interpose.visit import OwnRecording
+from chaoskit.interpose.visit import OwnRecording, end_own_recording
 from chaoskit.sweep.recorded import require_saves
 from chaoskit.sweep.verify import verify
 from chaoskit.system import disk
 
-_OTHER_DISKS = frozenset({"fake_disk", "fs", "case"})
+_FIXTURES_WITH_A_DISK = ("chaoskit.plugin", "pyfakefs.pytest_plugin")  # Each fixture in these modules brings one.
 _Problem = (Inconclusive, NotApplicable, ToolError, UsageError, OSError)
 
 
@@ -39,6 +40,7 @@ class _Test:
     def __init__(self, item: pytest.Item) -> None:
         self.has_passed = False
         self._item = item
+        self._has_another_disk = False
         self._problem: Exception = NotApplicable("it does not use tmp_path")
         self._statements: Statements | None = None
         self._recorded: tuple[CheckDefinition, Work, Path] | None = None
@@ -47,14 +49,21 @@ class _Test:
         if self._statements:
             self._statements.phase = phase
 
+    def give_up(self) -> None:
+        """A fixture is about to put another disk in place."""
+        self._has_another_disk = True
+        self._problem = NotApplicable("it has a disk of its own")
+        end_own_recording()
+
+    @unpatched()
     def record(self, directory: Path, request: pytest.FixtureRequest, fixtures: set[CodeType]) -> None:
         """A problem of chaoskit's must not keep the test from running, so it is only kept for the verdict."""
-        if self._statements:
+        if self._statements or self._has_another_disk:
             return
         try:
-            if not _OTHER_DISKS.isdisjoint(request.fixturenames):
-                raise NotApplicable("it has a disk of its own")
-            markers = reversed(list(self._item.iter_markers("chaos")))
+            markers = list(self._item.iter_markers("chaos"))[::-1]
+            if any(mark.args not in ((), (True,), (False,), (None,)) for mark in markers):
+                raise UsageError("write @pytest.mark.chaos(False), or give keywords, as in chaos(observe=load).")
             definition = definition_for({name: value for mark in markers for name, value in mark.kwargs.items()})
             start = Start(directory, *disk.load(directory))
             recording = OwnRecording(start, patterns_for(definition.request.ignore))
@@ -64,6 +73,7 @@ class _Test:
         self._statements = statements = Statements(recording.position, getattr(self._item, "obj", None), fixtures)
         request.addfinalizer(lambda: self._finish(recording, statements, definition, start))
 
+    @unpatched()
     def _finish(
         self, recording: OwnRecording, statements: Statements, definition: CheckDefinition, start: Start
     ) -> None:
@@ -78,8 +88,9 @@ class _Test:
             name = os.path.relpath(error.filename or directory, directory)
             self._problem = NotApplicable(f"it leaves {name}, which can't be read")
         except _Problem as problem:
-            self._problem = problem
+            self._problem = self._problem if self._has_another_disk else problem
 
+    @unpatched()
     def result(self) -> Result:
         try:
             if not self._recorded:
@@ -107,8 +118,6 @@ def _is_chosen(item: pytest.Item) -> bool:
     marker = next((mark for mark in item.iter_markers("chaos") if mark.args != (None,)), None)
     if marker is None:
         return bool(item.config.getoption("chaos"))
-    if marker.args not in ((), (True,), (False,)):
-        pytest.fail("write @pytest.mark.chaos(False), or give keywords, as in chaos(observe=load)", pytrace=False)
     return marker.args != (False,)
 
 
@@ -119,7 +128,6 @@ class ChaosHooks:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
-        self._test = None
         self._test = _Test(item) if _is_chosen(item) else None
         return (yield)
 
@@ -129,6 +137,8 @@ class ChaosHooks:
     ) -> Generator[None, object, object]:
         if code := code_of(fixturedef.func):
             self._fixtures.add(code)
+        if self._test and getattr(fixturedef.func, "__module__", "") in _FIXTURES_WITH_A_DISK:
+            self._test.give_up()
         value = yield
         if self._test and fixturedef.argname == "tmp_path" and isinstance(value, Path):
             self._test.record(value, request, self._fixtures)
@@ -139,6 +149,7 @@ class ChaosHooks:
         report = yield
         if not self._test:
             return report
+        setattr(report, FAILS_BY_ITSELF, report.failed)
         if report.when == "setup":
             self._test.enter(Phase.CALL)
         elif report.when == "call":

@@ -70,7 +70,9 @@ def _never_raising(observe: Step) -> Step:
 
 def judge(definition: CheckDefinition, work: Work, directory: Path, again: str) -> Result:
     """`again` is the command that runs this test once more."""
-    recorded = Recorded(work.trace, work.statement_ends, directory, lambda index: work.bursts[index].site)
+    recorded = Recorded(
+        work.trace, work.statement_ends, work.unsure_ends, directory, lambda index: work.bursts[index].site
+    )
     budget_s = definition.request.budget_s
     with ExitStack() as resources:
         report = sweep(

@@ -1,12 +1,15 @@
 """Sets apart what a test has done to arrange its files and to clear them away, since no user would crash there.
 
 - An *input* is what the test's own code puts into a file that it has made or emptied with `open`. It counts as on the
-  disk at once. But if the test goes on to sync that file, or it is renamed, then it is a save and is judged.
+  disk at once. But if the test goes on to sync or rename that file, then it is a save and is judged. So it is if the
+  code under test renames it over another file, or from a temporary name.
 - A test that calls no package is itself the code under test. Only the first content of a file is an input then, and
   only if the test function or a fixture writes it.
 - The removals with which the test or its fixtures end are left out.
 """
 
+import os
+import re
 from bisect import bisect_left
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
@@ -16,6 +19,7 @@ from chaoskit.core.op import CHANGES, CHANGES_CONTENT, SETS_ATTRIBUTES, SYNCS, T
 from chaoskit.core.trace import Trace
 
 _CLEARS_AWAY = frozenset({Kind.UNLINK, Kind.RMDIR, Kind.CHMOD})
+_TEMPORARY_NAME = re.compile(r"te?mp|part|new|stag|pending|lock|~|\.t\Z|\A\.", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,13 @@ class Work:
         """Gives the index of the last operation of each statement."""
         last = {id(burst): index for index, burst in enumerate(self.bursts) if burst.ends_a_statement}
         return list(last.values())
+
+    @property
+    def unsure_ends(self) -> list[int]:
+        """At these of the ends another thread or process is at work, and may be in the middle of a save."""
+        bursts = self.bursts
+        has_more = (at for at in self.statement_ends if at + 1 < len(bursts) and not bursts[at].was_awaited)
+        return [at for at in has_more if not bursts[at].stack and not bursts[at + 1].is_a_file_call]
 
 
 def without_scaffolding(trace: Trace, statements: Statements) -> Work:
@@ -51,7 +62,7 @@ def without_scaffolding(trace: Trace, statements: Statements) -> Work:
     for op, burst in zip(ops, bursts, strict=True):
         if burst.author in own and op.kind in (Kind.MKDIR, Kind.SYMLINK):
             op.flags |= Flag.IGNORED
-    paths = (each.ops[0].path for each in inputs if each.size)
+    paths = (trace.last_name_of(each.ops[0].node, each.ops[0].path, 0) for each in inputs if each.size)
     return Work(Trace(trace.initial, ops), bursts, list(dict.fromkeys(paths)))
 
 
@@ -92,7 +103,8 @@ def _inputs(ops: Sequence[Op], bursts: Sequence[Burst], own: Set[Author], *, may
             unfinished[op.node] = _Input([op], burst.phase)
             inputs.append(unfinished[op.node])
         elif current and (op.kind in TWO_NAMES or (op.kind in SYNCS and is_own)):
-            current.is_a_save = burst.phase is current.phase
+            is_published = is_own or op.replaced or _TEMPORARY_NAME.search(os.path.basename(op.source))
+            current.is_a_save = burst.phase is current.phase and bool(is_published)
             del unfinished[op.node]
         elif current and is_own and op.kind in SETS_ATTRIBUTES:
             current.ops.append(op)

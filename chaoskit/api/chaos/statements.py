@@ -3,11 +3,14 @@
 The code that has made an operation is its *author*. A plain call through the standard library counts as its caller's.
 """
 
+import dis
 import enum
 import inspect
+import io
 import os
 import sys
 import threading
+import time
 import traceback
 from dataclasses import dataclass
 from types import CodeType, FrameType
@@ -27,6 +30,10 @@ _PLUMBING = frozenset(
 _PYTEST_HOME = os.path.join(os.path.dirname(os.path.dirname(pytest.__file__)), "_pytest", "")
 _TEST_TOOLS = frozenset({"_pytest", "pytest", "py", "pluggy", "hypothesis", "chaoskit", "coverage"})
 _OPENERS = (open, os.open)
+_FILE_MODULES = ("io", "_io", "posix", "sqlite3")
+_SLEEP = time.sleep
+_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_RESUME = dis.opmap["RESUME"]
 _MAX_FRAMES = 60
 
 
@@ -51,7 +58,9 @@ class Burst:
     stack: list[traceback.FrameSummary]  # The innermost frame comes first. It is empty if the thread is not known.
     author: Author = Author.OTHER
     is_opening: bool = False  # They come from a call of `open`.
+    is_a_file_call: bool = False  # They were noticed when the test's own thread came back from a call on files.
     ends_a_statement: bool = False  # The test function or a fixture has run after them, before any further operation.
+    was_awaited: bool = False  # That function is `async`.
 
     @property
     def site(self) -> str:
@@ -95,14 +104,20 @@ class Statements:
         # A C function may call back into Python before it is done.
         is_between_calls = event != "call" or running not in self._calling
         if self._is_in_a_statement and is_between_calls and self._is_test_or_fixture(running.f_code):
-            self._is_in_a_statement = False
-            self.bursts[-1].ends_a_statement = True
+            is_async = bool(running.f_code.co_flags & _ASYNC)
+            # An `await` gives up control and takes it back any number of times before its statement ends.
+            if not (is_async and (event == "return" or (event == "call" and _is_resumed(frame)))):
+                self._is_in_a_statement = False
+                self.bursts[-1].ends_a_statement = True
+                self.bursts[-1].was_awaited = is_async
 
     def _is_test_or_fixture(self, code: CodeType) -> bool:
         return code is self._test or code in self._fixtures
 
     def _burst(self, frame: FrameType, callee: object) -> Burst:
-        if threading.active_count() > self._thread_count:
+        has_threads = threading.active_count() > self._thread_count
+        is_a_file_call = _module_of(callee) in _FILE_MODULES or isinstance(getattr(callee, "__self__", None), io.IOBase)
+        if callee is _SLEEP or (has_threads and not is_a_file_call):
             return Burst(self._seen, self.phase, [])
         frames = []
         for each, line in traceback.walk_stack(frame):
@@ -116,7 +131,8 @@ class Statements:
             for each, line in frames
         ]
         who = self._author_of(author.f_code) if author and is_plain_call else Author.OTHER
-        return Burst(self._seen, self.phase, stack, who, is_opening=callee in _OPENERS)
+        self.calls_a_package |= self.phase is Phase.CALL and any(self._is_of_a_package(each) for each, _ in frames)
+        return Burst(self._seen, self.phase, stack, who, is_opening=callee in _OPENERS, is_a_file_call=is_a_file_call)
 
     def _author_of(self, code: CodeType) -> Author:
         """A fixture may hand out a function that makes files. In the test, only a lambda or a comprehension counts."""
@@ -130,13 +146,23 @@ class Statements:
 
     def _is_call_of_a_package(self, caller: CodeType, callee: FrameType) -> bool:
         """A test that starts a program is about that program."""
-        module = self._test.co_filename if self._test else ""
-        if caller.co_filename != module or callee.f_code.co_filename == module:
+        if self._test is None or caller.co_filename != self._test.co_filename:
             return False
-        package = str(callee.f_globals.get("__name__")).partition(".")[0]
-        if package in _TEST_TOOLS or callee.f_code.co_filename.endswith("/conftest.py"):
+        return callee.f_globals.get("__name__") == "subprocess" or self._is_of_a_package(callee)
+
+    def _is_of_a_package(self, frame: FrameType) -> bool:
+        """Generated code, such as the methods of a dataclass, has a file's name in angle brackets."""
+        path, package = frame.f_code.co_filename, str(frame.f_globals.get("__name__")).partition(".")[0]
+        if path.startswith("<") or path.endswith("/conftest.py") or (self._test and path == self._test.co_filename):
             return False
-        return package == "subprocess" or package not in sys.stdlib_module_names
+        return (
+            package not in sys.stdlib_module_names and package not in _TEST_TOOLS and not package.startswith("pytest")
+        )
+
+
+def _is_resumed(frame: FrameType) -> bool:
+    """Says whether a frame that is being entered has run before. Its code has a RESUME at each place of entry."""
+    return frame.f_lasti > 2 * frame.f_code.co_code[::2].find(_RESUME)
 
 
 def code_of(function: object) -> CodeType | None:

@@ -8,6 +8,7 @@ import pytest
 
 # These are attributes that hooks.py gives to reports.
 AWAITS_VERDICT = "awaits_chaos_verdict"
+FAILS_BY_ITSELF = "fails_without_chaos"
 RESULT = "chaos_result"
 _SHOWN_TESTS = 10
 _STATUSES = {
@@ -18,7 +19,7 @@ _STATUSES = {
 _LIMITS = "Only the files in tmp_path are judged. A power loss may take any of them back to an older version."
 _OPTIONS = (
     "A log or a database that recovers by itself can't be judged by its bytes: give @pytest.mark.chaos(observe=load).",
-    "If one statement rightly commits several times, add allow=['split-commit']. For more time, add budget_s=300.",
+    "`observe` takes each statement for one change, so split one that saves twice. For more time, add budget_s=300.",
     "chaos(ignore=['*.log']) leaves files out, and chaos(False) the test.",
 )
 
@@ -36,6 +37,8 @@ class ChaosSummary:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if hasattr(report, RESULT):
             self._results[report.nodeid] = getattr(report, RESULT)
+        elif getattr(report, FAILS_BY_ITSELF, False):
+            self._results[report.nodeid] = {"verdict": "inconclusive", "trials": 0}
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         config = session.config
@@ -69,7 +72,7 @@ class ChaosSummary:
             yield from (f"  {test}" for test in shown)
             if len(tests) > len(shown):
                 yield f"  and {len(tests) - len(shown)} more, which -v lists"
-        if failed or inconclusive:
+        if failed or any("text" in result for result in inconclusive.values()):
             yield from _OPTIONS
         if passed:
             yield _LIMITS

@@ -131,6 +131,10 @@ class Calls(ExitStack):
         assert filesystem
         self.filesystem = filesystem
 
+    @property
+    def recorder(self) -> Recorder | None:
+        return self._recorder
+
     @contextmanager
     def recording(self, directory: str, rules: Sequence[Rule], looks: Set[Kind] = frozenset()) -> Iterator[Recorder]:
         """Records the operations in `directory` within the block, and applies the rules to them."""

@@ -7,7 +7,9 @@ import signal
 import stat
 import traceback
 from collections import deque
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from pyfakefs.fake_filesystem import FakeFilesystem
@@ -58,12 +60,37 @@ def snapshot(filesystem: FakeFilesystem, directory: str) -> tuple[Tree, dict[int
     return tree, nodes
 
 
+@dataclass
+class NestedRule:
+    """The rule of an `inject` block inside another. It counts from the start of its own block."""
+
+    rule: Rule
+    directory: str  # This is relative to the recorder's.
+    match_count: int = 0
+    has_fired: bool = False
+
+    def fires_at(self, op: Op) -> bool:
+        path, source = (os.path.relpath(f"/{each}", f"/{self.directory}") for each in (op.path, op.source or op.path))
+        is_inside = not path.startswith("../") and path != ".."
+        if not is_inside or not self.rule.point.counts(replace(op, path=path, source=op.source and source)):
+            return False
+        self.match_count += 1
+        is_due = self.rule.point.first <= self.match_count <= self.rule.point.last
+        self.has_fired |= is_due
+        return is_due
+
+
+def _require_supported(rules: Sequence[Rule]) -> None:
+    if any(rule.point.percent < 100 or {Kind.OPEN, Kind.LOCK}.intersection(rule.point.kinds) for rule in rules):
+        raise UsageError("the fake disk strikes changes, syncs, reads and closes, by their number.")
+
+
 class Recorder(io.TextIOBase):
     """Records one run. It also stands in for stdout, so that what is printed has its place among the operations."""
 
     def __init__(self, filesystem: FakeFilesystem, directory: str, rules: Sequence[Rule], looks: Set[Kind]) -> None:
-        if any(rule.point.percent < 100 or {Kind.OPEN, Kind.LOCK}.intersection(rule.point.kinds) for rule in rules):
-            raise UsageError("the fake disk strikes changes, syncs, reads and closes, by their number.")
+        _require_supported(rules)
+        self._nested: list[NestedRule] = []
         self.looks = {*looks, *(kind for rule in rules for kind in rule.looks)}
         self.directory = directory
         initial, self._nodes = snapshot(filesystem, directory)
@@ -79,6 +106,23 @@ class Recorder(io.TextIOBase):
         # While closes are followed, each file with unflushed writes has its content from before them here, by node.
         self.flushed_contents: dict[int, bytes] = {}
         self.late_errors: set[int] = set()  # The next sync of each of these nodes fails, since its close has.
+
+    @contextmanager
+    def nesting(self, rule: Rule, directory: str) -> Iterator[NestedRule]:
+        """Applies a further rule within the block, before those of the blocks around it."""
+        _require_supported([rule])
+        name = self.name_of(directory)
+        if name is None:
+            raise UsageError(f"on the fake disk, an inner block must be for {self.directory} or a directory below it.")
+        was_read_only, nested = self.is_read_only, NestedRule(rule, name)
+        self.looks.update(rule.looks)
+        self._nested.insert(0, nested)
+        try:
+            yield nested
+        finally:
+            del self._nested[0]
+            if rule.fault.action is Action.MAKE_READ_ONLY:
+                self.is_read_only = was_read_only
 
     def name_of(self, path: str) -> str | None:
         """Makes an absolute path relative to the directory. Returns None for one outside it."""
@@ -163,7 +207,7 @@ class Recorder(io.TextIOBase):
 
     def _fire_rules(self, op: Op) -> list[Fault]:
         """Counts `op` for each rule that matches it, and returns the faults of those whose turn it is."""
-        faults = []
+        faults = [nested.rule.fault for nested in self._nested if nested.fires_at(op)]
         for rule in self._match_counts:
             if not rule.point.counts(op):
                 continue
