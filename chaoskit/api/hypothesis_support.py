@@ -27,4 +27,7 @@ def relax_settings(item: pytest.Function) -> None:
     suppressed = set(settings.suppress_health_check)
     if "fake_disk" in item.fixturenames:
         suppressed.add(hypothesis.HealthCheck.function_scoped_fixture)
-    setattr(test, _SETTINGS, hypothesis.settings(settings, deadline=None, suppress_health_check=suppressed))
+    # That phase starts git, which fails on the fake disk. Its error would then take the place of the finding.
+    phases = [phase for phase in settings.phases if phase is not hypothesis.Phase.explain]
+    relaxed = hypothesis.settings(settings, deadline=None, suppress_health_check=suppressed, phases=phases)
+    setattr(test, _SETTINGS, relaxed)
