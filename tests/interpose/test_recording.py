@@ -173,7 +173,8 @@ def test_the_users_own_preload_is_kept(system, compile_c, monkeypatch):
 
 
 def test_a_sanitized_program_runs_where_that_is_declared(system, interposer, compile_c):
-    under_test = system([compile_c(STDIO, "-fsanitize=address")], SETUP)
+    # On aarch64 the leak checker takes seconds at the exit, and under an emulator many times that.
+    under_test = system([compile_c(STDIO, "-fsanitize=address")], SETUP, timeout_s=300)
     status = under_test.run(CLEAN).history.exit_status
     if interposer.name == "syscall":
         assert status != 0  # The leak checker needs ptrace, and a process can have only one tracer.
