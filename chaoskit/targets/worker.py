@@ -8,6 +8,7 @@ own_scripts.py has what differs for a user's scripts.
 import ctypes
 import gc
 import json
+import os
 import signal
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -102,6 +103,11 @@ def _alias_case_modules() -> None:
     catalogue()
     for name in [name for name in sys.modules if name.startswith("chaoskit.cases")]:
         sys.modules[name.removeprefix("chaoskit.")] = sys.modules[name]
+
+
+def pytest_ignore_collect(collection_path: Path) -> bool | None:
+    """On its way down to the scripts pytest looks into each directory beside them. Before 8.2 it fails if it can't."""
+    return True if os.path.isdir(collection_path) and not os.access(collection_path, os.X_OK) else None
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
