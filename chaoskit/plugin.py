@@ -50,7 +50,7 @@ def pytest_configure_node(node: Any) -> None:
 
 def pytest_collection_finish(session: pytest.Session) -> None:
     # A project that registers the marker itself may mean something else by it.
-    is_our_marker = sum(bool(re.match(r"chaos\s*([:(]|$)", line)) for line in session.config.getini("markers")) == 1
+    is_our_marker = [re.split("[:(]", line)[0].strip() for line in session.config.getini("markers")].count("chaos") == 1
     is_marked = is_our_marker and any(item.get_closest_marker("chaos") for item in session.items)
     if session.config.getoption("chaos") or is_marked:
         from chaoskit.api.chaos.hooks import ChaosHooks

@@ -66,7 +66,7 @@ def nightly(request=None, changed=None, **fields):
 def test_a_full_run_is_accepted_and_every_later_edit_is_found(user):
     report = user.write("r.json", nightly())
     done = user("signoff", "r.json")
-    assert done.status == 0 and "601/601" in done.out and "no cryptographic signature" in done.out.splitlines()[-1]
+    assert done.status == 0 and "601/601" in done.out and "no cryptographic signature" in done.out.splitlines()[-3]
     for path, old, new in (
         (report, "90000", "90001"),
         (user.home / "signoff.md", "601", "602"),
