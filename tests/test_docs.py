@@ -34,11 +34,14 @@ class Block(NamedTuple):
 
 
 def example(*blocks):
+    """An example that has files is a whole program, and takes seconds."""
     commands = "".join(block.text for block in blocks if not block.is_a_file)
     text = commands + "".join(block.text for block in blocks if block.is_a_file and block.word in commands)
     marks = [pytest.mark.needs(*re.findall(r"redis-server|fusermount|etcdctl|etcd|psql", text))]
     if any(block.word == "root" for block in blocks):
         marks.append(pytest.mark.root)
+    if len(blocks) > 1:
+        marks.append(pytest.mark.slow)
     return pytest.param(blocks, marks=marks)
 
 
