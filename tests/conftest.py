@@ -55,10 +55,30 @@ class Outcome:
         return {trial["id"]: trial["finding"] for trial in self.report["trials"] if trial["verdict"] == "violation"}
 
 
+def read_at_startup(env):
+    """A fork of a running Python can't honour a change to these variables."""
+    return {name: value for name, value in env.items() if name.startswith(("PYTHON", "LD_", "LC_", "LANG", "TZ"))}
+
+
+STARTUP_ENVIRONMENT = read_at_startup(os.environ)
+MAX_WARM_WORDS_BYTES = 20_000
+
+
+@pytest.fixture(scope="session")
+def warm_command(tmp_path_factory):
+    """Gives words that do what `chaoskit` does, and start sooner."""
+    script, address = Path(__file__).with_name("warm_start.py"), tmp_path_factory.mktemp("warm") / "socket"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-P", script, "serve", address], **pipes) as server:
+        assert server.stdout.readline() == b"ready\n"
+        yield [sys.executable, "-IS", script, address]
+
+
 class User:
     """Someone who stands in an empty directory and types commands."""
 
-    def __init__(self, root):
+    def __init__(self, root, warm_command):
+        self._warm_command = warm_command
         self.home, self.temporary = root / "home", root / "tmp"
         self.home.mkdir(parents=True)
         self.temporary.mkdir()
@@ -75,16 +95,17 @@ class User:
         """Gives the directory that `repro` or `inject` has said it kept."""
         return self.home / re.search(r"kept in (\S+)", done.out)[1]
 
-    def start(self, *words, **options):
+    def start(self, *words, program=("chaoskit",), **options):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen(["chaoskit", *words], cwd=self.home, env=self.env, text=True, **pipes, **options)
+        return subprocess.Popen([*program, *words], cwd=self.home, env=self.env, text=True, **pipes, **options)
 
     def __call__(self, command, *words, typed=""):
         report = self.home / "report.json"
         if command in ("check", "run"):
             report.unlink(missing_ok=True)
             words = ("--json", report.name, *words)
-        process = self.start(command, *words)
+        is_warm = read_at_startup(self.env) == STARTUP_ENVIRONMENT and len(repr(words)) < MAX_WARM_WORDS_BYTES
+        process = self.start(command, *words, program=self._warm_command if is_warm else ["chaoskit"])
         out, err = process.communicate(typed, timeout=300)
         assert "Traceback" not in err, err
         assert not [*self.temporary.glob("chaoskit-*"), *self.temporary.glob("pytest-*")], "a scratch directory is left"
@@ -92,13 +113,13 @@ class User:
 
 
 @pytest.fixture
-def user(tmp_path):
-    return User(tmp_path)
+def user(tmp_path, warm_command):
+    return User(tmp_path, warm_command)
 
 
 @pytest.fixture
-def other_user(tmp_path):
-    return User(tmp_path / "elsewhere")
+def other_user(tmp_path, warm_command):
+    return User(tmp_path / "elsewhere", warm_command)
 
 
 @pytest.fixture(params=["syscall", "preload", pytest.param("fuse", marks=pytest.mark.fuse)])

@@ -252,7 +252,9 @@ def test_an_earned_one_says_what_is_signed_and_each_exception(user, other_user):
     page = (user.home / "signoff.md").read_text()
     opening = "\n".join(page.splitlines()[:10])
     assert all(part in opening for part in (project.git("rev-parse", "HEAD"), "digest", "UTC", "tested by 0."))
-    assert all(part in page for part in ("It is a cache.", "--ignore log", "what a pass needs", "build/app is not in the"))
+    assert all(
+        part in page for part in ("It is a cache.", "--ignore log", "what a pass needs", "build/app is not in the")
+    )
     assert "its faults leave out enospc" in page and "NFS" not in page and "mutants" not in page
 
     # Another clone with the same build may sign the same reports.
