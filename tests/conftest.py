@@ -72,6 +72,7 @@ def warm_command(tmp_path_factory):
     with subprocess.Popen([sys.executable, "-P", script, "serve", address], **pipes) as server:
         assert server.stdout.readline() == b"ready\n"
         yield [sys.executable, "-IS", script, address]
+        server.kill()  # A fork that some test has left may still hold its stdin open.
 
 
 class User:
