@@ -75,8 +75,9 @@ def hint_for(cause: str, path: str, intended: Trace) -> str:
 
 def hint_for_several(paths: Sequence[str], intended: Trace) -> str:
     """The files are out of step with each other. A log that was emptied or removed has been folded into another."""
-    remaining = [path for path in paths if intended.final.node_at(path)]
-    is_folded = any(_NAME_OF_A_LOG.fullmatch(path) and _size_in(intended.final, path) == 0 for path in paths)
+    final = intended.final
+    remaining = [path for path in paths if final.node_at(path)]
+    is_folded = any(_NAME_OF_A_LOG.fullmatch(path) and not final.content(final.node_at(path)).size for path in paths)
     if not remaining:
         return ""
     if is_folded and not engine_of(remaining[0], intended):
@@ -84,9 +85,13 @@ def hint_for_several(paths: Sequence[str], intended: Trace) -> str:
     return hint_for("files-change-together", remaining[0], intended)
 
 
-def _size_in(tree: Tree, path: str) -> int:
-    body = tree.bodies.get(tree.node_at(path))
-    return body.size if isinstance(body, Content) else 0
+def warning_if_managed(path: str, trace: Trace) -> str:
+    """Serves a file that no reader understands. It gives nothing unless a storage engine manages that file."""
+    engine = engine_of(path, trace)
+    return engine and (
+        f"{escape(path)} is managed by {engine}, and is judged by its bytes, so a correct commit may look like a "
+        "violation."
+    )
 
 
 def hint_for_an_engine(path: str, intended: Trace) -> str:

@@ -1,5 +1,6 @@
 """`chaoskit repro`: finds the run that an id is from, and takes that one schedule through the pipeline again."""
 
+import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,9 +59,10 @@ def _interrupted_with(trial_id: str, name: str | None = None) -> Report | None:
 
 def _last_run_with(trial_id: str) -> Report:
     """Gives the last run. If that is a suite's and lacks the trial, another check or target of it may have that."""
-    last = stored.load(records.last())
+    newest_first = map(stored.load, reversed(records.finished()))
+    last = next(newest_first)
     seen = set()
-    for report in map(stored.load, reversed(records.finished())):
+    for report in itertools.chain([last], newest_first):
         if not report.request.suite or report.request.label in seen:
             break
         if any(trial.id == trial_id for trial in report.trials):

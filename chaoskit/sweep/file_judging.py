@@ -13,7 +13,7 @@ from chaoskit.core.pattern import escape, some_paths
 from chaoskit.core.run import Observation, Run
 from chaoskit.core.schedule import CLEAN
 from chaoskit.core.trace import Trace
-from chaoskit.oracle.advice import engine_of
+from chaoskit.oracle.advice import warning_if_managed
 from chaoskit.oracle.counterparts import CleanSaves, counterparts_of
 from chaoskit.oracle.files import FileOracle
 from chaoskit.oracle.output import OutputOracle
@@ -91,12 +91,7 @@ class FileJudging:
 
     def _engines(self, clean: Trace) -> list[str]:
         unread = [path for path in self.oracle.touched if path not in self.readers.databases][:1]
-        return [
-            f"{escape(path)} is managed by {engine}, and is judged by its bytes, so a correct commit may look like a "
-            "violation. Give --observe."
-            for path in unread
-            if (engine := engine_of(path, clean))
-        ]
+        return [f"{warning} Give --observe." for path in unread if (warning := warning_if_managed(path, clean))]
 
     def _lingering(self) -> list[str]:
         lingering = self.oracle.lingering if self._request.promise == "durable" else []

@@ -32,10 +32,10 @@ from chaoskit.core.schedule import Schedule
 from chaoskit.core.timeline import quoted
 from chaoskit.core.trace import Trace
 from chaoskit.crash.aim import Aim
-from chaoskit.oracle.advice import engine_of
+from chaoskit.oracle.advice import engine_of, warning_if_managed
 from chaoskit.oracle.observed import ObserveOracle
 from chaoskit.oracle.protocol import ACCEPTED, Outcome
-from chaoskit.oracle.saves import saves_of, settled_among
+from chaoskit.oracle.saves import Saves, saves_of, settled_among
 from chaoskit.oracle.versions import SavedVersionOracle
 from chaoskit.sweep.execute import Executor
 from chaoskit.sweep.expectations import Expectations
@@ -116,26 +116,33 @@ class RecordedRunner:
         self.notices.warn(*trace.notes(Kind.CAVEAT), *([_CONCURRENT] if trace.indexes_of(Kind.CONCURRENT) else []))
         self.notices.note_ignored(op.path for op in trace.ops if op.changes)
         ends = settled_among(trace, self._recorded.statement_ends)
-        # Without those ends a file still has its versions, but `observe` would have nothing to go by.
-        if self.request.observe is None:
-            ends = sorted(set(ends).difference(self._recorded.unsure_ends))
-            self.notices.warn(*self._given_up(ends))
-        elif self._recorded.unsure_ends:
-            self.notices.warn(_IN_THE_BACKGROUND)
         readers = Readers(trace, self.notices.ignore_patterns, system.home, system.timeouts.require_time)
-        saves = saves_of(trace, [*ends, *[len(trace.ops)] * 3], readers)
         if self.request.observe is None:
-            ends = sorted({save.position for versions in saves.versions.values() for save in versions[1:]})
-            self.notices.warn(*readers.warnings, *self._engines(readers))
-        self._run = self._acknowledged_at(ends)
-        latest, older = (
-            SavedVersionOracle(saves, readers, self._run.history.acknowledged_at, allows_older=allows_older)
-            for allows_older in (False, True)
-        )
-        if self.request.observe is None:
-            self._after_kill, self._after_power_loss = Judge(system, latest), Judge(system, older)
+            self._judge_by_files(ends, readers)
         else:
-            self._learn_observe(older)
+            self._judge_by_observe(ends, readers)
+
+    def _saves_at(self, ends: Sequence[int], readers: Readers) -> Saves:
+        """`saves_of` takes acknowledgements for good states only if there are over two, so the end is given thrice."""
+        trace = self._recorded.trace
+        return saves_of(trace, [*ends, *[len(trace.ops)] * 3], readers)
+
+    def _judge_by_files(self, ends: Sequence[int], readers: Readers) -> None:
+        sure_ends = sorted(set(ends).difference(self._recorded.unsure_ends))
+        saves = self._saves_at(sure_ends, readers)
+        self.notices.warn(*self._given_up(sure_ends), *readers.warnings, *self._engines(readers))
+        self._run = self._acknowledged_at([save.position for each in saves.versions.values() for save in each[1:]])
+        positions = self._run.history.acknowledged_at
+        self._after_kill = Judge(self._system, SavedVersionOracle(saves, readers, positions, allows_older=False))
+        self._after_power_loss = Judge(self._system, SavedVersionOracle(saves, readers, positions, allows_older=True))
+
+    def _judge_by_observe(self, ends: Sequence[int], readers: Readers) -> None:
+        """The unsure ends are kept, since `observe` would have nothing else to go by."""
+        if self._recorded.unsure_ends:
+            self.notices.warn(_IN_THE_BACKGROUND)
+        saves = self._saves_at(ends, readers)
+        self._run = self._acknowledged_at(ends)
+        self._learn_observe(SavedVersionOracle(saves, readers, self._run.history.acknowledged_at, allows_older=True))
 
     def _given_up(self, ends: Sequence[int]) -> list[str]:
         """Names the files that the test has had between two statements, and does not keep."""
@@ -152,12 +159,7 @@ class RecordedRunner:
     def _engines(self, readers: Readers) -> list[str]:
         trace = self._recorded.trace
         unread = (path for path in readers.files(trace.final) if path not in readers.databases)
-        managed = ((path, engine_of(path, trace)) for path in unread)
-        return [
-            f"{path} is managed by {engine}, and is judged by its bytes, so a correct commit may look like a violation."
-            for path, engine in managed
-            if engine
-        ][:1]
+        return [warning for path in unread if (warning := warning_if_managed(path, trace))][:1]
 
     def _acknowledged_at(self, positions: Sequence[int]) -> VerifiedRun:
         trace = self._recorded.trace
